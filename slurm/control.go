@@ -1,0 +1,94 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-multierror"
+)
+
+var (
+	validID     = regexp.MustCompile(`^[1-9]\d*(_\d+)?(;\w[\w.-]*)?$`)
+	validSignal = regexp.MustCompile(`^[A-Za-z0-9]+$`)
+	tooLate     = regexp.MustCompile(`(?i)invalid job id|already (finished|completing|completed)|no longer pending`)
+)
+
+// Release lets held jobs start. It is safe to repeat, and ignores jobs that have started or ended.
+func (c Client) Release(ctx context.Context, ids ...JobID) error {
+	return inBatches(ids, func(cluster string, numbers []string) error {
+		return c.control(ctx, "scontrol", onCluster(cluster, append([]string{"release"}, numbers...)...))
+	})
+}
+
+// Cancel ends jobs: their tasks get SIGTERM, and SIGKILL after the site's KillWait. It does not
+// wait for that, and ignores jobs that have ended.
+func (c Client) Cancel(ctx context.Context, ids ...JobID) error {
+	return inBatches(ids, func(cluster string, numbers []string) error {
+		return c.control(ctx, "scancel", onCluster(cluster, numbers...))
+	})
+}
+
+// Signal sends a signal such as "USR1" to the tasks of those jobs that are running, and not to
+// their batch scripts. Slurm takes "KILL" to mean Cancel.
+func (c Client) Signal(ctx context.Context, signal string, ids ...JobID) error {
+	if !validSignal.MatchString(signal) {
+		return fmt.Errorf("%q is not a signal; write a name such as USR1", signal)
+	}
+	return inBatches(ids, func(cluster string, numbers []string) error {
+		// Without the filter, scancel blocks on a pending job until it starts.
+		return c.control(ctx, "scancel", onCluster(cluster, append([]string{"--state=RUNNING", "--signal=" + signal}, numbers...)...))
+	})
+}
+
+// control runs a command, and forgives it if its only complaints are about jobs that have moved on.
+func (c Client) control(ctx context.Context, program string, args []string) error {
+	_, err := c.run(ctx, program, args...)
+	var f *failure
+	if !said(err, tooLate) || !errors.As(err, &f) {
+		return err
+	}
+	for line := range strings.Lines(strings.TrimSpace(f.output)) {
+		if !tooLate.MatchString(line) {
+			return err
+		}
+	}
+	return nil
+}
+
+// inBatches calls do with each cluster's job numbers, a bounded number at a time. With no ids it
+// never calls do, since a Slurm command without ids may mean every job.
+func inBatches(ids []JobID, do func(cluster string, numbers []string) error) error {
+	byCluster := map[string][]string{}
+	for _, id := range ids {
+		if !validID.MatchString(string(id)) {
+			return fmt.Errorf("%q is not a Slurm job id", id)
+		}
+		byCluster[id.Cluster()] = append(byCluster[id.Cluster()], id.Number())
+	}
+	all := &multierror.Error{ErrorFormat: func(errs []error) string { return oneLine(errors.Join(errs...).Error()) }}
+	for _, cluster := range slices.Sorted(maps.Keys(byCluster)) {
+		for numbers := range slices.Chunk(byCluster[cluster], 500) {
+			all = multierror.Append(all, do(cluster, numbers))
+		}
+	}
+	return all.ErrorOrNil()
+}
+
+func onCluster(cluster string, args ...string) []string {
+	if cluster == "" {
+		return args
+	}
+	return append([]string{"--clusters=" + cluster}, args...)
+}
+
+// missing reports whether err is about a command that is not installed, or not for this user.
+func missing(err error) bool {
+	return errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
+}
