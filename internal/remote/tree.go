@@ -1,0 +1,207 @@
+package remote
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	maxName    = 4096
+	pageWeight = maxMessage / 8 // JSON may spend six bytes on one of a name
+)
+
+// Limits bound one PullTree. Folders and skipped entries count as files.
+type Limits struct {
+	Bytes int64
+	Files int
+}
+
+// Pulled says what a PullTree found.
+type Pulled struct {
+	Files   int
+	Bytes   int64
+	Missing []string // the paths asked for that do not exist
+	Skipped []string // links, devices and files with control characters in their names; safe to print
+}
+
+type entry struct {
+	Name  string `json:"n"` // relative to the path listed, which is "."
+	Size  int64  `json:"s,omitempty"`
+	Dir   bool   `json:"d,omitempty"`
+	Other bool   `json:"o,omitempty"`
+}
+
+// PullTree copies the given files and folders of remoteDir into localDir, which it creates, with their
+// layout. Each file is verified as by Pull. It writes only regular files and folders, and only under the
+// given paths. If the tree is over the limits it writes nothing, and returns an ErrTooLarge.
+func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, localDir string, limits Limits) (Pulled, error) {
+	plan := treePlan{limits: limits, folders: map[string]bool{}, seen: map[string]bool{}}
+	for _, top := range paths {
+		if err := c.survey(ctx, &plan, remoteDir, path.Clean(top)); err != nil {
+			return Pulled{}, fmt.Errorf("fetch %s: %w", top, err)
+		}
+	}
+	if err := os.MkdirAll(localDir, 0o700); err != nil {
+		return Pulled{}, err
+	}
+	root, err := os.OpenRoot(localDir)
+	if err != nil {
+		return Pulled{}, err
+	}
+	defer root.Close()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(filesAtOnce)
+	for _, e := range plan.entries {
+		group.Go(func() (err error) {
+			if e.Dir {
+				err = root.MkdirAll(e.Name, 0o700)
+			} else { // the size listed is the limit, so no file can grow past the total
+				err = c.pull(ctx, path.Join(remoteDir, e.Name), root, e.Name, e.Size, nil)
+			}
+			if err != nil {
+				return fmt.Errorf("fetch %s: %w", e.Name, err)
+			}
+			return nil
+		})
+	}
+	return plan.Pulled, group.Wait()
+}
+
+type treePlan struct {
+	Pulled
+	limits  Limits
+	count   int
+	entries []entry
+	folders map[string]bool
+	seen    map[string]bool
+}
+
+func (c *Conn) survey(ctx context.Context, plan *treePlan, remoteDir, top string) error {
+	if !fs.ValidPath(top) {
+		return errors.New("the path must be relative and stay inside the working directory")
+	}
+	for offset, more := 0, true; more; {
+		a, err := c.do(ctx, request{Op: opList, Name: path.Join(".", remoteDir, top), Offset: int64(offset)}, nil)
+		if errors.Is(err, fs.ErrNotExist) && offset == 0 {
+			plan.Missing = append(plan.Missing, top)
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		// One entry is decoded at a time, so the limits apply before memory is spent.
+		for line := range strings.Lines(string(a.data)) {
+			var e entry
+			if json.Unmarshal([]byte(line), &e) != nil {
+				return errors.New("the far end sent a garbled listing")
+			}
+			if offset++; offset > plan.limits.Files+1 {
+				return plan.tooMany()
+			}
+			if err := plan.add(top, e); err != nil {
+				return err
+			}
+		}
+		if more = a.More; more && len(a.data) == 0 {
+			return errors.New("the far end sent a listing without end")
+		}
+	}
+	return nil
+}
+
+func (p *treePlan) tooMany() error {
+	return fmt.Errorf("the number of files is %w of %d", ErrTooLarge, p.limits.Files)
+}
+
+// add admits an entry that the far end listed under top.
+func (p *treePlan) add(top string, e entry) error {
+	if !fs.ValidPath(e.Name) || len(e.Name) > maxName || e.Size < 0 || strings.Contains("/"+e.Name, "/"+ownPrefix) {
+		return fmt.Errorf("the far end listed a bad name or size: %q", printable(e.Name))
+	}
+	if e.Name = path.Join(top, e.Name); p.seen[e.Name] || e.Dir && e.Name == "." {
+		return nil
+	}
+	p.seen[e.Name] = true
+	if !e.Dir {
+		p.count++
+	}
+	for dir := e.Name; dir != "."; dir = path.Dir(dir) {
+		if (e.Dir || dir != e.Name) && !p.folders[dir] {
+			p.folders[dir] = true
+			p.count++
+		}
+	}
+	switch {
+	case p.count > p.limits.Files:
+		return p.tooMany()
+	case e.Other || strings.ContainsFunc(e.Name, unicode.IsControl):
+		p.Skipped = append(p.Skipped, printable(e.Name))
+		return nil
+	case e.Dir:
+	case e.Size > p.limits.Bytes-p.Bytes:
+		return fmt.Errorf("the total size is %w of %d bytes", ErrTooLarge, p.limits.Bytes)
+	default:
+		p.Files++
+		p.Bytes += e.Size
+	}
+	p.entries = append(p.entries, e)
+	return nil
+}
+
+// list returns a page of the tree at top, one JSON entry a line. It follows no link.
+func (d *disk) list(ctx context.Context, top string, skip int64) (a answer, err error) {
+	weight := 0
+	add := func(name string, info fs.FileInfo) error {
+		if skip--; skip >= 0 {
+			return nil
+		}
+		if weight += len(name) + 16; weight > pageWeight {
+			a.More = true
+			return fs.SkipAll
+		}
+		e := entry{Name: name, Dir: info.IsDir(), Other: !info.IsDir() && !info.Mode().IsRegular() || !utf8.ValidString(name)}
+		if !e.Dir {
+			e.Size = info.Size()
+		}
+		line, err := json.Marshal(e)
+		a.data = append(append(a.data, line...), '\n')
+		return err
+	}
+	info, err := d.root.Lstat(top)
+	if err != nil {
+		return a, err
+	}
+	if !info.IsDir() {
+		err = add(".", info)
+		return a, err
+	}
+	root, err := d.root.OpenRoot(top)
+	if err != nil {
+		return a, err
+	}
+	defer root.Close()
+	err = fs.WalkDir(root.FS(), ".", func(name string, found fs.DirEntry, err error) error {
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return fmt.Errorf("list %s: %s", name, err.Error()) // unwrapped, so it cannot read as "top is missing"
+		}
+		own := strings.HasPrefix(found.Name(), ownPrefix) && name != "."
+		if info, infoErr := found.Info(); infoErr == nil && !own {
+			err = add(name, info)
+		}
+		if err == nil && found.IsDir() && (own || !utf8.ValidString(name)) {
+			return fs.SkipDir
+		}
+		return err
+	})
+	return a, err
+}
