@@ -1,0 +1,201 @@
+// Package command runs a user's command on this machine, task after task.
+//
+// A plain command is started once for each task. A resident one, which has connected through
+// fedsub.py, stays alive and is handed the following tasks. Either way the command has a process
+// group of its own, and nothing in that group outlives it.
+package command
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+// farewell is the least time that a resident process gets for the code after its loop.
+const farewell = 30 * time.Second
+
+// Setup is all that stays the same from task to task. It also travels to remote machines.
+type Setup struct {
+	Command spec.Command `json:"command"`
+	// Setup is shell lines that run before each start of the command, outside any container.
+	Setup   string `json:"setup,omitempty"`
+	Workdir string `json:"workdir"`
+	// Env is the whole environment. Later entries win.
+	Env       []string        `json:"env,omitempty"`
+	Container *spec.Container `json:"container,omitempty"`
+	// Mounts are fedsub's own paths, which a container must see.
+	Mounts []string `json:"mounts,omitempty"`
+	// Forward names the variables of the spec's env. Like fedsub's own, they override those of a
+	// container's image and get past --cleanenv, which the rest of Env does not.
+	Forward []string `json:"forward,omitempty"`
+	// GPUs gives a container the machine's GPU driver.
+	GPUs bool `json:"gpus,omitempty"`
+	// Log is the file that standard output and error are appended to.
+	Log string `json:"log"`
+	// Grace is the time between a stop's signal and SIGKILL.
+	Grace time.Duration `json:"grace"`
+	// Rounds offers the resident protocol.
+	Rounds bool `json:"rounds,omitempty"`
+}
+
+// Stop is a cause for cancelling the context of Run. Any other cause means SIGTERM.
+type Stop struct {
+	Signal syscall.Signal // zero: SIGTERM
+	// Spare lets a resident process end its task and live on. Only the context's deadline, or
+	// Runner.Signal, cuts that wait short.
+	Spare bool
+}
+
+func (Stop) Error() string { return "the command was told to stop" }
+
+func stopOf(ctx context.Context) (stop Stop) {
+	errors.As(context.Cause(ctx), &stop)
+	if stop.Signal == 0 {
+		stop.Signal = syscall.SIGTERM
+	}
+	return stop
+}
+
+// Runner runs tasks one at a time. Only Signal may be called beside its other methods.
+type Runner struct {
+	setup   Setup
+	watch   func(pgid int)
+	current atomic.Pointer[process]
+	session *session // of current
+}
+
+// New returns a Runner that has started nothing yet. If watch is not nil, it gets each process
+// group when it starts, and 0 when it is gone.
+func New(s Setup, watch func(pgid int)) *Runner {
+	if watch == nil {
+		watch = func(int) {}
+	}
+	return &Runner{setup: s, watch: watch}
+}
+
+// Run runs one task, whose variables are env. Cancelling ctx stops it: see Stop.
+func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
+	for ctx.Err() == nil {
+		fresh := r.current.Load() == nil
+		if fresh {
+			if err := r.start(env); err != nil {
+				return Outcome{Failure: "could not start: " + err.Error()}
+			}
+		}
+		s := r.session
+		s.begin(env)
+		out := r.await(ctx)
+		out.Versions = s.versions
+		if out.Failure != "" || !s.resident() || s.finished() {
+			return out
+		}
+		if fresh {
+			out.Failure = "left its fedsub.rounds loop without submitting the task"
+			return out
+		}
+		// A resident process left in good order after an earlier task. A new one takes this task.
+	}
+	return Outcome{}.stopped()
+}
+
+// Signal sends sig to the whole group of the running command, if there is one.
+func (r *Runner) Signal(sig syscall.Signal) {
+	if p := r.current.Load(); p != nil {
+		signalGroup(p.pid, sig)
+	}
+}
+
+// Close tells a resident process that there are no more tasks. It gets Grace, and at least 30
+// seconds, to exit by itself. Then, or as soon as ctx is cancelled, it is stopped.
+func (r *Runner) Close(ctx context.Context) {
+	p := r.current.Load()
+	if p == nil {
+		return
+	}
+	r.session.dismiss()
+	select {
+	case <-p.exited:
+	case <-ctx.Done():
+	case <-time.After(max(r.setup.Grace, farewell)):
+	}
+	r.end(stopOf(ctx).Signal)
+}
+
+func (r *Runner) start(task map[string]string) error {
+	s := newSession()
+	if r.setup.Rounds {
+		if err := s.listen(); err != nil {
+			return err
+		}
+	}
+	p, err := startProcess(r.setup, task, s.address)
+	if err != nil {
+		s.close()
+		return err
+	}
+	r.session = s
+	r.current.Store(p)
+	r.watch(p.pid)
+	return nil
+}
+
+// await returns once the task is done or the process is gone.
+func (r *Runner) await(ctx context.Context) Outcome {
+	p, s := r.current.Load(), r.session
+	cancelled, spared := ctx.Done(), false
+	var overdue <-chan time.Time
+	for !s.finished() {
+		select {
+		case e := <-s.events:
+			if err := s.handle(e); err != nil {
+				out := r.end(syscall.SIGTERM)
+				out.Failure = err.Error()
+				return out
+			}
+		case <-p.exited:
+			out := r.end(syscall.SIGTERM)
+			switch {
+			case spared:
+				return out.stopped()
+			case s.finished(): // its last words were still on their way
+				return Outcome{ExitCode: out.ExitCode}
+			}
+			return out
+		case <-cancelled:
+			stop := stopOf(ctx)
+			if !stop.Spare || !s.resident() {
+				return r.end(stop.Signal).stopped()
+			}
+			cancelled, spared = nil, true
+			if deadline, ok := ctx.Deadline(); ok {
+				overdue = time.After(time.Until(deadline))
+			}
+		case <-overdue:
+			return r.end(stopOf(ctx).Signal).stopped()
+		}
+	}
+	if spared {
+		return Outcome{}.stopped()
+	}
+	return Outcome{}
+}
+
+// end ends whatever is left of the current process, and says how it exited.
+func (r *Runner) end(sig syscall.Signal) Outcome {
+	p := r.current.Load()
+	p.end(sig, r.setup.Grace, r.session.pids())
+	r.session.close()
+	r.current.Store(nil)
+	r.session = nil
+	r.watch(0)
+	select {
+	case <-p.exited:
+		return p.outcome
+	default:
+		return Outcome{Failure: "did not end after SIGKILL (often: a hung filesystem or GPU driver)"}
+	}
+}

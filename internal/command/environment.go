@@ -1,0 +1,80 @@
+package command
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const defaultPath = "/usr/local/bin:/usr/bin:/bin"
+
+// environment maps the names of variables to their values.
+type environment map[string]string
+
+func newEnvironment(entries []string) environment {
+	env := make(environment, len(entries))
+	for _, entry := range entries {
+		if name, value, ok := strings.Cut(entry, "="); ok {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+func (e environment) list() []string {
+	entries := make([]string, 0, len(e))
+	for name, value := range e {
+		entries = append(entries, name+"="+value)
+	}
+	slices.Sort(entries)
+	return entries
+}
+
+// find returns the absolute path of a program, as a shell in workdir would find it.
+func (e environment) find(program, workdir string) (string, error) {
+	workdir, err := filepath.Abs(workdir)
+	if err != nil {
+		return "", err
+	}
+	resolve := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		return workdir + "/" + strings.TrimPrefix(path, "./") // Join would undo ".." after a link
+	}
+	if strings.Contains(program, "/") {
+		path := resolve(program)
+		if _, err := os.Stat(path); err != nil {
+			return "", fmt.Errorf("%s was not found", path)
+		}
+		if !executable(path) {
+			return "", fmt.Errorf("%s is not an executable file; try chmod +x", path)
+		}
+		return path, nil
+	}
+	search, ok := e["PATH"]
+	if !ok {
+		search = defaultPath
+	}
+	for _, dir := range filepath.SplitList(search) {
+		if path := resolve(filepath.Join(dir, program)); executable(path) {
+			return path, nil
+		}
+	}
+	switch {
+	case executable(resolve(program)):
+		return "", fmt.Errorf("%q was not found on PATH; write ./%s for the one in workdir", program, program)
+	case strings.Contains(program, " "):
+		return "", fmt.Errorf("%q was not found on PATH; in a list, each argument is an item of its own", program)
+	}
+	return "", fmt.Errorf("%q was not found on PATH (%s)", program, search)
+}
+
+func executable(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && unix.Access(path, unix.X_OK) == nil
+}

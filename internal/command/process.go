@@ -1,0 +1,145 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// killWait bounds the wait after SIGKILL, which a process stuck in the kernel does not heed.
+const killWait = 30 * time.Second
+
+// process is one start of the command. Its pid is also its group's id.
+type process struct {
+	pid     int
+	exited  chan struct{}
+	outcome Outcome // set before exited closes
+}
+
+func startProcess(s Setup, task map[string]string, agent string) (*process, error) {
+	if info, err := os.Stat(s.Workdir); s.Workdir != "" && (err != nil || !info.IsDir()) {
+		return nil, fmt.Errorf("workdir %s is not a folder that this machine can reach", s.Workdir)
+	}
+	env := newEnvironment(s.Env)
+	maps.Copy(env, task)
+	delete(env, agentVariable) // that of an enclosing run
+	if agent != "" {
+		env[agentVariable] = agent
+	}
+	if s.Workdir != "" {
+		env["PWD"] = s.Workdir
+	}
+	path, argv, err := invocation(s, env)
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{Path: path, Args: argv, Dir: s.Workdir, Env: env.list(), SysProcAttr: processAttributes()}
+	if s.Log != "" {
+		log, err := os.OpenFile(s.Log, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
+		if err != nil {
+			return nil, err
+		}
+		defer log.Close()
+		cmd.Stdout, cmd.Stderr = log, log
+	}
+	p := &process{exited: make(chan struct{})}
+	started := make(chan error)
+	go p.parent(cmd, started)
+	if err := <-started; err != nil {
+		return nil, explain(path, err)
+	}
+	return p, nil
+}
+
+// parent starts cmd and waits for it on one thread: Linux sends the parent-death signal when the
+// thread that forked ends, and Go may end any thread that no goroutine holds.
+func (p *process) parent(cmd *exec.Cmd, started chan<- error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		started <- err
+		return
+	}
+	p.pid = cmd.Process.Pid
+	started <- nil
+	if err := cmd.Wait(); cmd.ProcessState == nil {
+		p.outcome.Failure = "could not be waited for: " + err.Error()
+	} else {
+		p.outcome = outcomeOf(cmd.ProcessState.Sys().(syscall.WaitStatus))
+	}
+	close(p.exited)
+}
+
+// explain words the kernel's refusal to run a file that exists.
+func explain(path string, err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%s is not a program for this machine; a script needs a first line such as #!/bin/sh", path)
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("the interpreter of %s was not found; check its #! line, also for Windows line ends", path)
+	case errors.Is(err, syscall.E2BIG):
+		return errors.New("the command or a variable is too long; move the text into a file")
+	}
+	return err
+}
+
+// end sends sig to the process's group, and SIGKILL to whatever is left after grace.
+//
+// Some launchers, torchrun among them, give each child a group of its own and pass signals on.
+// Those groups are found through their parents, or through peers if the launcher is dead.
+func (p *process) end(sig syscall.Signal, grace time.Duration, peers []int) {
+	groups := []int{p.pid}
+	for _, pid := range peers {
+		if group, err := syscall.Getpgid(pid); err == nil && group == pid && group != p.pid && group != syscall.Getpgrp() {
+			groups = append(groups, group)
+		}
+	}
+	told := groups
+	if !p.gone() {
+		groups, told = append(groups, groupsBelow(p.pid)...), groups[:1]
+	}
+	for _, group := range told {
+		signalGroup(group, sig)
+		signalGroup(group, syscall.SIGCONT) // a suspended process cannot act on sig
+	}
+	if groups = p.outlasting(groups, grace); len(groups) > 0 {
+		for _, group := range groups {
+			signalGroup(group, syscall.SIGKILL)
+		}
+		p.outlasting(groups, killWait)
+	}
+}
+
+// outlasting waits at most limit for the groups to empty, and returns those that have not.
+func (p *process) outlasting(groups []int, limit time.Duration) []int {
+	deadline := time.Now().Add(limit)
+	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		groups = slices.DeleteFunc(groups, func(group int) bool {
+			return (group != p.pid || p.gone()) && !groupAlive(group)
+		})
+		if len(groups) == 0 || !time.Now().Before(deadline) {
+			return groups
+		}
+		time.Sleep(min(pause, time.Until(deadline)))
+	}
+}
+
+func (p *process) gone() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func signalGroup(group int, sig syscall.Signal) {
+	_ = syscall.Kill(-group, sig) // an empty group is no fault
+}
