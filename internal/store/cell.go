@@ -1,0 +1,258 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+var (
+	// ErrConflict means that someone else changed a cell first. Nothing was written.
+	ErrConflict = errors.New("changed by another process")
+	// ErrDamaged means that a record is not what was written.
+	ErrDamaged = errors.New("damaged")
+)
+
+// Cell is a JSON value that any number of hosts may change, one change at a time, with no lock.
+//
+// Its folder holds the value as N.NONCE.json and one empty file, head.N.NONCE.CHECKSUM, that
+// points to it. A writer saves the next value under a new name and then renames the head that it
+// read. The server lets only one such rename succeed, and the old name never comes back, so a
+// writer that slept for a day fails. No name is ever reused, so no cache can hold a wrong answer
+// for one.
+type Cell[T any] struct {
+	sys  sys.System
+	dir  string
+	perm fs.FileMode
+}
+
+// Version is a value as it was read from a cell.
+type Version[T any] struct {
+	Value *T
+	head  head
+	data  []byte
+	names []string // the folder at that time
+}
+
+type head struct {
+	n          int
+	nonce, sum string
+}
+
+func (h head) name() string { return fmt.Sprintf("head.%d.%s.%s", h.n, h.nonce, h.sum) }
+func (h head) file() string { return fmt.Sprintf("%d.%s.json", h.n, h.nonce) }
+
+// newest finds the head. A listing that races with the rename may show two, or none.
+func newest(names []string) (best head, ok bool) {
+	for _, name := range names {
+		parts := strings.Split(name, ".")
+		if len(parts) != 4 || parts[0] != "head" {
+			continue
+		}
+		if n, err := strconv.Atoi(parts[1]); err == nil && (!ok || n > best.n) {
+			best, ok = head{n, parts[2], parts[3]}, true
+		}
+	}
+	return best, ok
+}
+
+func checksum(data []byte) string { return strconv.FormatUint(xxh3.Hash(data), 36) }
+
+// NewCell names the private cell in dir.
+func NewCell[T any](s sys.System, dir string) Cell[T] { return Cell[T]{s, dir, 0o600} }
+
+// lay makes the cell, with a zero value, in a place that nobody else knows yet.
+func (c Cell[T]) lay(dir string) error {
+	if err := c.sys.FS.Mkdir(dir, c.perm|c.perm>>2&0o111); err != nil {
+		return err
+	}
+	if err := c.sys.FS.Create(filepath.Join(dir, head{}.name()), nil, c.perm); err != nil {
+		return err
+	}
+	return c.sys.FS.SyncDir(dir)
+}
+
+// Init makes the cell, with a zero value, unless it exists.
+func (c Cell[T]) Init() error {
+	if _, err := c.sys.FS.List(c.dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	staged := filepath.Join(filepath.Dir(c.dir), "."+c.sys.Nonce()+".tmp")
+	err := c.lay(staged)
+	if err == nil {
+		err = c.sys.FS.Rename(staged, c.dir)
+	}
+	if err != nil {
+		_ = c.sys.FS.Remove(staged)
+		if errors.Is(err, fs.ErrExist) {
+			return nil
+		}
+		return err
+	}
+	return c.sys.FS.SyncDir(filepath.Dir(c.dir))
+}
+
+// Read returns the current version. It may be stale, but it is always one that was committed.
+func (c Cell[T]) Read() (Version[T], error) { return c.Refresh(Version[T]{}) }
+
+// Refresh is Read for pollers: if nothing has changed it costs one listing and returns last itself.
+func (c Cell[T]) Refresh(last Version[T]) (Version[T], error) {
+	var err error
+	var failed head
+	for try, same := 0, 0; same < 8 && try < 200; try++ {
+		var v Version[T]
+		if v, err = c.read(last); err == nil {
+			return v, nil
+		}
+		if !sys.Late(err) && !errors.Is(err, ErrDamaged) || v.names == nil && errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+		// A value vanishes when the next one is committed. Only one that stays away is a problem.
+		if v.head != failed {
+			failed, same = v.head, 0
+			continue
+		}
+		_ = c.sys.Clock.Sleep(context.Background(), time.Millisecond<<same)
+		same++
+	}
+	return last, err
+}
+
+func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
+	if v.names, err = c.sys.FS.List(c.dir); err != nil {
+		return v, err
+	}
+	var ok bool
+	if v.head, ok = newest(v.names); !ok {
+		return v, fmt.Errorf("%s is %w: it has no head file", c.dir, ErrDamaged)
+	}
+	if last.Value != nil && v.head == last.head {
+		return last, nil
+	}
+	v.Value = new(T)
+	if v.head.n == 0 {
+		v.data, err = json.Marshal(v.Value)
+		return v, err
+	}
+	path := filepath.Join(c.dir, v.head.file())
+	if v.data, err = c.sys.FS.ReadFile(path); err != nil {
+		return v, err
+	}
+	if checksum(v.data) != v.head.sum {
+		return v, fmt.Errorf("%s is %w: its checksum does not match", path, ErrDamaged)
+	}
+	if err := json.Unmarshal(v.data, v.Value); err != nil {
+		return v, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
+	}
+	return v, nil
+}
+
+// Copy returns the version with a value of its own, as it was read.
+func (v Version[T]) Copy() Version[T] {
+	v.Value = new(T)
+	_ = json.Unmarshal(v.data, v.Value) // these bytes were decoded or encoded before
+	return v
+}
+
+// Write commits v.Value, provided that the cell is still at the version that v was read from.
+// Writing an unchanged value does nothing. After any error but ErrConflict the outcome is unknown.
+func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
+	data, err := json.Marshal(v.Value)
+	if err != nil || bytes.Equal(data, v.data) {
+		return v, err
+	}
+	next := head{v.head.n + 1, c.sys.Nonce(), checksum(data)}
+	file := filepath.Join(c.dir, next.file())
+	if err := c.sys.FS.Create(file, data, c.perm); err != nil {
+		return v, err
+	}
+	if err := c.sys.FS.Rename(filepath.Join(c.dir, v.head.name()), filepath.Join(c.dir, next.name())); err != nil {
+		// NFS can repeat a request whose answer was lost, and then report that it failed.
+		names, listErr := c.sys.FS.List(c.dir)
+		if !slices.Contains(names, next.name()) {
+			if listErr != nil || !sys.Late(err) {
+				return v, err
+			}
+			_ = c.sys.FS.Remove(file)
+			return v, ErrConflict
+		}
+	}
+	if err := c.sys.FS.SyncDir(c.dir); err != nil {
+		return v, err
+	}
+	for _, name := range v.names {
+		number, _, _ := strings.Cut(name, ".")
+		if n, err := strconv.Atoi(number); err == nil && n <= next.n {
+			_ = c.sys.FS.Remove(filepath.Join(c.dir, name)) // an older value, or a loser's
+		}
+	}
+	return Version[T]{v.Value, next, data, []string{next.file()}}, nil
+}
+
+// Update applies change to the current value and commits the result, trying again when another
+// process got in first. So change may run several times, and must have no effects of its own.
+// If it returns an error, nothing is written.
+func (c Cell[T]) Update(change func(*T) error) (Version[T], error) {
+	for try := 0; ; try++ {
+		v, err := c.Read()
+		if err != nil {
+			return v, err
+		}
+		if err := change(v.Value); err != nil {
+			return v.Copy(), err
+		}
+		if v, err = c.Write(v); !errors.Is(err, ErrConflict) || try == 300 {
+			return v, err
+		}
+		jitter := time.Duration(xxh3.HashString(c.sys.Nonce()) % 1000)
+		_ = c.sys.Clock.Sleep(context.Background(), time.Duration(try)*jitter*2*time.Microsecond)
+	}
+}
+
+// Reset replaces a damaged value with the zero value. It suits cells that hold only hints.
+func (c Cell[T]) Reset() error {
+	names, err := c.sys.FS.List(c.dir)
+	if err != nil {
+		return err
+	}
+	h, ok := newest(names)
+	if !ok {
+		return c.sys.FS.Create(filepath.Join(c.dir, head{nonce: c.sys.Nonce()}.name()), nil, c.perm)
+	}
+	_, err = c.Write(Version[T]{Value: new(T), head: h, names: names})
+	return err
+}
+
+// Publish creates a file whole, or fails with fs.ErrExist: of several who race, one wins.
+// It never creates the folder, so it fails once clean-up has retired that.
+func Publish(s sys.System, path string, data []byte) error {
+	dir := filepath.Dir(path)
+	staged := filepath.Join(dir, "."+s.Nonce()+".tmp")
+	if err := s.FS.Create(staged, data, 0o600); err != nil {
+		return err
+	}
+	err := s.FS.Link(staged, path)
+	_ = s.FS.Remove(staged)
+	if errors.Is(err, fs.ErrExist) {
+		// A repeated NFS request reports our own link as someone else's.
+		if got, readErr := s.FS.ReadFile(path); readErr == nil && bytes.Equal(got, data) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.FS.SyncDir(dir)
+}

@@ -1,0 +1,187 @@
+// Package store keeps fedsub's state in plain files on a shared filesystem. Whatever changes is a
+// Cell; everything else is written once. docs/architecture.md shows the layout.
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+const (
+	// Format is the version of the files in a home and in a run.
+	Format = 1
+	// Protocol is the version of what agents, ferries and ticks expect of each other.
+	Protocol = 1
+)
+
+// ErrNewer means that a later fedsub wrote something that this one must leave alone.
+var ErrNewer = errors.New("was written by a newer fedsub; use that version")
+
+// Home is one user's state folder.
+type Home struct {
+	sys.System
+	Dir string
+	// Installation marks the jobs and rentals that this home made. It is empty if the home does
+	// not exist yet.
+	Installation string
+
+	offset, synced atomic.Int64
+}
+
+type identity struct {
+	Format       int    `json:"format"`
+	Installation string `json:"installation"`
+}
+
+// Open looks at a home without changing it. A home that does not exist has no runs.
+func Open(s sys.System, dir string) (*Home, error) {
+	h := &Home{System: s, Dir: dir}
+	data, err := s.FS.ReadFile(h.Path("format.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return h, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var id identity
+	if err := json.Unmarshal(data, &id); id.Format > Format {
+		return nil, fmt.Errorf("%s has state format %d and %w", dir, id.Format, ErrNewer)
+	} else if err != nil || id.Installation == "" {
+		return nil, fmt.Errorf("%s is %w; restore it from a backup, or set FEDSUB_HOME to another folder", h.Path("format.json"), ErrDamaged)
+	}
+	h.Installation = id.Installation
+	return h, nil
+}
+
+// Create opens a home, and makes it first if it does not exist.
+func Create(s sys.System, dir string) (*Home, error) {
+	h, err := Open(s, dir)
+	if err != nil || h.Installation != "" {
+		return h, err
+	}
+	for _, sub := range []string{"runs", "active", "clock", "cache", "hosts"} {
+		if err := MkdirAll(s.FS, h.Path(sub)); err != nil {
+			return nil, err
+		}
+	}
+	data, _ := json.Marshal(identity{Format, s.Nonce()[:8]})
+	if err := Publish(s, h.Path("format.json"), data); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	if h, err = Open(s, dir); err == nil && h.Installation == "" {
+		err = fmt.Errorf("%s is being created on another host; try again in a minute", dir)
+	}
+	return h, err
+}
+
+// MkdirAll makes a private folder and its parents.
+func MkdirAll(f sys.FS, dir string) error {
+	err := f.Mkdir(dir, 0o700)
+	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err = MkdirAll(f, parent); err == nil {
+			err = f.Mkdir(dir, 0o700)
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+// Path names a file in the home.
+func (h *Home) Path(parts ...string) string {
+	return filepath.Join(h.Dir, filepath.Join(parts...))
+}
+
+// ClockSlack bounds how far two processes' Now may differ: file times can be whole seconds.
+const ClockSlack = 2 * time.Second
+
+// Now is the time on the filesystem's clock, as of the last Sync. Every time in the state is on
+// that one clock, so ages never depend on two hosts agreeing.
+func (h *Home) Now() time.Time {
+	return h.Clock.Now().Add(time.Duration(h.offset.Load())).Round(0).UTC()
+}
+
+// Sync measures this host's clock against the filesystem's, unless it just did.
+func (h *Home) Sync() error {
+	before := h.Clock.Now()
+	if age := before.UnixNano() - h.synced.Load(); age >= 0 && age < int64(30*time.Second) {
+		return nil
+	}
+	stamp, err := h.FS.Touch(h.Path("clock", h.Self.Host))
+	if err != nil {
+		return err
+	}
+	// The write happened between before and after, and its stamp may have been rounded down.
+	// If this host's clock explains it, that clock is the more exact.
+	var offset time.Duration
+	if after := h.Clock.Now(); stamp.After(after) {
+		offset = stamp.Sub(after)
+	} else if stamp.Before(before.Add(-ClockSlack / 2)) {
+		offset = stamp.Sub(before)
+	}
+	h.offset.Store(int64(offset))
+	h.synced.Store(before.UnixNano())
+	return nil
+}
+
+// Runs lists the ids of all runs.
+func (h *Home) Runs() ([]string, error) { return h.list("runs") }
+
+func (h *Home) list(sub string) ([]string, error) {
+	names, err := h.FS.List(h.Path(sub))
+	if errors.Is(err, fs.ErrNotExist) && h.Installation == "" {
+		return nil, nil
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, ".") }), err
+}
+
+// Active lists the runs that ticks still have work on, each with its indexed lives. A resumed run
+// has a new entry, so a slow tick that retires the old one cannot drop the run.
+func (h *Home) Active() (map[string][]int, error) {
+	names, err := h.list("active")
+	active := map[string][]int{}
+	for _, name := range names {
+		id, life, _ := strings.Cut(name, ".")
+		if n, err := strconv.Atoi(life); err == nil {
+			active[id] = append(active[id], n)
+		}
+	}
+	return active, err
+}
+
+// Activate adds a life of a run to the index. It comes before the life itself is recorded.
+func (h *Home) Activate(id string, life int) error {
+	err := h.FS.Create(h.Path("active", fmt.Sprint(id, ".", life)), nil, 0o600)
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return h.FS.SyncDir(h.Path("active"))
+}
+
+// Retire takes a life of a run off the index.
+func (h *Home) Retire(id string, life int) error {
+	return h.FS.Remove(h.Path("active", fmt.Sprint(id, ".", life)))
+}
+
+// JobName is the unique name of a run's nth job: its Slurm name, or its label on vast.ai.
+func (h *Home) JobName(run string, n int) string {
+	return fmt.Sprintf("%s.%d.fedsub-%s", run, n, h.Installation)
+}
+
+// ParseJobName undoes JobName. It reports false for a job that this home did not make.
+func (h *Home) ParseJobName(name string) (run string, n int, ok bool) {
+	run, rest, _ := strings.Cut(name, ".")
+	number, _, _ := strings.Cut(rest, ".")
+	n, err := strconv.Atoi(number)
+	return run, n, err == nil && h.Installation != "" && run == Slug(run) && name == h.JobName(run, n)
+}

@@ -1,0 +1,132 @@
+package store
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+// Job is one request to a backend: a Slurm job, a local process, a slot on a host, or a rental.
+// It is recorded before the request is made, and forgotten once it is known to be gone.
+type Job struct {
+	N       int    `json:"n"`
+	Backend string `json:"backend"`
+	Parts   []Part `json:"parts"`
+	// After is the job that this one succeeds. It may not work until that one is settled.
+	After int `json:"after,omitempty"`
+
+	Created time.Time   `json:"created"`
+	By      sys.Process `json:"by"` // the process that makes the request
+	// Unclear is when the request was known to be over without an answer.
+	Unclear  time.Time `json:"unclear,omitzero"`
+	ID       string    `json:"id,omitempty"`
+	Recorded time.Time `json:"recorded,omitzero"` // when ID was
+	Released bool      `json:"released,omitempty"`
+	Wait     string    `json:"wait,omitempty"` // why it has not started
+
+	Running time.Time     `json:"running,omitzero"` // when the backend first said so
+	Started time.Time     `json:"started,omitzero"` // when its first agent did
+	Time    spec.Duration `json:"time,omitempty"`   // its limit, as the backend tells it
+	// Missing is when a listing first lacked it.
+	Missing time.Time `json:"missing,omitzero"`
+
+	// Drain asks its worker to leave after the present task. Stop, with a reason, asks it to
+	// leave now, and tells an end that fedsub brought about from a user's scancel.
+	Drain     bool      `json:"drain,omitempty"`
+	Stop      string    `json:"stop,omitempty"`
+	Stopped   time.Time `json:"stopped,omitzero"`
+	Cancelled time.Time `json:"cancelled,omitzero"` // when the backend last accepted a cancel
+
+	// Pinned means that fedsub chose its nodes, and Fits that they were free.
+	Pinned bool `json:"pinned,omitempty"`
+	Fits   bool `json:"fits,omitempty"`
+	// Peers are a gang's hosts in the order of its workers, and Port is its first member's.
+	Peers []string `json:"peers,omitempty"`
+	Port  int      `json:"port,omitempty"`
+
+	Remote *Remote `json:"remote,omitempty"`
+}
+
+// Part is the workers of one group in a job or a want.
+type Part struct {
+	Group string `json:"group"`
+	Ranks []int  `json:"ranks"`
+	// Nodes is the planned node of each task, and Exclude the nodes that it must not use.
+	Nodes   []string `json:"nodes,omitempty"`
+	Exclude string   `json:"exclude,omitempty"`
+	// GPUs are the local cards of all its tasks, in order.
+	GPUs []string `json:"gpus,omitempty"`
+}
+
+// Remote is what a job on a host or a rental has besides.
+type Remote struct {
+	Host string `json:"host,omitempty"`
+	Slot int    `json:"slot,omitempty"`
+
+	Offer   int64   `json:"offer,omitempty"`
+	Machine int64   `json:"machine,omitempty"`
+	Model   string  `json:"model,omitempty"` // the GPUs, in words
+	Rate    float64 `json:"rate,omitempty"`  // dollars an hour, with the disk
+	Bid     float64 `json:"bid,omitempty"`
+	// DownCost and UpCost are dollars for a gigabyte to and from the machine.
+	DownCost  float64    `json:"down_cost,omitempty"`
+	UpCost    float64    `json:"up_cost,omitempty"`
+	Lease     time.Time  `json:"lease,omitzero"` // when it destroys itself
+	Endpoints []Endpoint `json:"endpoints,omitempty"`
+	// Faulty means that the machine is to blame for the job's end, and is not to be rented again.
+	Faulty bool `json:"faulty,omitempty"`
+
+	// Ferry is the process that serves the machine, and Beat the last time that it said so.
+	Ferry sys.Process `json:"ferry,omitzero"`
+	Beat  time.Time   `json:"beat,omitzero"`
+	// Doing is what the ferry is at, such as "syncing" or "uploading 120 MB of 1.1 GB".
+	Doing string `json:"doing,omitempty"`
+	// Over means that the ferry has nothing more to do there.
+	Over bool `json:"over,omitempty"`
+}
+
+// Endpoint is an address of a rental's SSH server.
+type Endpoint struct {
+	Host string `json:"host"`
+	Port int    `json:"port"`
+}
+
+// Workers lists a job's workers in order.
+func (j *Job) Workers() []WorkerID {
+	var ids []WorkerID
+	for _, part := range j.Parts {
+		for _, rank := range part.Ranks {
+			ids = append(ids, WorkerID{part.Group, rank})
+		}
+	}
+	return ids
+}
+
+// Tasks splits a part's ranks into those that share one GPU, and so one Slurm task.
+func (p Part) Tasks(s *spec.Spec) [][]int {
+	return slices.Collect(slices.Chunk(p.Ranks, s.Group(p.Group).Resources.Sharing()))
+}
+
+// Halt asks for the job to be stopped. The first reason stands.
+func (j *Job) Halt(now time.Time, format string, args ...any) {
+	if j.Stop == "" {
+		j.Stop, j.Stopped = fmt.Sprintf(format, args...), now
+	}
+}
+
+func (j *Job) String() string {
+	switch {
+	case j.Backend == spec.SSH:
+		return "the job on " + j.Remote.Host
+	case j.ID == "":
+		return fmt.Sprintf("%s request %d", j.Backend, j.N)
+	case j.Backend == spec.Vast:
+		return "rental " + j.ID
+	case j.Backend == spec.Local:
+		return fmt.Sprintf("local job %d", j.N)
+	}
+	return "Slurm job " + j.ID
+}

@@ -1,0 +1,151 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+// ErrBusy means that another process holds a lock.
+var ErrBusy = errors.New("held")
+
+const (
+	lockBeat = 2 * time.Second
+	// lockPatience is how long a holder may go without a beat before it is taken for dead.
+	lockPatience = 15 * time.Second
+)
+
+// Lock guards a value, across hosts and users. It is an flock, which frees itself when its holder
+// dies but on many cluster filesystems excludes only this host, backed by an owner record in a
+// cell, which the server decides. Nothing's correctness depends on it.
+type Lock[T any] struct {
+	sys  sys.System
+	cell Cell[lockRecord[T]]
+	path string
+	// User names this process's owner to those who wait.
+	User string
+	// Waiting is told once who holds the lock, if the wait is long enough to notice.
+	Waiting func(holder string)
+}
+
+type lockRecord[T any] struct {
+	Holder *holder `json:"holder,omitempty"`
+	Value  T       `json:"value"`
+}
+
+type holder struct {
+	sys.Process
+	User  string    `json:"user"`
+	Token string    `json:"token"`
+	Since time.Time `json:"since"`
+	Beats int       `json:"beats"`
+}
+
+// NewLock names a lock in dir. If it is shared, every user who can enter dir may take it.
+func NewLock[T any](s sys.System, dir, name string, shared bool) *Lock[T] {
+	cell := NewCell[lockRecord[T]](s, filepath.Join(dir, name))
+	if shared {
+		cell.perm = 0o666
+	}
+	return &Lock[T]{sys: s, cell: cell, path: filepath.Join(dir, name+".flock")}
+}
+
+// Peek returns the guarded value without taking the lock.
+func (l *Lock[T]) Peek() (value T) {
+	if v, err := l.cell.Read(); err == nil {
+		value = v.Value.Value
+	}
+	return value
+}
+
+// Hold runs f with the lock, and saves what f leaves in the value. If patience runs out first,
+// the error matches ErrBusy and names the holder.
+func (l *Lock[T]) Hold(ctx context.Context, patience time.Duration, f func(*T)) error {
+	if err := l.cell.Init(); err != nil {
+		return err
+	}
+	me := &holder{Process: l.sys.Self, User: l.User, Token: l.sys.Nonce()}
+	value, unlock, err := l.acquire(ctx, patience, me)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	whileMine := func(change func(*lockRecord[T])) {
+		_, _ = l.cell.Update(func(r *lockRecord[T]) error {
+			if r.Holder != nil && r.Holder.Token == me.Token {
+				change(r)
+			}
+			return nil
+		})
+	}
+	beating, stop := context.WithCancel(context.WithoutCancel(ctx))
+	wait := l.sys.Clock.Go(func() {
+		for l.sys.Clock.Sleep(beating, lockBeat) == nil {
+			whileMine(func(r *lockRecord[T]) { r.Holder.Beats++ })
+		}
+	})
+	f(&value)
+	stop()
+	wait()
+	whileMine(func(r *lockRecord[T]) { r.Holder, r.Value = nil, value })
+	return nil
+}
+
+func (l *Lock[T]) acquire(ctx context.Context, patience time.Duration, me *holder) (value T, unlock func(), err error) {
+	start, told := l.sys.Clock.Now(), false
+	// A holder on another host is judged by this process's own clock: it is dead if its record
+	// has stood still for long enough.
+	var watched holder
+	watchedSince := start
+	for {
+		now := l.sys.Clock.Now()
+		unlock, flocked := l.sys.FS.Flock(l.path, l.cell.perm)
+		v, err := l.cell.Read()
+		if errors.Is(err, ErrDamaged) {
+			if err = l.cell.Reset(); err == nil {
+				v, err = l.cell.Read()
+			}
+		}
+		if err != nil && !sys.Late(err) {
+			unlock()
+			return value, nil, err
+		}
+		who := "another fedsub"
+		if err == nil {
+			other := v.Value.Holder
+			if other != nil && *other != watched {
+				watched, watchedSince = *other, now
+			}
+			silent := now.Sub(watchedSince) > lockPatience
+			// A holder that is frozen keeps its flock, so silence overrules that too.
+			if silent || flocked && (other == nil || l.sys.Gone(other.Process)) {
+				me.Since, v.Value.Holder = now, me
+				if _, err := l.cell.Write(v); err == nil {
+					return v.Value.Value, unlock, nil
+				} else if !errors.Is(err, ErrConflict) {
+					unlock()
+					return value, nil, err
+				}
+			}
+			if other != nil {
+				who = fmt.Sprintf("%s on %s (pid %d) since %s", other.User, other.Host, other.PID, other.Since.Local().Format(time.TimeOnly))
+			}
+		}
+		unlock()
+		waited := now.Sub(start)
+		if waited >= patience {
+			return value, nil, fmt.Errorf("the lock in %s is %w by %s", filepath.Dir(l.path), ErrBusy, who)
+		}
+		if waited > time.Second && !told && l.Waiting != nil {
+			l.Waiting(who)
+			told = true
+		}
+		if err := l.sys.Clock.Sleep(ctx, min(sys.Backoff(waited, 2*time.Millisecond), 100*time.Millisecond)); err != nil {
+			return value, nil, err
+		}
+	}
+}

@@ -1,0 +1,259 @@
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+// Run is what was submitted. It never changes.
+type Run struct {
+	Format     int       `json:"format"`
+	Protocol   int       `json:"protocol"`
+	ID         string    `json:"id"`
+	Submission string    `json:"submission"` // the runs of one sweep share this, and a budget
+	Created    time.Time `json:"created"`
+	Spec       spec.Spec `json:"spec"`
+	// Build is the folder under bin/ with the copy of fedsub that serves as this run's agent.
+	Build string `json:"build"`
+	// Config is the configuration at submit, for agents that cannot read ConfigPath.
+	Config     spec.Config `json:"config"`
+	ConfigPath string      `json:"config_path,omitempty"`
+	Notify     bool        `json:"notify,omitempty"`
+
+	Home *Home `json:"-"`
+}
+
+var unsafeInID = regexp.MustCompile(`[^a-z0-9_]+`)
+
+// Slug makes text safe as a file name, a job name and a command-line argument.
+func Slug(name string) string {
+	return strings.Trim(unsafeInID.ReplaceAllString(strings.ToLower(name), "-"), "-")
+}
+
+// NewID returns a fresh id for a run of that name.
+func (h *Home) NewID(name string) string { return idStem(name) + "-" + h.Nonce()[:5] }
+
+func idStem(name string) string {
+	slug := Slug(name)
+	if slug = strings.TrimRight(slug[:min(len(slug), 32)], "-"); slug == "" {
+		slug = "run"
+	}
+	return slug
+}
+
+// Add records a run. prepare fills in the first state, and may put files in the run's folders.
+// The run exists once its run.json does, which is written last and after its index entry.
+func (h *Home) Add(r *Run, env []string, prepare func(*State) error) (err error) {
+	r.Format, r.Protocol, r.Home = Format, Protocol, h
+	if err := h.FS.Mkdir(r.Path(), 0o700); err != nil {
+		return err
+	}
+	published := false
+	defer func() {
+		if err != nil && !published {
+			_ = r.Remove()
+		}
+	}()
+	for _, dir := range []string{r.Path("workers"), r.Path("jobs"), r.Path("logs"), r.Path("journal"), r.Models(), r.Data("work")} {
+		if err := MkdirAll(h.FS, dir); err != nil {
+			return err
+		}
+	}
+	for _, id := range r.Workers() {
+		cell := r.Worker(id)
+		if err := cell.lay(cell.dir); err != nil {
+			return err
+		}
+	}
+	if err := h.FS.Create(r.Path("env"), []byte(strings.Join(env, "\x00")), 0o600); err != nil {
+		return err
+	}
+	state := r.State()
+	if err := state.lay(state.dir); err != nil {
+		return err
+	}
+	if _, err := state.Update(prepare); err != nil {
+		return err
+	}
+	for _, dir := range []string{r.Path("workers"), r.Data(), h.Path("runs")} {
+		if err := h.FS.SyncDir(dir); err != nil {
+			return err
+		}
+	}
+	if err := h.Activate(r.ID, 0); err != nil {
+		return err
+	}
+	data, err := json.MarshalIndent(r, "", " ")
+	if err != nil {
+		return err
+	}
+	err = Publish(h.System, r.Path("run.json"), data)
+	_, unread := h.FS.ReadFile(r.Path("run.json"))
+	published = unread == nil
+	return err
+}
+
+// Remove deletes a run and its models. The record goes first, so that no half of a run is seen.
+func (r *Run) Remove() error {
+	for _, path := range []string{r.Path("run.json"), r.Data(), r.Path()} {
+		if err := r.Home.FS.Remove(path); err != nil {
+			return err
+		}
+	}
+	return r.Home.Retire(r.ID, 0)
+}
+
+// Run opens a run by its exact id. The error matches fs.ErrNotExist if there is none.
+func (h *Home) Run(id string) (*Run, error) {
+	path := h.Path("runs", id, "run.json")
+	data, err := h.FS.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	r := &Run{Home: h}
+	if err := json.Unmarshal(data, r); r.Format > Format || r.Protocol > Protocol {
+		return nil, fmt.Errorf("run %s %w", id, ErrNewer)
+	} else if err != nil || r.ID != id || len(r.Spec.Groups) == 0 {
+		return nil, fmt.Errorf("%s is %w: it is not a run's record", path, ErrDamaged)
+	}
+	return r, nil
+}
+
+// ErrNoRun means that what the user typed names no run, or several.
+var ErrNoRun = errors.New("`fedsub list` shows the runs")
+
+// Find opens the run with that id, else the newest with that name, else the one whose id starts so.
+func (h *Home) Find(ref string) (*Run, error) {
+	ids, err := h.Runs()
+	if err != nil {
+		return nil, err
+	}
+	var named *Run
+	var prefixed []string
+	stem := idStem(ref)
+	for _, id := range ids {
+		isPrefix := ref != "" && strings.HasPrefix(id, ref)
+		if !isPrefix && !strings.HasPrefix(id, stem) {
+			continue
+		}
+		r, err := h.Run(id)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			continue
+		case id == ref:
+			return r, err
+		case err == nil && r.Spec.Name == ref && (named == nil || r.Created.After(named.Created)):
+			named = r
+		}
+		if isPrefix {
+			prefixed = append(prefixed, id)
+		}
+	}
+	switch {
+	case named != nil:
+		return named, nil
+	case len(prefixed) == 1:
+		return h.Run(prefixed[0])
+	case len(prefixed) > 1:
+		return nil, fmt.Errorf("%q could be %s; %w", ref, strings.Join(prefixed[:min(len(prefixed), 5)], " or "), ErrNoRun)
+	}
+	return nil, fmt.Errorf("there is no run %q in %s; %w", ref, h.Dir, ErrNoRun)
+}
+
+// Path names a file in the run's folder.
+func (r *Run) Path(parts ...string) string {
+	return r.Home.Path("runs", r.ID, filepath.Join(parts...))
+}
+
+// Data names a file among the run's large ones, which the storage setting can move.
+func (r *Run) Data(parts ...string) string {
+	if r.Config.Storage == "" {
+		return r.Path("data", filepath.Join(parts...))
+	}
+	return filepath.Join(r.Config.Storage, r.ID, filepath.Join(parts...))
+}
+
+// Models names a file in the folder of models, optimizer states and inboxes.
+func (r *Run) Models(parts ...string) string { return r.Data("models", filepath.Join(parts...)) }
+
+// Scratch is the folder of one attempt's passing files.
+func (r *Run) Scratch(id WorkerID, attempt int) string {
+	return r.Data("work", fmt.Sprint(id, ".", attempt))
+}
+
+// Log is the file with one attempt's output.
+func (r *Run) Log(id WorkerID, attempt int) string {
+	return r.Path("logs", fmt.Sprint(id, ".", attempt, ".log"))
+}
+
+// JobPath names a file in the folder of the run's nth job.
+func (r *Run) JobPath(n int, parts ...string) string {
+	return r.Path("jobs", fmt.Sprint(n), filepath.Join(parts...))
+}
+
+// JobLog is the file with what a job's agents, or its ferry, have to say.
+func (r *Run) JobLog(n int) string { return r.JobPath(n, "job.log") }
+
+// Agent is the path of the run's copy of fedsub.
+func (r *Run) Agent() string { return r.Home.Path("bin", r.Build, "fedsub") }
+
+// Env returns the environment that was frozen at submit.
+func (r *Run) Env() ([]string, error) {
+	data, err := r.Home.FS.ReadFile(r.Path("env"))
+	return slices.DeleteFunc(strings.Split(string(data), "\x00"), func(s string) bool { return s == "" }), err
+}
+
+// State is the cell that ticks and closers share.
+func (r *Run) State() Cell[State] { return NewCell[State](r.Home.System, r.Path("state")) }
+
+// Worker is the cell that says who owns a rank.
+func (r *Run) Worker(id WorkerID) Cell[Worker] {
+	return NewCell[Worker](r.Home.System, r.Path("workers", id.String()))
+}
+
+// Workers lists every worker, by group and rank.
+func (r *Run) Workers() []WorkerID {
+	var ids []WorkerID
+	for _, g := range r.Spec.Groups {
+		for rank := range g.Count {
+			ids = append(ids, WorkerID{g.Name, rank})
+		}
+	}
+	return ids
+}
+
+// Trains reports whether a group is the one that trains in rounds.
+func (r *Run) Trains(group string) bool {
+	return r.Spec.Federate != nil && r.Spec.Federate.Group == group
+}
+
+// Evaluates reports whether a group is the one that scores models.
+func (r *Run) Evaluates(group string) bool {
+	return r.Spec.Federate != nil && r.Spec.Federate.Evaluate != nil && group == spec.EvaluateGroup
+}
+
+// Batch reports whether a group's command runs once, rather than once for each task.
+func (r *Run) Batch(group string) bool { return !r.Trains(group) && !r.Evaluates(group) }
+
+// Room returns the error that a small write to the run's folders meets, if that is a full disk.
+func (r *Run) Room() error {
+	for _, dir := range []string{r.Path("jobs"), r.Data("work")} {
+		probe := filepath.Join(dir, "."+r.Home.Nonce()+".tmp")
+		err := r.Home.FS.Create(probe, make([]byte, 64<<10), 0o600)
+		_ = r.Home.FS.Remove(probe)
+		if sys.Full(err) {
+			return fmt.Errorf("no room in %s: %w", filepath.Dir(dir), errors.Unwrap(err))
+		}
+	}
+	return nil
+}

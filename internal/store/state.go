@@ -1,0 +1,252 @@
+package store
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/aggregate/weights"
+)
+
+// Phase is the state of a run, a group, a worker or an attempt, as status shows it.
+type Phase string
+
+// A run passes through the first five. A worker or attempt is pending or running. All end in one
+// of the last three.
+const (
+	Initializing Phase = "initializing" // recorded, and no tick has looked at it yet
+	Scheduling   Phase = "scheduling"   // no worker has started
+	Running      Phase = "running"
+	Restarting   Phase = "restarting" // workers have run, and none does now
+	Resizing     Phase = "resizing"   // some run while others are being replaced or moved
+	Pending      Phase = "pending"
+	Finished     Phase = "finished"
+	Errored      Phase = "errored"
+	Aborted      Phase = "aborted"
+)
+
+// Ended reports whether the phase is final.
+func (p Phase) Ended() bool { return p == Finished || p == Errored || p == Aborted }
+
+// State is everything about a run that changes, but for its workers' attempts.
+type State struct {
+	// Life counts resumes. Failures in earlier lives no longer count.
+	Life    int       `json:"life"`
+	Phase   Phase     `json:"phase"`
+	Reason  string    `json:"reason,omitempty"`
+	Since   time.Time `json:"since"`            // when this life began
+	Started time.Time `json:"started,omitzero"` // when its first job started
+	Ended   time.Time `json:"ended,omitzero"`
+	// Clean means that the run has ended and no attempt, job or rental is left.
+	Clean bool `json:"clean,omitempty"`
+	// Budget is the most that the submission may spend. A resume can raise it.
+	Budget float64 `json:"budget,omitempty"`
+
+	Groups  map[string]*Group `json:"groups"`
+	Jobs    []*Job            `json:"jobs,omitempty"` // the live ones
+	LastJob int               `json:"last_job,omitempty"`
+	Wants   []*Want           `json:"wants,omitempty"`
+	// Holds keep a backend from being asked again too soon.
+	Holds map[string]Hold `json:"holds,omitempty"`
+	// Troubles say what cannot be reached or done at present, by subject.
+	Troubles map[string]string `json:"troubles,omitempty"`
+	Rounds   *Rounds           `json:"rounds,omitempty"`
+	Notices  []*Notice         `json:"notices,omitempty"`
+
+	// Outbox holds the newest entries of the journal, so that each commits with what it tells of.
+	Outbox    []Entry `json:"outbox,omitempty"`
+	LastEntry int     `json:"last_entry,omitempty"`
+}
+
+// Group is the progress of one group.
+type Group struct {
+	Outcome Phase     `json:"outcome,omitempty"` // empty until the group has ended
+	Reason  string    `json:"reason,omitempty"`
+	Signal  int       `json:"signal,omitempty"` // what its commands are stopped with; zero is SIGTERM
+	Ready   time.Time `json:"ready,omitzero"`   // when the groups before it had finished
+	// Duds counts, by backend, jobs in a row that ended before any of their workers started.
+	Duds map[string]int `json:"duds,omitempty"`
+	// Replans counts pinned jobs that did not start.
+	Replans int `json:"replans,omitempty"`
+	// Starved is when its running workers became too few for a quorum.
+	Starved time.Time `json:"starved,omitzero"`
+	// Whole asks for all ranks in one job, because parts of the group sat idle.
+	Whole bool `json:"whole,omitempty"`
+}
+
+// Want is work that no job covers.
+type Want struct {
+	// Backend is where it should go. Elsewhere stands for the places in To.
+	Backend string   `json:"backend"`
+	Parts   []Part   `json:"parts"`
+	To      []string `json:"to,omitempty"`
+	// Min is the fewest workers that are of use in one job. Zero means all of them.
+	Min   int `json:"min,omitempty"`
+	After int `json:"after,omitempty"` // the job that this one is to succeed
+	// Unfit nodes must be left out, and Suspect ones should be.
+	Unfit   []string `json:"unfit,omitempty"`
+	Suspect []string `json:"suspect,omitempty"`
+	// Reason says why it waits. Planned and Load tell when, and against what, that was found.
+	Reason  string    `json:"reason,omitempty"`
+	Planned time.Time `json:"planned,omitzero"`
+	Load    string    `json:"load,omitempty"`
+}
+
+// Elsewhere is the Backend of a want for hosts or rentals.
+const Elsewhere = "elsewhere"
+
+// Same reports whether both ask for the same workers in the same place.
+func (w *Want) Same(other *Want) bool {
+	return w.Backend == other.Backend && w.After == other.After &&
+		slices.EqualFunc(w.Parts, other.Parts, func(a, b Part) bool {
+			return a.Group == b.Group && slices.Equal(a.Ranks, b.Ranks)
+		})
+}
+
+// Hold is a pause in asking a backend for jobs.
+type Hold struct {
+	Until  time.Time `json:"until"`
+	Reason string    `json:"reason"`
+	// Final means that waiting will not help: there is no money left.
+	Final bool `json:"final,omitempty"`
+}
+
+// Notice is a message for the user's notify command or webhook.
+type Notice struct {
+	Kind  string    `json:"kind"` // "ended", "renting" or "budget"
+	Text  string    `json:"text"`
+	At    time.Time `json:"at"`
+	Tries int       `json:"tries,omitempty"`
+	Next  time.Time `json:"next,omitzero"`
+	Done  bool      `json:"done,omitempty"`
+}
+
+// Rounds is the progress of federated training. It changes by whole rounds.
+type Rounds struct {
+	Target int `json:"target"`
+	// Epoch counts falls back to an earlier model. A round commits once in each.
+	Epoch int `json:"epoch,omitempty"`
+	// Serial counts inboxes. Every file in the models folder starts with the serial that it was
+	// staged for, which tells clean-up whether anyone could still commit it.
+	Serial int `json:"serial"`
+	// Inbox is the folder that takes the open round's updates.
+	Inbox  string    `json:"inbox"`
+	Opened time.Time `json:"opened"`
+	// First means that no round has committed in this life, so queued workers get a short grace.
+	First bool `json:"first,omitempty"`
+	// Models are those on disk, oldest first.
+	Models []*Model `json:"models,omitempty"`
+}
+
+// Model is a committed round's result. Round 0 is the first model.
+type Model struct {
+	Round  int            `json:"round"`
+	File   string         `json:"file"`
+	Digest weights.Digest `json:"digest"`
+	// Optimizer is the strategy's state, if it has any and this is one of the last two models.
+	Optimizer       string          `json:"optimizer,omitempty"`
+	OptimizerDigest *weights.Digest `json:"optimizer_digest,omitempty"`
+	// Metrics are the workers' weighted ones, and Scores the evaluation's.
+	Metrics  map[string]float64 `json:"metrics,omitempty"`
+	Scores   map[string]float64 `json:"scores,omitempty"`
+	Unscored bool               `json:"unscored,omitempty"` // it waits for evaluation
+}
+
+// Newest returns the last committed model, or nil before there is one.
+func (r *Rounds) Newest() *Model {
+	if len(r.Models) == 0 {
+		return nil
+	}
+	return r.Models[len(r.Models)-1]
+}
+
+// Open is the number of the round that takes updates.
+func (r *Rounds) Open() int {
+	if m := r.Newest(); m != nil {
+		return m.Round + 1
+	}
+	return 0
+}
+
+// Committed counts the committed rounds.
+func (r *Rounds) Committed() int { return max(r.Open()-1, 0) }
+
+// Complete reports that the last round has committed.
+func (r *Rounds) Complete() bool { return r.Open() > r.Target }
+
+// Unscored returns the oldest model that waits for evaluation, or nil.
+func (r *Rounds) Unscored() *Model {
+	if i := slices.IndexFunc(r.Models, func(m *Model) bool { return m.Unscored }); i >= 0 {
+		return r.Models[i]
+	}
+	return nil
+}
+
+// Job returns the live job with that number, or nil.
+func (s *State) Job(n int) *Job {
+	if i := slices.IndexFunc(s.Jobs, func(j *Job) bool { return j.N == n }); i >= 0 {
+		return s.Jobs[i]
+	}
+	return nil
+}
+
+// Drop forgets a job that surely no longer exists.
+func (s *State) Drop(n int) {
+	s.Jobs = slices.DeleteFunc(s.Jobs, func(j *Job) bool { return j.N == n })
+}
+
+// Enter moves the run to a phase, and logs that if it is news.
+func (s *State) Enter(now time.Time, phase Phase, reason string) {
+	if s.Phase.Ended() {
+		return
+	}
+	changed := s.Phase != phase
+	s.Phase, s.Reason = phase, reason
+	if changed {
+		s.Log(now, string(phase), "%s", reason)
+	}
+	if !phase.Ended() {
+		return
+	}
+	s.Ended, s.Wants = now, nil
+	for _, g := range s.Groups {
+		if g.Outcome == "" {
+			g.Outcome, g.Reason = Aborted, "the run ended: "+reason
+		}
+	}
+}
+
+// Trouble records what is wrong with a subject. Empty text means that all is well again.
+func (s *State) Trouble(now time.Time, subject, text string) {
+	old := s.Troubles[subject]
+	switch {
+	case text == "" && old != "":
+		delete(s.Troubles, subject)
+		s.Log(now, "trouble", "%s works again", subject)
+	case text != "":
+		if s.Troubles == nil {
+			s.Troubles = map[string]string{}
+		}
+		if s.Troubles[subject] = text; old == "" {
+			s.Log(now, "trouble", "%s", text)
+		}
+	}
+}
+
+// Pause puts a backend on hold.
+func (s *State) Pause(now time.Time, backend string, hold Hold) {
+	if s.Holds == nil {
+		s.Holds = map[string]Hold{}
+	}
+	if s.Holds[backend].Reason != hold.Reason {
+		s.Log(now, "waiting", "%s", hold.Reason)
+	}
+	s.Holds[backend] = hold
+}
+
+// Tell queues a notice, unless this life has had one of that kind.
+func (s *State) Tell(now time.Time, kind, format string, args ...any) {
+	if !slices.ContainsFunc(s.Notices, func(n *Notice) bool { return n.Kind == kind && !n.At.Before(s.Since) }) {
+		s.Notices = append(s.Notices, &Notice{Kind: kind, Text: fmt.Sprintf(format, args...), At: now})
+	}
+}

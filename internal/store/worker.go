@@ -1,0 +1,183 @@
+package store
+
+import (
+	"fmt"
+	"time"
+)
+
+// WorkerID names a worker within its run.
+type WorkerID struct {
+	Group string `json:"group"`
+	Rank  int    `json:"rank"`
+}
+
+func (id WorkerID) String() string { return fmt.Sprintf("%s.%d", id.Group, id.Rank) }
+
+// Worker is the list of a rank's attempts. Only the last can be live, and whoever added it owns
+// the rank. Claims, heartbeats and giving up on an attempt are all changes to this one cell, so
+// exactly one of two that race takes effect.
+type Worker struct {
+	Attempts []*Attempt `json:"attempts,omitempty"`
+}
+
+// Attempt is one try at running a worker.
+type Attempt struct {
+	N       int    `json:"n"`
+	Life    int    `json:"life,omitempty"`
+	Job     int    `json:"job"`
+	Backend string `json:"backend"`
+	JobID   string `json:"job_id"`
+	Host    string `json:"host"`
+	PID     int    `json:"pid"`
+	// Token tells this claim from any other, by any process.
+	Token    string            `json:"token"`
+	GPUs     []string          `json:"gpus,omitempty"`
+	Versions map[string]string `json:"versions,omitempty"`
+
+	// Queued is when its job was recorded, and Booted when the backend called that running.
+	Queued time.Time `json:"queued,omitzero"`
+	Booted time.Time `json:"booted,omitzero"`
+	Start  time.Time `json:"start"`
+	Beat   time.Time `json:"beat"`
+	// Doubted is when a tick found the heartbeat overdue. The next beat clears it.
+	Doubted time.Time `json:"doubted,omitzero"`
+	// Round counts the rounds that were committed when it began.
+	Round int `json:"round,omitempty"`
+	// Progress means that it delivered an update or a score, or saved a checkpoint.
+	Progress bool `json:"progress,omitempty"`
+
+	End      time.Time `json:"end,omitzero"`
+	Cause    Cause     `json:"cause,omitempty"` // empty while it is live
+	Reason   string    `json:"reason,omitempty"`
+	ExitCode *int      `json:"exit_code,omitempty"`
+}
+
+// Cause is why an attempt or a job ended.
+type Cause string
+
+// Only Failed spends a retry.
+const (
+	Done      Cause = "done"
+	Failed    Cause = "failed"    // the command's own doing
+	Stopped   Cause = "stopped"   // fedsub no longer wanted it
+	Moved     Cause = "moved"     // the rank went back to the cluster
+	Limit     Cause = "limit"     // the job's time was up
+	Preempted Cause = "preempted" // the backend took the machine away
+	Lost      Cause = "lost"      // its node or its agent died, or went silent
+	Unfit     Cause = "unfit"     // the machine failed the GPU check
+	Cancelled Cause = "cancelled" // the user ended the job behind fedsub's back
+	// Signalled is an end by SIGTERM whose sender is not known yet. Slurm sends the same for a
+	// scancel as for preemption, so the rank stays shut until a tick has settled which it was.
+	Signalled Cause = "signalled"
+)
+
+// Live reports whether the attempt exists and has not ended.
+func (a *Attempt) Live() bool { return a != nil && a.Cause == "" }
+
+// Finish ends the attempt, or settles the cause of one that has ended.
+func (a *Attempt) Finish(now time.Time, cause Cause, reason string) {
+	if a.Live() {
+		a.End = now
+	}
+	a.Cause, a.Reason, a.Doubted = cause, reason, time.Time{}
+}
+
+// Phase is the attempt's state as status shows it.
+func (a *Attempt) Phase() Phase {
+	switch a.Cause {
+	case "":
+		return Running
+	case Done:
+		return Finished
+	case Failed, Lost, Unfit:
+		return Errored
+	}
+	return Aborted
+}
+
+// Last returns the newest attempt, or nil.
+func (w *Worker) Last() *Attempt {
+	if len(w.Attempts) == 0 {
+		return nil
+	}
+	return w.Attempts[len(w.Attempts)-1]
+}
+
+// In returns the newest attempt that was made in a job, or nil.
+func (w *Worker) In(job int) *Attempt {
+	for i := len(w.Attempts) - 1; i >= 0; i-- {
+		if w.Attempts[i].Job == job {
+			return w.Attempts[i]
+		}
+	}
+	return nil
+}
+
+// Attempts without progress weigh this much each, and stallLimit stops the worker: five time
+// limits in a row, or twenty mishaps.
+const (
+	limitWeight  = 4
+	mishapWeight = 1
+	stallLimit   = 20
+)
+
+// Standing says where a worker stands, from its attempts and its group's outcome.
+func (r *Run) Standing(s *State, id WorkerID, w *Worker) (Phase, string) {
+	last, group := w.Last(), s.Groups[id.Group]
+	if last.Live() {
+		return Running, ""
+	}
+	if r.Batch(id.Group) && last != nil && last.Cause == Done && r.Spec.Group(id.Group).Gang == "" {
+		return Finished, ""
+	}
+	if reason := r.givenUp(s, id, w); reason != "" {
+		return Errored, reason
+	}
+	switch group.Outcome {
+	case "":
+		return Pending, ""
+	case Finished:
+		return Finished, ""
+	}
+	return Aborted, group.Reason
+}
+
+// givenUp says why a worker gets no further attempt in this life, if that is so.
+func (r *Run) givenUp(s *State, id WorkerID, w *Worker) string {
+	g := r.Spec.Group(id.Group)
+	failures, stalls, interruptions := 0, 0, 0
+	var failure *Attempt
+	for _, a := range w.Attempts {
+		if a.Life != s.Life {
+			continue
+		}
+		if a.Progress && !r.Batch(id.Group) {
+			failures = 0
+		}
+		switch {
+		case a.Cause == Failed:
+			failures, failure = failures+1, a
+		case a.Cause == Limit && r.Batch(id.Group) && !g.Checkpoint:
+			return fmt.Sprintf("%s reached its time limit; raise `time`, or set `checkpoint: true` if the command can continue", id)
+		case a.Progress || !r.Batch(id.Group) && s.Rounds.Committed() > a.Round:
+			stalls, interruptions = 0, 0
+		case a.Cause == Limit:
+			stalls, interruptions = stalls+limitWeight, interruptions+1
+		case a.Cause == Lost || a.Cause == Preempted || a.Cause == Unfit:
+			stalls, interruptions = stalls+mishapWeight, interruptions+1
+		}
+	}
+	switch {
+	case failures > g.Retries && failures > 1:
+		return fmt.Sprintf("%s failed %d times in a row; last, %s", id, failures, failure.Reason)
+	case failures > g.Retries:
+		return fmt.Sprintf("%s failed: %s", id, failure.Reason)
+	case stalls >= stallLimit:
+		progress := "a finished round"
+		if r.Batch(id.Group) {
+			progress = "a change in $FEDSUB_STATE or `outputs`"
+		}
+		return fmt.Sprintf("%s made no progress (%s) in %d attempts in a row; last, %s", id, progress, interruptions, w.Last().Reason)
+	}
+	return ""
+}

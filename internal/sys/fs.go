@@ -1,0 +1,159 @@
+package sys
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+type osFS struct{}
+
+func (osFS) ReadFile(path string) ([]byte, error) { return os.ReadFile(path) }
+
+// List is the call that idle agents repeat, so it goes around os.Open, which spends system calls
+// on trying to poll the folder. Opening a folder also makes NFS look for changes in it.
+func (osFS) List(dir string) ([]string, error) {
+	fd, err := uninterrupted(func() (int, error) {
+		return syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
+	})
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: dir, Err: err}
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	var names []string
+	var buf [4096]byte
+	for {
+		n, err := uninterrupted(func() (int, error) { return syscall.ReadDirent(fd, buf[:]) })
+		if err != nil {
+			return nil, &fs.PathError{Op: "list", Path: dir, Err: err}
+		}
+		if n <= 0 {
+			slices.Sort(names)
+			return names, nil
+		}
+		_, _, names = syscall.ParseDirent(buf[:n], -1, names)
+	}
+}
+
+func uninterrupted(call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); !errors.Is(err, syscall.EINTR) {
+			return n, err
+		}
+	}
+}
+
+func (osFS) Create(path string, data []byte, perm fs.FileMode) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+	if err != nil {
+		return err
+	}
+	if perm&0o077 != 0 {
+		err = f.Chmod(perm) // shared with other users, whatever the umask
+	}
+	if err = errors.Join(err, writeAndClose(f, data)); err != nil {
+		_ = os.Remove(path)
+	}
+	return err
+}
+
+func (osFS) Append(path string, data []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	return writeAndClose(f, data)
+}
+
+// writeAndClose checks the close as well: that is where NFS reports a full disk.
+func writeAndClose(f *os.File, data []byte) (err error) {
+	if len(data) > 0 {
+		if _, err = f.Write(data); err == nil {
+			err = f.Sync()
+		}
+	}
+	if closeErr := f.Close(); err == nil {
+		err = closeErr
+	}
+	return err
+}
+
+func (osFS) Touch(path string) (time.Time, error) {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer f.Close()
+	if _, err := f.Write([]byte{'\n'}); err != nil {
+		return time.Time{}, err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return time.Time{}, err
+	}
+	return info.ModTime(), nil
+}
+
+func (osFS) Mkdir(path string, perm fs.FileMode) error {
+	if err := os.Mkdir(path, perm); err != nil || perm&0o077 == 0 {
+		return err
+	}
+	return os.Chmod(path, perm)
+}
+
+// Rename leaves the decision to the server: os.Rename first looks at the target, perhaps in a cache.
+func (osFS) Rename(from, to string) error {
+	if _, err := uninterrupted(func() (int, error) { return 0, syscall.Rename(from, to) }); err != nil {
+		return &os.LinkError{Op: "rename", Old: from, New: to, Err: err}
+	}
+	return nil
+}
+
+func (osFS) Link(from, to string) error { return os.Link(from, to) }
+
+func (osFS) Remove(path string) error { return os.RemoveAll(path) }
+
+func (osFS) SyncDir(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	// Some network filesystems cannot sync a folder; their server has done it before answering.
+	if err := f.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// Flock opens the file for writing, which NFS demands, and never removes it. Any failure, such as
+// ENOSYS on Lustre without the flock option, means that locks are unsupported and not that one is held.
+func (f osFS) Flock(path string, perm fs.FileMode) (func(), bool) {
+	if _, err := os.Lstat(path); err != nil {
+		_ = f.Create(path, nil, perm)
+	}
+	lock := flock.New(path, flock.SetFlag(os.O_RDWR))
+	ok, err := lock.TryLock()
+	return func() { _ = lock.Close() }, ok || err != nil
+}
+
+// Full reports an error that more room on the disk, or more quota, would cure.
+func Full(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// Late reports an error that a stale view of a good file can cause.
+func Late(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESTALE)
+}
+
+// Passing reports an error of the filesystem rather than of a file's content: trying again may help.
+func Passing(err error) bool {
+	var errno syscall.Errno
+	return Late(err) || errors.As(err, &errno)
+}

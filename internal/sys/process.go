@@ -1,0 +1,58 @@
+package sys
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// Process names one process for as long as it lives, though its number may be reused later.
+type Process struct {
+	Host  string `json:"host"`
+	PID   int    `json:"pid"`
+	Birth string `json:"birth,omitempty"` // when it started, in the kernel's terms
+	Space string `json:"space,omitempty"` // the user and the namespace in which PID can be looked up
+}
+
+func (p Process) String() string { return fmt.Sprintf("pid %d on %s", p.PID, p.Host) }
+
+// Find returns the live process with that number on this host.
+func Find(pid int) (Process, bool) {
+	host, _ := os.Hostname()
+	born, ok := birth(pid)
+	return Process{Host: host, PID: pid, Birth: born, Space: fmt.Sprint(os.Getuid(), ":", namespace())}, ok
+}
+
+func self() Process {
+	p, _ := Find(os.Getpid())
+	return p
+}
+
+// Near reports whether other can be looked up and signalled from p. Another user's process
+// cannot: login nodes often hide those.
+func (p Process) Near(other Process) bool { return p.Host == other.Host && p.Space == other.Space }
+
+func gone(p Process) bool {
+	now, ok := Find(p.PID)
+	return now.Near(p) && (!ok || now.Birth != p.Birth)
+}
+
+// Detach starts a program in a session of its own, which outlives the caller and its terminal.
+// Its output is appended to log.
+func Detach(argv, env []string, log string) (Process, error) {
+	out, err := os.OpenFile(log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return Process{}, err
+	}
+	defer out.Close()
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = env, "/", out, out
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return Process{}, err
+	}
+	p, _ := Find(cmd.Process.Pid)
+	go func() { _ = cmd.Wait() }() // a long-lived caller leaves no zombie
+	return p, nil
+}
