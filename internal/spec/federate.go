@@ -1,0 +1,214 @@
+package spec
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/fedsub/fedsub/aggregate"
+)
+
+func (r *resolver) federate(c cursor) {
+	f := &Federate{
+		Group:       c.at("group").text(),
+		Rounds:      c.at("rounds").int(),
+		Init:        r.firstModel(c.at("init")),
+		Strategy:    strategy(c.at("strategy")),
+		Quorum:      c.at("quorum").int(),
+		Timeout:     c.at("timeout").duration(),
+		IdleTimeout: c.at("idle_timeout").duration(),
+		Clients:     c.at("clients").int(),
+		Fraction:    c.at("fraction").float(),
+		Seed:        valueOr[int64](c.at("seed"), 0),
+		Keep:        keep(c.at("keep")),
+	}
+	r.Federate = f
+	if !c.at("rounds").given() {
+		c.at("rounds").fail(`missing; add the number of rounds, such as "rounds: 20"`)
+	}
+	if c.at("grace").given() {
+		f.Grace = new(c.at("grace").duration())
+	}
+	if f.Fraction == 0 {
+		c.at("fraction").fail("want a share above 0, such as 0.1")
+	}
+	if r.Group(EvaluateGroup) != nil {
+		r.sources[EvaluateGroup].fail("in a federated run this name belongs to federate.evaluate; rename the group")
+	}
+	g := r.federatedGroup(c.at("group"))
+	if g == nil {
+		return
+	}
+	f.Group = g.Name
+	own := r.sources[g.Name]
+	if g.Gang != "" {
+		own.at("gang").fail("the federated group cannot be in a gang, because its workers come and go one by one; remove the key")
+	}
+	clients := cmp.Or(f.Clients, g.Count)
+	if c.at("clients").bad() || f.Clients == 0 && own.at("count").bad() {
+		clients = maxClients
+	}
+	if selected := max(1, int(math.Round(f.Fraction*float64(clients)))); f.Quorum > selected && f.Fraction > 0 {
+		c.at("quorum").fail("a round has %d of %d clients, so %d updates never come; write at most %[1]d", selected, clients, f.Quorum)
+	}
+	f.Pin = pins(c.at("pin"), clients)
+	if evaluate := c.at("evaluate"); evaluate.given() {
+		f.Evaluate = &Evaluate{Every: evaluate.at("every").int()}
+		r.addEvaluator(evaluate, *g)
+	}
+}
+
+func (r *resolver) federatedGroup(c cursor) *Group {
+	switch g := r.Group(c.text()); {
+	case g != nil:
+		return g
+	case r.top.at("groups").bad() || len(r.Groups) == 0:
+	case len(r.Groups) == 1 && !c.own():
+		return &r.Groups[0]
+	case c.given():
+		c.fail("there is no group %s; %s", quote(c.text()), suggest(c.text(), r.groupNames()))
+	default:
+		c.fail("missing; say which group trains: one of %s", strings.Join(r.groupNames(), ", "))
+	}
+	return nil
+}
+
+func (r *resolver) addEvaluator(c cursor, g Group) {
+	if !c.at("command").given() {
+		c.at("command").fail(`missing; add what scores a model, such as "command: python eval.py"`)
+	}
+	trainer := r.sources[g.Name]
+	g.Name, g.Count, g.Command = EvaluateGroup, 1, c.at("command").command()
+	g.Resources = resources(c.at("resources").over(trainer.at("resources").node))
+	g.Env, g.Outputs, g.Progress = maps.Clone(g.Env), nil, nil
+	r.sources[g.Name] = trainer
+	r.Groups = append(r.Groups, g)
+}
+
+func (r *resolver) firstModel(c cursor) Init {
+	first := Init{Command: c.at("command").command(), Format: c.at("format").text()}
+	if file := c.at("file"); file.given() && !file.bad() {
+		first.File = r.absolute(file, file.text())
+		r.exists(file, first.File)
+		if c.at("command").given() {
+			c.at("command").fail("the first model comes from a file or from a command; keep one")
+		} else if c.at("format").given() {
+			c.at("format").fail("a file's format is known from its content; remove the key")
+		}
+	}
+	return first
+}
+
+type parameter struct {
+	name  string
+	value *float64
+}
+
+// strategyParameters are the numbers that only some strategies use.
+func strategyParameters(s *Strategy) []parameter {
+	return []parameter{{"lr", &s.LR}, {"momentum", &s.Momentum}, {"beta1", &s.Beta1}, {"beta2", &s.Beta2}, {"tau", &s.Tau}, {"trim", &s.Trim}}
+}
+
+func strategy(c cursor) Strategy {
+	defaults, err := aggregate.DefaultStrategy(c.at("name").text())
+	if err != nil || c.at("name").bad() {
+		return Strategy{} // the check has reported the name
+	}
+	s := Strategy(defaults)
+	// Each value is tried alone among the defaults, so that a fault is reported on its own line.
+	validate := func(typed cursor, alone Strategy) {
+		if err := aggregate.Strategy(alone).Validate(); err != nil {
+			typed.fail("%v", err)
+		}
+	}
+	for i, p := range strategyParameters(&s) {
+		switch typed := c.at(p.name); {
+		case !typed.given():
+		case *p.value != 0:
+			alone := Strategy(defaults)
+			*p.value, *strategyParameters(&alone)[i].value = typed.float(), typed.float()
+			validate(typed, alone)
+		case typed.own():
+			typed.fail("%s does not use it; remove it, or name a strategy that does: %s", s.Name, strings.Join(strategiesUsing(i), ", "))
+		}
+	}
+	s.Clip, s.Buffers = c.at("clip").float(), c.at("buffers").texts()
+	validate(c.at("buffers"), Strategy{Buffers: s.Buffers})
+	return s
+}
+
+func strategiesUsing(parameter int) []string {
+	return slices.DeleteFunc(aggregate.Strategies(), func(name string) bool {
+		defaults, err := aggregate.DefaultStrategy(name)
+		return err != nil || *strategyParameters((*Strategy)(&defaults))[parameter].value == 0
+	})
+}
+
+func keep(c cursor) Keep {
+	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Metric: c.at("metric").text(), Mode: "max"}
+	if strings.Contains(strings.ToLower(k.Metric), "loss") {
+		k.Mode = "min"
+	}
+	k.Mode = cmp.Or(c.at("mode").text(), k.Mode)
+	if k.Best > 0 && !c.at("metric").given() {
+		c.at("best").fail(`nothing says which models are best; add a metric, such as "metric: accuracy"`)
+	}
+	return k
+}
+
+// pinnedClient is the client that a checked key of federate.pin names.
+func pinnedClient(c cursor, name string) int {
+	value, _ := c.row.shape.name.read(name)
+	client, _ := value.(int64)
+	return int(client)
+}
+
+func pins(c cursor, clients int) map[int][]string {
+	if len(c.names()) == 0 {
+		return nil
+	}
+	pinned := map[int][]string{}
+	for _, name := range c.names() {
+		client, typed := pinnedClient(c, name), c.at(name)
+		places := typed.texts()
+		for i, place := range places {
+			if place == ToHosts {
+				places[i] = SSH
+			}
+		}
+		switch _, twice := pinned[client]; {
+		case client >= clients:
+			typed.fail("there is no client %d; they count from 0 to %d", client, clients-1)
+		case twice:
+			typed.fail("client %d is pinned twice; keep one", client)
+		case !typed.given() || typed.empty():
+			typed.fail("the client could train nowhere; name backends or hosts, such as [slurm]")
+		}
+		pinned[client] = distinct(places)
+	}
+	return pinned
+}
+
+// checkPins refuses a pin that leaves its client nowhere to train, for the run would wait for ever.
+func (r *resolver) checkPins(c cursor) {
+	if r.Federate == nil || r.top.at("backend").bad() || r.top.at("burst").at("to").bad() {
+		return
+	}
+	bursts := func(to string) bool { return r.Burst != nil && slices.Contains(r.Burst.To, to) }
+	reached := func(place string) bool {
+		switch place {
+		case Slurm, Local:
+			return r.Backend == place || r.Backend == Auto
+		case Vast:
+			return bursts(ToVast)
+		}
+		return bursts(ToHosts)
+	}
+	for _, name := range c.names() {
+		if places := r.Federate.Pin[pinnedClient(c, name)]; len(places) > 0 && !slices.ContainsFunc(places, reached) {
+			c.at(name).fail("this run never goes to %s; change the pin, backend or burst.to", clip(strings.Join(places, " or ")))
+		}
+	}
+}

@@ -1,0 +1,92 @@
+package spec
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"unicode"
+)
+
+// Options are what a spec is read with.
+type Options struct {
+	Defaults Defaults // lie under the spec
+	Set      []string // "dotted.key=YAML value"; they lie over it, the last on top
+}
+
+// Load reads a spec file, YAML or JSON. It returns one Spec for each combination of the sweep,
+// with the last variable changing fastest. Every error is an *Error.
+func Load(path string, opts Options) ([]Spec, error) {
+	data, err := readFile(path)
+	if err != nil {
+		var ps problems
+		ps.add(position{source: &source{name: path}}, "", "cannot read the spec: %v; fedsub init writes one to start from", cause(err))
+		return nil, ps.err()
+	}
+	return Parse(path, data, filepath.Dir(path), opts)
+}
+
+// Parse is Load for a spec in memory, as if it were the file name in the folder dir.
+func Parse(name string, data []byte, dir string, opts Options) ([]Spec, error) {
+	var ps problems
+	tree := ps.parse(&source{name: name}, data)
+	if tree == nil {
+		return nil, ps.err()
+	}
+	if tree.kind != mapNode {
+		advice := `write keys with values, such as "command: python train.py"`
+		if strings.HasPrefix(string(data), "#!") {
+			advice = "convert a batch script with fedsub init --from FILE"
+		}
+		ps.add(tree.at, "", "not a spec: it holds %s; %s", tree.describe(), advice)
+		return nil, ps.err()
+	}
+	return ps.specs(tree, name, dir, opts)
+}
+
+// FromCommand makes the spec of a program and its arguments, run in dir with no shell.
+func FromCommand(argv []string, dir string, opts Options) ([]Spec, error) {
+	at := position{source: &source{name: "command line"}}
+	list, program := &node{kind: listNode, at: at, keyAt: at}, ""
+	for _, arg := range argv {
+		list.items = append(list.items, newText(at, arg))
+	}
+	if len(argv) > 0 {
+		program = argv[0]
+	}
+	tree := newMap(at)
+	tree.put("command", list)
+	return new(problems).specs(tree, program, dir, opts)
+}
+
+func (ps *problems) specs(tree *node, file, dir string, opts Options) ([]Spec, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		ps.add(tree.at, "", "cannot find the spec's folder: %v", err)
+		return nil, ps.err()
+	}
+	for _, assignment := range opts.Set {
+		ps.set(tree, assignment)
+	}
+	tree = ps.check(tree, specShape, "")
+	top := ps.cursor(opts.Defaults.under(tree), specShape)
+	runs := sweep(top.at("sweep"), resolve(top, stem(file), dir))
+	if err := ps.err(); err != nil {
+		return nil, err
+	}
+	return runs, nil
+}
+
+// stem makes a legal run name of a file's name.
+func stem(path string) string {
+	base := filepath.Base(path)
+	name := strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return -1
+		}
+		return r
+	}, strings.TrimSuffix(base, filepath.Ext(base)))
+	if name = strings.Trim(name, " /"); name == "" {
+		return "run"
+	}
+	return fmt.Sprintf("%.*s", maxNameLength, name)
+}

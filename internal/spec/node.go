@@ -1,0 +1,104 @@
+package spec
+
+import (
+	"maps"
+	"slices"
+)
+
+type kind int
+
+const (
+	scalarNode kind = iota
+	listNode
+	mapNode
+)
+
+// node is a value as it was typed. YAML's own idea of a scalar's type is never used, for it reads
+// 010 as 8 and 1.10 as 1.1: the key's shape reads the text.
+type node struct {
+	kind kind
+	at   position
+
+	text  string
+	null  bool // nothing, ~ or null: takes an inherited value away
+	plain bool // not in quotes
+
+	items []*node
+
+	keys   []string // in the file's order
+	fields map[string]*node
+	keyAt  position // of the key that holds this node
+
+	// Set by check.
+	path  string
+	value any
+	bad   bool // reported already, so nothing further is concluded from it
+}
+
+func newMap(at position) *node {
+	return &node{kind: mapNode, at: at, keyAt: at, fields: map[string]*node{}}
+}
+
+func newText(at position, text string) *node { return &node{at: at, keyAt: at, text: text} }
+
+func (n *node) put(key string, value *node) {
+	if _, known := n.fields[key]; !known {
+		n.keys = append(n.keys, key)
+	}
+	n.fields[key] = value
+}
+
+// get returns a field, or nil. Any node may be asked, also nil.
+func (n *node) get(key string) *node {
+	if n == nil {
+		return nil
+	}
+	return n.fields[key]
+}
+
+func (n *node) given() bool { return n != nil && !n.null }
+
+// with returns a copy of a map in which key has another value, or none if that is nil.
+func (n *node) with(key string, value *node) *node {
+	if n == nil || n.kind != mapNode {
+		return n
+	}
+	c := *n
+	c.keys, c.fields = slices.Clone(n.keys), maps.Clone(n.fields)
+	if value != nil {
+		c.put(key, value)
+	} else {
+		c.keys = slices.DeleteFunc(c.keys, func(k string) bool { return k == key })
+		delete(c.fields, key)
+	}
+	return &c
+}
+
+// overlay lays one checked tree over another and changes neither. Maps merge key by key; anything
+// else replaces.
+func overlay(under, over *node) *node {
+	if over == nil {
+		return under
+	}
+	if under == nil || under.kind != mapNode || over.kind != mapNode {
+		return over
+	}
+	merged := *over
+	merged.keys, merged.fields = slices.Clone(under.keys), maps.Clone(under.fields)
+	for _, key := range over.keys {
+		merged.put(key, overlay(under.fields[key], over.fields[key]))
+	}
+	return &merged
+}
+
+func (n *node) describe() string {
+	switch {
+	case n.kind == listNode:
+		return "a list"
+	case n.kind == mapNode:
+		return "keys with values"
+	case n.null:
+		return "nothing"
+	}
+	return quote(n.text)
+}
