@@ -69,14 +69,14 @@ var containerShape = sectionOr("image",
 )
 
 var slurmShape = section(
-	key{"partition", line, "", "The partition, or several with commas."},
-	key{"account", line, "", "The account to charge."},
-	key{"qos", line, "", "The quality of service."},
-	key{"constraint", line, "", "Features that nodes must have."},
+	key{"partition", label, "", "The partition, or several with commas."},
+	key{"account", label, "", "The account to charge."},
+	key{"qos", label, "", "The quality of service."},
+	key{"constraint", label, "", "Features that nodes must have."},
 	key{"nodelist", hostList, "", "The only nodes to use."},
 	key{"exclude", hostList, "", "Nodes never to use."},
-	key{"begin", line, "", "The earliest start, as sbatch --begin takes it."},
-	key{"deadline", line, "", "The latest end, as sbatch --deadline takes it."},
+	key{"begin", moment, "", "The earliest start, such as 22:00, 2030-01-31T22:00 or now+2hours."},
+	key{"deadline", moment, "", "The latest end, in the forms of begin."},
 	key{"placement", oneOf(Auto, "pack", "spread"), Auto, "Who chooses nodes: Slurm, or fedsub with the fullest or the emptiest first."},
 	key{"mem_per_cpu", boolean, "false", "Ask for resources.memory as --mem-per-cpu, for sites that demand it."},
 	key{"options", listOf(sbatchOption), "", "More sbatch options, one to an item."},
@@ -94,7 +94,7 @@ var federateShape = section(
 	key{"clients", whole(1, maxClients), "", "The number of data shards. By default one per worker."},
 	key{"fraction", share, "1", "The share of clients drawn for each round."},
 	key{"seed", whole(math.MinInt64, math.MaxInt64), "0", "Fixes the draw of clients and FEDSUB_SEED."},
-	key{"pin", mapOf(whole(0, maxClients), listOf(hostName), maxItems, "{0: [slurm]}"), "", "For a client, the only backends or hosts where it may train."},
+	key{"pin", mapOf(whole(0, maxClients), listOf(hostName), maxPins, "{0: [slurm]}"), "", "For a client, the only backends or hosts where it may train."},
 	key{"evaluate", evaluateShape, "", "A worker of its own that scores published models."},
 	key{"keep", keepShape, "", "Which models stay on disk."},
 )
@@ -126,7 +126,7 @@ var evaluateShape = sectionOr("command",
 var keepShape = section(
 	key{"last", whole(1, maxRounds), "2", "How many of the newest models stay. Two always do."},
 	key{"best", whole(0, maxRounds), "0", "How many of the best models stay."},
-	key{"metric", line, "", "What ranks them: a metric from evaluate, or else the workers' own."},
+	key{"metric", label, "", "What ranks them: a metric from evaluate, or else the workers' own."},
 	key{"mode", oneOf("max", "min"), "", `Which end is best. By default max, or min if the metric's name contains "loss".`},
 )
 
@@ -137,7 +137,7 @@ var burstShape = section(
 	key{"max_price", dollars, "", "US dollars per instance and hour. By default any."},
 	key{"min_workers", whole(0, maxWorkers), "0", "This many of the highest ranks go elsewhere at once and are never queued."},
 	key{"max_workers", whole(0, maxWorkers+1), "", "The most workers elsewhere at one time. By default all."},
-	key{"image", line, "pytorch/pytorch:latest", "The Docker image of rentals, in place of container."},
+	key{"image", label, "pytorch/pytorch:latest", "The Docker image of rentals, in place of container."},
 	key{"setup", anyText, "", "Shell lines that rentals run in place of setup."},
 	key{"gpu", section(
 		key{"names", listOf(gpuName), "", "GPU models as vast.ai names them. By default any."},

@@ -16,7 +16,9 @@ const (
 	maxWorkers    = 100_000
 	maxClients    = 1_000_000
 	maxRounds     = 10_000_000
-	maxItems      = 10_000
+	maxItems      = 1_000
+	maxArguments  = 10_000
+	maxPins       = 10_000
 	maxVariables  = 1_000
 	maxRuns       = 1_000
 	maxSweepEnv   = 1_000_000 // variables over all groups of all runs

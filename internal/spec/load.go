@@ -34,7 +34,9 @@ func Parse(name string, data []byte, dir string, opts Options) ([]Spec, error) {
 	}
 	if tree.kind != mapNode {
 		advice := `write keys with values, such as "command: python train.py"`
-		if strings.HasPrefix(string(data), "#!") {
+		if oddSpace.MatchString(tree.text) {
+			advice = oddSpaceAdvice
+		} else if strings.HasPrefix(string(data), "#!") {
 			advice = "convert a batch script with fedsub init --from FILE"
 		}
 		ps.add(tree.at, "", "not a spec: it holds %s; %s", tree.describe(), advice)

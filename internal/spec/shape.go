@@ -98,6 +98,8 @@ func (ps *problems) check(typed *node, s *shape, path string) *node {
 		ps.checkFields(n, s)
 	case n.kind != scalarNode && s.verbatim:
 		ps.refuse(n, `want %s, got %s; put text with ": ", brackets or braces in quotes`, s.want, n.describe())
+	case oddSpace.MatchString(n.text):
+		ps.refuse(n, "want %s, got %s; %s", s.want, n.describe(), oddSpaceAdvice)
 	case n.kind == scalarNode && strings.Contains(strings.TrimSpace(n.text), ":") && !strings.Contains(n.text, ": "):
 		ps.refuse(n, "want %s, got %s; put a space after each colon", s.want, n.describe())
 	default:
@@ -186,6 +188,9 @@ func (s *shape) advise(word, path string) (advice, meant string) {
 	names := make([]string, len(s.keys))
 	for i, k := range s.keys {
 		names[i] = k.name
+	}
+	if oddSpace.MatchString(word) {
+		return oddSpaceAdvice, ""
 	}
 	if before, _, found := strings.Cut(word, ":"); found && slices.Contains(names, before) {
 		return "put a space after the colon", before

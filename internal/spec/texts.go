@@ -32,6 +32,13 @@ func textual(want string, checks ...func(string) error) *shape {
 	}
 }
 
+// trimmed drops the spaces around text in which they cannot be meant.
+func trimmed(s *shape) *shape {
+	read := s.read
+	s.read = func(text string) (any, error) { return read(strings.TrimSpace(text)) }
+	return s
+}
+
 // matching is text of a fixed form, of which rule is the description.
 func matching(pattern, rule string, checks ...func(string) error) *shape {
 	form := regexp.MustCompile(pattern)
@@ -88,18 +95,19 @@ const (
 var (
 	anyText   = textual("text")
 	line      = textual("text", filled, oneLine)
+	label     = trimmed(textual("text", filled, oneLine))
 	groupName = matching(wordPattern, wordRule, single)
 	hostName  = matching(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`,
 		"a name of up to 64 letters, digits, dots, _ and -, starting with a letter or digit", single)
-	gpuName = textual("a GPU's name", filled, oneLine, single)
+	gpuName = trimmed(textual("a GPU's name", filled, oneLine, single))
 	gpuType = matching(`^[^\s,:]+$`, "one GPU type as Slurm names it, such as a100", oneLine)
 
-	runName = textual("text", filled, oneLine, func(text string) error {
+	runName = trimmed(textual("text", filled, oneLine, func(text string) error {
 		if n := utf8.RuneCountInString(text); n > maxNameLength {
 			return fmt.Errorf("%d characters are more than the limit of %d", n, maxNameLength)
 		}
 		return nil
-	})
+	}))
 
 	gangName = matching(wordPattern, wordRule, func(text string) error {
 		if _, isBool := parseBool(text); isBool && !decimal.MatchString(text) {
@@ -155,7 +163,7 @@ var (
 
 	command = func() *shape {
 		s := textual("a shell command, or a list of a program and its arguments", filled)
-		s.item, s.most = literal, maxItems
+		s.item, s.most = literal, maxArguments
 		return s
 	}()
 

@@ -59,13 +59,19 @@ func (ps *problems) parseYAML(src *source, text []byte) (root *yaml.Node, ok boo
 
 func isNull(y *yaml.Node) bool { return y.Kind == yaml.ScalarNode && y.ShortTag() == "!!null" }
 
+// oddSpace finds what only looks like a space, as in text copied from a web page.
+var oddSpace = regexp.MustCompile(`[\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`)
+
+const oddSpaceAdvice = "there is a no-break or other special space; use plain spaces"
+
 // syntaxHints turn the line that the parser stopped on into advice. The first match counts.
 var syntaxHints = []struct {
 	line   *regexp.Regexp
 	advice string
 }{
 	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
-	{regexp.MustCompile(`^ *[\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`), "the indentation has a no-break or other special space; use plain spaces"},
+	{oddSpace, oddSpaceAdvice},
+	{regexp.MustCompile("^ *```"), "remove the lines of Markdown's ``` fence"},
 	{regexp.MustCompile(`^\s*#(!|SBATCH)`), "this looks like a batch script; convert it with fedsub init --from FILE"},
 	{regexp.MustCompile(`^\s*(//|/\*)`), "comments start with #"},
 	{regexp.MustCompile(`[“”‘’]`), `use straight quotes (" or '), not typographic ones`},
@@ -84,7 +90,7 @@ func (ps *problems) addSyntax(src *source, text string, err error) {
 		if load.ContextMsg != "" && load.ContextMark.Line != at.line {
 			message += " " + load.ContextMsg + " from " + position{src, load.ContextMark.Line, 0}.String()
 		}
-		if hint := syntaxHint(text, at.line, load.ContextMark.Line, 1); hint != "" {
+		if hint := syntaxHint(text, at.line, load.ContextMark.Line, at.line-1, 1); hint != "" {
 			advice = hint
 		}
 	}

@@ -1,0 +1,138 @@
+// Package starter makes the first files of a project: from a template that is filled in for this
+// cluster, or from a batch script that the user has. It reads and writes nothing itself.
+package starter
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+	"time"
+
+	"github.com/fedsub/fedsub/templates"
+)
+
+// The kinds of project.
+const (
+	PyTorch = "pytorch"
+	Batch   = "batch"
+	Hybrid  = "hybrid"
+)
+
+// SpecName is the name of the spec among a project's files.
+const SpecName = "job.yaml"
+
+// Site is what is known of the cluster. The zero value is a machine without Slurm.
+type Site struct {
+	Slurm      bool
+	Partitions []Partition
+	GPUTypes   []string
+}
+
+// Partition is one that the user can submit to.
+type Partition struct {
+	Name    string
+	Default bool
+	MaxTime time.Duration // zero: no limit
+	GPUs    bool          // it has nodes with GPUs; if no partition says so, Site.GPUTypes decides
+}
+
+// File is one file of a project.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// Files returns a commented spec and, after it, the training script that it runs.
+func Files(kind string, site Site) ([]File, error) {
+	v := view{Site: site, Kind: kind, Federated: kind != Batch, Burst: kind == Hybrid, Time: 30 * time.Minute}
+	var stem string
+	switch kind {
+	case PyTorch, Hybrid:
+		stem, v.Memory = "federated", "4G"
+	case Batch:
+		stem, v.Memory = "batch", "1G"
+	default:
+		return nil, fmt.Errorf("unknown kind of project %q; use %s, %s or %s", kind, PyTorch, Batch, Hybrid)
+	}
+	v.choosePartition()
+
+	specs, err := template.New("").
+		Funcs(template.FuncMap{"scalar": scalar, "list": list, "span": span}).
+		ParseFS(templates.Starters(), "starter/*.tmpl")
+	if err != nil {
+		return nil, fmt.Errorf("read the starter specs: %w", err)
+	}
+	var spec bytes.Buffer
+	if err := specs.ExecuteTemplate(&spec, stem+".yaml.tmpl", v); err != nil {
+		return nil, fmt.Errorf("fill in the %s spec: %w", kind, err)
+	}
+	script, err := fs.ReadFile(templates.Starters(), "starter/"+stem+".py")
+	if err != nil {
+		return nil, fmt.Errorf("read the %s script: %w", kind, err)
+	}
+	return []File{{SpecName, spec.Bytes()}, {"train.py", script}}, nil
+}
+
+// view is what the templates see.
+type view struct {
+	Site
+	Kind             string
+	Federated, Burst bool
+	Memory           string
+	GPU              bool
+	Partition        string
+	Time             time.Duration
+}
+
+// choosePartition takes the default one, unless the script can use a GPU and only another has any.
+func (v *view) choosePartition() {
+	chosen := slices.IndexFunc(v.Partitions, func(p Partition) bool { return p.Default })
+	withGPUs := slices.IndexFunc(v.Partitions, func(p Partition) bool { return p.GPUs })
+	v.GPU = v.Federated && v.Slurm && (withGPUs >= 0 || len(v.GPUTypes) > 0)
+	if v.GPU && withGPUs >= 0 && (chosen < 0 || !v.Partitions[chosen].GPUs) {
+		chosen = withGPUs
+	}
+	if len(v.Partitions) == 0 {
+		return
+	}
+	p := v.Partitions[max(chosen, 0)]
+	v.Partition = p.Name
+	if p.MaxTime > 0 {
+		v.Time = min(v.Time, p.MaxTime)
+	}
+}
+
+var plainWord = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*$`)
+
+// scalar writes a site's word as YAML on one line, so that it is safe in a comment too.
+func scalar(text string) string {
+	if plainWord.MatchString(text) && !strings.EqualFold(text, "null") {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+func list(texts []string) string {
+	words := make([]string, len(texts))
+	for i, text := range texts {
+		words[i] = scalar(text)
+	}
+	return strings.Join(words, ", ")
+}
+
+// span writes a duration as people do: 2d, 1h30m.
+func span(d time.Duration) string {
+	var out strings.Builder
+	for i, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second} {
+		if d >= unit {
+			fmt.Fprintf(&out, "%d%c", d/unit, "dhms"[i])
+			d %= unit
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,13 @@
+package templates
+
+import (
+	"embed"
+	"io/fs"
+)
+
+//go:embed starter/*.py starter/*.tmpl
+var starters embed.FS
+
+// Starters returns the files that fedsub init starts a project from, in the folder "starter":
+// training scripts, and text/template sources of specs.
+func Starters() fs.FS { return starters }
