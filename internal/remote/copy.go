@@ -162,6 +162,9 @@ func (t *transfer) try(ctx context.Context) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		whole, err := t.from.do(groupCtx, request{Op: opSum, Size: t.size}, nil)
+		if err == nil && whole.Inode != source.Inode {
+			return ErrChanged // a log may grow meanwhile, but the start of another file is no copy
+		}
 		publish.Sum = whole.Sum
 		return err
 	})

@@ -76,7 +76,7 @@ func (d *disk) do(ctx context.Context, r request, data []byte) (a answer, err er
 	case opSum:
 		err = d.use(r.Name, os.O_RDONLY, func(f *os.File) (err error) {
 			a.Sum, err = checksum(ctx, f, r.Size)
-			return err
+			return errors.Join(err, a.describe(f))
 		})
 	case opSums:
 		err = d.use(r.Name, os.O_RDONLY, func(f *os.File) (err error) {
@@ -178,14 +178,24 @@ func (d *disk) stat(ctx context.Context, name string) (a answer, err error) {
 		a.Other = true
 		return a, nil
 	}
-	a.Found, a.Size, a.Exec = true, info.Size(), info.Mode()&0o100 != 0
-	if a.Size <= blockSize {
-		err = d.use(name, os.O_RDONLY, func(f *os.File) (err error) {
-			a.Sum, err = checksum(ctx, f, a.Size)
+	err = d.use(name, os.O_RDONLY, func(f *os.File) error {
+		// The name may have passed to another file by now, so everything comes from the open one.
+		if err := a.describe(f); err != nil || a.Size > blockSize {
 			return err
-		})
-	}
+		}
+		a.Sum, err = checksum(ctx, f, a.Size)
+		return err
+	})
 	return a, err
+}
+
+func (a *answer) describe(f *os.File) error {
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	a.Found, a.Size, a.Exec, a.Inode = true, info.Size(), info.Mode()&0o100 != 0, info.Sys().(*syscall.Stat_t).Ino
+	return nil
 }
 
 // publish checks what is really in the partial file, since an earlier connection may have left

@@ -98,6 +98,7 @@ type answer struct {
 	Partial int64  `json:"partial,omitempty"` // the size of the partial copy
 	Sum     string `json:"sum,omitempty"`
 	Exec    bool   `json:"exec,omitempty"`
+	Inode   uint64 `json:"inode,omitempty"`
 	More    bool   `json:"more,omitempty"`
 
 	data []byte

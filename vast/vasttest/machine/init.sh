@@ -1,0 +1,34 @@
+#!/bin/sh
+# The first process of a machine. The arguments after the fifth are paths to hide.
+set -e
+home=$1 name=$2 sshd=$3 address=$4 drop_root=$5
+shift 5
+image_path=$PATH
+PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
+system=/root/.machine
+
+# The home goes first, since it may lie in a folder that is about to be hidden.
+mount -n --bind "$home" /root
+cd /root
+mount -n --bind $system/passwd /etc/passwd
+[ ! -e /etc/shadow ] || mount -n --bind /dev/null /etc/shadow
+for path; do
+	if [ -d "$path" ]; then
+		mount -n -t tmpfs -o ro,size=4k hidden "$path"
+	elif [ -e "$path" ]; then
+		mount -n --bind /dev/null "$path"
+	fi
+done
+hostname "$name" || echo "$name" >/proc/sys/kernel/hostname
+[ -n "$drop_root" ] || mkdir -p /run/sshd
+
+# shellcheck disable=SC2086 # drop_root is a command prefix
+{
+	{ env -i $drop_root "$sshd" -D -e -f $system/sshd_config -o "ListenAddress=$address" || kill -TERM 1; } &
+	PATH=$image_path $drop_root /bin/sh $system/onstart >$system/onstart.log 2>&1 &
+}
+# Waiting also reaps orphans. The input ends when the creator closes it or dies.
+trap 'exit 1' TERM
+exec 3<&0
+cat <&3 >/dev/null &
+wait $!
