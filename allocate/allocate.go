@@ -68,6 +68,8 @@ const (
 	Spread Placement = "spread" // one task to each node in turn, the emptiest first
 )
 
+func (p Placement) pins() bool { return p == Pack || p == Spread }
+
 // Part is a number of like tasks.
 type Part struct {
 	Shape Shape
@@ -102,8 +104,9 @@ type Job struct {
 	// Nodes is the host of each task, with equal hosts adjacent. It is a forecast unless Pinned,
 	// and nil if the job neither Fits nor is Pinned.
 	Nodes [][]string
-	// Pinned jobs must be submitted for exactly Nodes. A job that does not fit is pinned only
-	// where the site hides its nodes, as the one way to stay within a Nodelist.
+	// Pinned jobs must be submitted for exactly Nodes. Besides Pack and Spread jobs that fit,
+	// two kinds are pinned because Slurm could not place them otherwise: a gang whose parts have
+	// to share a node, and a job with a Nodelist on a site that hides its nodes.
 	Pinned bool
 	// Exclude is the host list to give Slurm: the shape's own, and every node outside its
 	// Nodelist. Slurm's --nodelist would mean "all of these".

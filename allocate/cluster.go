@@ -176,24 +176,3 @@ func (c *cluster) honour(claims []Claim) {
 		}
 	}
 }
-
-// saved is a node as it was before a gang that may not fit took part of it.
-type saved struct {
-	node   *node
-	free   amounts
-	byType []int
-}
-
-func save(log []saved, shares []share) []saved {
-	for _, s := range shares {
-		log = append(log, saved{s.node, s.node.free, slices.Clone(s.node.byType)})
-	}
-	return log
-}
-
-func restore(log []saved) {
-	for _, s := range slices.Backward(log) {
-		copy(s.node.byType, s.byType)
-		s.node.set(s.free)
-	}
-}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -25,6 +26,7 @@ const (
 func Decide(snapshot Snapshot, now time.Time) Plan {
 	p := planner{cluster: newCluster(snapshot), limits: snapshot.Limits, used: snapshot.Used, now: now, queued: map[string]int{}}
 	p.plan.Jobs = make([]Job, 0, len(snapshot.Requests))
+	p.idle = sync.OnceValue(func() *cluster { return newCluster(emptied(snapshot)) })
 	p.honour(snapshot.Claims)
 	for _, claim := range snapshot.Claims {
 		if claim.Request != "" {
@@ -60,6 +62,7 @@ type planner struct {
 	queued   map[string]int // claims by request
 	starving *Request       // the first to have run out of patience
 	plan     Plan
+	idle     func() *cluster // the usable nodes with nothing on them
 }
 
 func (p *planner) serve(r *Request) {
@@ -163,36 +166,9 @@ func (p *planner) queue(r *Request, least, left int) int {
 	return left
 }
 
-// serveGang places all parts or none, those that need the most of a node first.
-func (p *planner) serveGang(r *Request) {
-	job := Job{Tasks: make([]int, len(r.Parts)), Nodes: make([][]string, len(r.Parts)), Fits: true}
-	order := make([]int, len(r.Parts))
-	for i, part := range r.Parts {
-		order[i], job.Tasks[i] = i, part.Tasks
-	}
-	slices.SortStableFunc(order, func(i, j int) int {
-		a, b := r.Parts[i].Shape, r.Parts[j].Shape
-		return cmp.Or(b.GPUs-a.GPUs, len(b.GPUType)-len(a.GPUType), b.CPUs-a.CPUs, b.MemoryMiB-a.MemoryMiB)
-	})
-	var before []saved
-	for _, i := range order {
-		part := r.Parts[i]
-		found := p.find(part.Shape, part.Tasks, part.Tasks, r.Placement)
-		if len(found) == 0 {
-			job.Fits, job.Nodes = false, nil
-			job.Reason = fmt.Sprintf("its %d parts start together, and part %d %s", len(r.Parts), i+1, p.shortfall(part.Shape, part.Tasks))
-			restore(before)
-			break
-		}
-		before = save(before, found)
-		job.Nodes[i] = p.take(found)
-	}
-	p.submit(r, job)
-}
-
 func (p *planner) submit(r *Request, job Job) {
 	job.Request = r.ID
-	job.Pinned = job.Fits && (r.Placement == Pack || r.Placement == Spread)
+	job.Pinned = job.Pinned || job.Fits && r.Placement.pins()
 	job.Exclude = make([]string, len(r.Parts))
 	for i := range r.Parts {
 		shape := &r.Parts[i].Shape

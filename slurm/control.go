@@ -18,12 +18,14 @@ var (
 	validID     = regexp.MustCompile(`^[1-9]\d*(_\d+)?(;\w[\w.-]*)?$`)
 	validSignal = regexp.MustCompile(`^[A-Za-z0-9]+$`)
 	tooLate     = regexp.MustCompile(`(?i)invalid job id|already (finished|completing|completed)|no longer pending`)
+	// These come with a release that worked, of a job that cannot start yet.
+	stillPending = regexp.MustCompile(`(?i)requested (partition|node) configuration|required node not available|accounting/QOS policy`)
 )
 
 // Release lets held jobs start. It is safe to repeat, and ignores jobs that have started or ended.
 func (c Client) Release(ctx context.Context, ids ...JobID) error {
 	return inBatches(ids, func(cluster string, numbers []string) error {
-		return c.control(ctx, "scontrol", onCluster(cluster, append([]string{"release"}, numbers...)...))
+		return c.control(ctx, "scontrol", onCluster(cluster, append([]string{"release"}, numbers...)...), tooLate, stillPending)
 	})
 }
 
@@ -31,7 +33,7 @@ func (c Client) Release(ctx context.Context, ids ...JobID) error {
 // wait for that, and ignores jobs that have ended.
 func (c Client) Cancel(ctx context.Context, ids ...JobID) error {
 	return inBatches(ids, func(cluster string, numbers []string) error {
-		return c.control(ctx, "scancel", onCluster(cluster, numbers...))
+		return c.control(ctx, "scancel", onCluster(cluster, numbers...), tooLate)
 	})
 }
 
@@ -43,19 +45,19 @@ func (c Client) Signal(ctx context.Context, signal string, ids ...JobID) error {
 	}
 	return inBatches(ids, func(cluster string, numbers []string) error {
 		// Without the filter, scancel blocks on a pending job until it starts.
-		return c.control(ctx, "scancel", onCluster(cluster, append([]string{"--state=RUNNING", "--signal=" + signal}, numbers...)...))
+		return c.control(ctx, "scancel", onCluster(cluster, append([]string{"--state=RUNNING", "--signal=" + signal}, numbers...)...), tooLate)
 	})
 }
 
-// control runs a command, and forgives it if its only complaints are about jobs that have moved on.
-func (c Client) control(ctx context.Context, program string, args []string) error {
+// control runs a command, and forgives it if each line of its complaint is one of the harmless.
+func (c Client) control(ctx context.Context, program string, args []string, harmless ...*regexp.Regexp) error {
 	_, err := c.run(ctx, program, args...)
 	var f *failure
-	if !said(err, tooLate) || !errors.As(err, &f) {
+	if !errors.As(err, &f) || !f.exited {
 		return err
 	}
-	for line := range strings.Lines(strings.TrimSpace(f.output)) {
-		if !tooLate.MatchString(line) {
+	for line := range strings.SplitSeq(strings.TrimSpace(f.output), "\n") {
+		if !slices.ContainsFunc(harmless, func(h *regexp.Regexp) bool { return h.MatchString(line) }) {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -81,12 +82,20 @@ func (j Job) Succeeded() bool {
 	return j.State == Completed && j.ExitCode == 0 && j.Signal == 0 && j.KilledStep == ""
 }
 
+// Stuck reports whether a pending job cannot start as it stands. Slurm does not check the size of a
+// held job, so one that it would have refused shows up this way after Release. A reason can clear
+// when an administrator changes a limit or a node.
+func (j Job) Stuck() bool { return j.State == Pending && stuckReason.MatchString(j.Reason) }
+
+var stuckReason = regexp.MustCompile(`^(BadConstraints|PartitionConfig|Partition(Time|Node)Limit|DependencyNeverSatisfied|` +
+	`Invalid(Account|QOS)|(Account|QOS)NotAllowed|MaxMemPerLimit|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?)$`)
+
 // absorb folds in another component of a heterogeneous job. The job is live while any is.
 func (j *Job) absorb(part Job) {
 	if j.State.Ended() && (!part.State.Ended() || slices.Index(endings, part.State) > slices.Index(endings, j.State)) {
 		j.State, j.Reason = part.State, part.Reason
 	}
-	if j.Reason == "" && j.State == part.State {
+	if j.State == part.State && (j.Reason == "" || part.Stuck()) {
 		j.Reason = part.Reason
 	}
 	if j.KilledStep == "" {

@@ -38,7 +38,7 @@ type Job struct {
 	// Begin and Deadline are in sbatch's syntax.
 	Begin, Deadline string
 	// After is a job that must end first, in whatever way. It replaces a --dependency among the
-	// options. Slurm rejects the script once it has forgotten that job.
+	// options.
 	After slurm.JobID
 	Parts []Part
 }
@@ -74,98 +74,62 @@ type Files []File
 // Sbatch renders a job's script, multi-prog files and hostfiles. Slurm never requeues the job, and
 // one task's exit does not end the others. The script fails if any task does.
 //
-// Several parts, or hosts with unequal numbers of tasks, make a heterogeneous job.
+// Several parts, or hosts with unequal numbers of tasks, make a heterogeneous job. Slurm gives each
+// of its components nodes of its own, so parts can share a node only if they are pinned to it. A
+// part without MemoryMiB may get as much memory as the part with the most GPUs.
 func Sbatch(job Job) (Files, error) {
-	components, err := job.components()
+	files, err := job.render()
 	if err != nil {
 		return nil, fmt.Errorf("render job %q: %w", job.Name, err)
 	}
-	type section struct {
-		Directives []string
-		Step       string
-	}
-	var sections []section
-	files := Files{{Name: job.Name + ".sbatch"}}
-	for i, c := range components {
-		conf, err := multiprog.Render(multiprog.Program{
-			Tasks: c.Tasks, Args: append(slices.Clone(job.Agent), strconv.Itoa(c.offset)), AppendRank: true,
-		})
-		if err != nil {
-			return nil, fmt.Errorf("render job %q: %w", job.Name, err)
-		}
-		confName, hostsName := fmt.Sprintf("%s.%d.conf", job.Name, i), fmt.Sprintf("%s.%d.hosts", job.Name, i)
-		files = append(files, File{confName, conf})
-
-		step := append([]string{"srun"}, c.stepOptions()...)
-		if len(components) > 1 { // one srun cannot combine --multi-prog with several components
-			step = append(step, fmt.Sprintf("--het-group=%d", i))
-		}
-		if len(c.Nodes) > 0 {
-			hostfile, err := multiprog.Hostfile(c.Nodes)
-			if err != nil {
-				return nil, fmt.Errorf("render job %q: %w", job.Name, err)
-			}
-			files = append(files, File{hostsName, hostfile})
-			step = slices.Insert(step, 0, "SLURM_HOSTFILE="+shellWord(path.Join(job.Dir, hostsName)))
-		}
-		step = append(step, "--multi-prog", shellWord(path.Join(job.Dir, confName)))
-		sections = append(sections, section{job.directives(c), strings.Join(step, " ")})
-	}
-	var script bytes.Buffer
-	if err := sbatchScript.Execute(&script, sections); err != nil {
-		return nil, fmt.Errorf("render job %q: %w", job.Name, err)
-	}
-	files[0].Content = script.Bytes()
 	return files, nil
 }
 
-// maxComponents is Slurm's limit for a heterogeneous job.
-const maxComponents = 128
-
-// component is a part, or as much of one as Slurm can allocate as a unit.
-type component struct {
-	Part
-	options []option
-	offset  int      // tasks in earlier components
-	hosts   []string // if pinned; each runs the same number of tasks
-}
-
-// components checks the job and cuts it up. A pinned part is cut wherever the number of tasks per
-// host changes: given an uneven hostfile, Slurm before 23.11 allocates some other split.
-func (job Job) components() ([]component, error) {
-	if err := job.check(); err != nil {
+func (job Job) render() (Files, error) {
+	components, err := job.components()
+	if err != nil {
 		return nil, err
 	}
-	var all []component
-	offset := 0
-	for i, part := range job.Parts {
-		options, err := parseOptions(part.Options)
-		if err = errors.Join(err, part.check()); err != nil {
-			return nil, fmt.Errorf("part %d: %w", i+1, err)
-		}
-		if len(part.Nodes) == 0 {
-			all = append(all, component{Part: part, options: options, offset: offset})
-		}
-		for start, previous := 0, 0; start < len(part.Nodes); {
-			host, n := part.Nodes[start], 1
-			for start+n < len(part.Nodes) && part.Nodes[start+n] == host {
-				n++
-			}
-			if n != previous {
-				all = append(all, component{Part: part, options: options, offset: offset + start})
-			}
-			c := &all[len(all)-1]
-			c.hosts = append(c.hosts, host)
-			c.Nodes = part.Nodes[c.offset-offset : start+n]
-			c.Tasks = len(c.Nodes)
-			start, previous = start+n, n
-		}
-		offset += part.Tasks
+	var script struct {
+		Components [][]string
+		Steps      []string
 	}
-	if len(all) > maxComponents {
-		return nil, fmt.Errorf("needs %d components, and Slurm allows %d; use fewer groups, or let Slurm choose the nodes", len(all), maxComponents)
+	files := Files{{Name: job.Name + ".sbatch"}}
+	add := func(extension string, content []byte) (quotedPath string) {
+		name := fmt.Sprintf("%s.%d.%s", job.Name, len(script.Steps), extension)
+		files = append(files, File{name, content})
+		return shellWord(path.Join(job.Dir, name))
 	}
-	return all, nil
+	// sbatch refuses --mem in one component and --mem-per-cpu in another.
+	perCPU := slices.ContainsFunc(components, component.needsMemPerCPU)
+	for i, c := range components {
+		script.Components = append(script.Components, job.directives(c, perCPU))
+		for _, s := range c {
+			words := append([]string{"srun"}, s.srunOptions(len(c) > 1)...)
+			if len(components) > 1 { // one srun cannot combine --multi-prog with several components
+				words = append(words, fmt.Sprintf("--het-group=%d", i))
+			}
+			if len(s.Nodes) > 0 {
+				hostfile, err := multiprog.Hostfile(s.Nodes)
+				if err != nil {
+					return nil, err
+				}
+				words = slices.Insert(words, 0, "SLURM_HOSTFILE="+add("hosts", hostfile))
+			}
+			conf, err := multiprog.Render(multiprog.Program{
+				Tasks: s.Tasks, Args: append(slices.Clone(job.Agent), strconv.Itoa(s.offset)), AppendRank: true,
+			})
+			if err != nil {
+				return nil, err
+			}
+			words = append(words, "--multi-prog", add("conf", conf))
+			script.Steps = append(script.Steps, strings.Join(words, " "))
+		}
+	}
+	var text bytes.Buffer
+	err = sbatchScript.Execute(&text, script)
+	files[0].Content = text.Bytes()
+	return files, err
 }
 
 func (job Job) check() error {

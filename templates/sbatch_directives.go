@@ -1,6 +1,7 @@
 package templates
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -16,7 +17,8 @@ const maxWarnSeconds = 65535
 
 // directives returns a component's #SBATCH lines. Each component repeats the job's own settings,
 // since few of them carry over from the first.
-func (job Job) directives(c component) []string {
+func (job Job) directives(c component, memPerCPU bool) []string {
+	s := c[0]
 	var lines []string
 	var set []string
 	add := func(name, value string) {
@@ -41,60 +43,100 @@ func (job Job) directives(c component) []string {
 	if job.After != "" {
 		add("dependency", "afterany:"+job.After.Number())
 	}
-	add("partition", c.Partition)
-	add("account", c.Account)
-	add("qos", c.QOS)
-	add("constraint", c.Constraint)
-	add("exclude", c.Exclude)
-	add("ntasks", strconv.Itoa(c.Tasks))
-	add("cpus-per-task", strconv.Itoa(max(1, c.CPUs)))
-	if len(c.hosts) > 0 {
-		add("nodelist", multiprog.Compress(c.hosts))
-		add("nodes", strconv.Itoa(len(c.hosts)))
-		add("ntasks-per-node", strconv.Itoa(c.Tasks/len(c.hosts)))
-	} else {
-		add("nodelist", c.Nodelist)
+	add("partition", s.Partition)
+	add("account", s.Account)
+	add("qos", s.QOS)
+	add("constraint", s.Constraint)
+	add("exclude", s.Exclude)
+	tasks, cpus := s.Tasks, s.CPUs
+	if len(c) > 1 { // the steps divide the host's CPUs among themselves
+		tasks, cpus = c.cpus(), 1
+		add("gres", c.gres())
+	} else if s.GPUs > 0 {
+		add("gpus-per-task", typedCount(s.GPUType, s.GPUs))
 	}
-	add(c.memory())
-	if c.GPUs > 0 {
-		add("gpus-per-task", strings.TrimPrefix(fmt.Sprintf("%s:%d", c.GPUType, c.GPUs), ":"))
+	add("ntasks", strconv.Itoa(tasks))
+	add("cpus-per-task", strconv.Itoa(cpus))
+	if len(s.hosts) > 0 {
+		add("nodelist", multiprog.Compress(s.hosts))
+		add("nodes", strconv.Itoa(len(s.hosts)))
+		add("ntasks-per-node", strconv.Itoa(tasks/len(s.hosts)))
+	} else {
+		add("nodelist", s.Nodelist)
+	}
+	if memory := c.memoryMiB(); memory > 0 && !slices.ContainsFunc(s.options, option.setsMemory) {
+		if memPerCPU {
+			add("mem-per-cpu", fmt.Sprintf("%dM", (memory-1)/(tasks*cpus)+1))
+		} else {
+			add("mem", fmt.Sprintf("%dM", memory/max(1, len(s.hosts))))
+		}
 	}
 	// The user's options come last, where one that lacks its value cannot swallow one of ours.
-	for _, o := range c.options {
-		if !o.forStep() && !slices.Contains(set, o.name) {
-			lines = append(lines, o.render(directiveValue))
+	for _, o := range s.options {
+		if o.name == "gres" && len(c) > 1 && slices.Contains(set, o.name) {
+			o.value += "," + c.gres()
+		} else if o.forStep() || slices.Contains(set, o.name) {
+			continue
 		}
+		lines = append(lines, o.render(directiveValue))
 	}
 	return lines
 }
 
-// memory returns the directive for a component's memory, if it needs one.
-func (c component) memory() (name, value string) {
-	switch {
-	case c.MemoryMiB == 0 || slices.ContainsFunc(c.options, option.setsMemory):
-		return "", ""
-	case !c.MemPerCPU && (c.Tasks == 1 || len(c.hosts) > 0):
-		return "mem", fmt.Sprintf("%dM", c.MemoryMiB*c.Tasks/max(1, len(c.hosts)))
+// memoryMiB returns the memory of all tasks. On a shared host, a task that names no amount is
+// given as much as the least that another names.
+func (c component) memoryMiB() (total int) {
+	least := 0
+	for _, s := range c {
+		if s.MemoryMiB > 0 && (least == 0 || s.MemoryMiB < least) {
+			least = s.MemoryMiB
+		}
 	}
-	cpus := max(1, c.CPUs)
-	return "mem-per-cpu", fmt.Sprintf("%dM", (c.MemoryMiB+cpus-1)/cpus)
+	for _, s := range c {
+		total += s.Tasks * max(s.MemoryMiB, least)
+	}
+	return total
 }
 
-// stepOptions returns srun's options, quoted for the shell.
-func (c component) stepOptions() []string {
+// gres returns the GPUs of a shared host. If any step names a type, all get that type.
+func (c component) gres() string {
+	gpuType, gpus := "", 0
+	for _, s := range c {
+		if s.GPUs > 0 {
+			gpuType, gpus = cmp.Or(gpuType, s.GPUType), gpus+s.Tasks*s.GPUs
+		}
+	}
+	if gpus == 0 {
+		return ""
+	}
+	return "gpu:" + typedCount(gpuType, gpus)
+}
+
+func typedCount(gpuType string, n int) string {
+	return strings.TrimPrefix(gpuType+":"+strconv.Itoa(n), ":")
+}
+
+// srunOptions returns a step's options, quoted for the shell.
+func (s step) srunOptions(sharesHost bool) []string {
 	options := []string{
-		fmt.Sprintf("--ntasks=%d", c.Tasks),
-		fmt.Sprintf("--cpus-per-task=%d", max(1, c.CPUs)), // not inherited from 22.05 until 23.11
+		fmt.Sprintf("--ntasks=%d", s.Tasks),
+		fmt.Sprintf("--cpus-per-task=%d", s.CPUs), // not inherited from 22.05 until 23.11
 	}
-	if c.GPUs > 0 {
-		options = append(options, fmt.Sprintf("--gpus-per-task=%d", c.GPUs)) // the type goes on sbatch only
+	if s.GPUs > 0 {
+		options = append(options, fmt.Sprintf("--gpus-per-task=%d", s.GPUs)) // the type goes on sbatch only
 	}
-	if len(c.hosts) > 0 {
+	if len(s.hosts) > 0 {
 		options = append(options, "--distribution=arbitrary")
+	}
+	// By default a step takes all that the job has, and the next one waits for it.
+	if sharesHost && s.GPUs > 0 {
+		options = append(options, "--exact", "--mem=0", fmt.Sprintf("--gres=gpu:%d", s.Tasks*s.GPUs))
+	} else if sharesHost {
+		options = append(options, "--overlap", "--mem=0", "--gres=none")
 	}
 	// These overrule a site's KillOnBadExit, WaitTime and MpiDefault.
 	options = append(options, "--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "--export=ALL")
-	for _, o := range c.options {
+	for _, o := range s.options {
 		if o.forStep() {
 			options = append(options, o.render(shellWord))
 		}

@@ -180,8 +180,9 @@ func (l *Lab) On(node string, args ...string) *exec.Cmd {
 	return exec.Command(script, append([]string{"on", l.Dir, node}, args...)...)
 }
 
-// RPCs returns how many requests of a type the controller has served. An squeue for one user is a
-// REQUEST_JOB_USER_INFO, a node query a REQUEST_NODE_INFO, and an sbatch a REQUEST_SUBMIT_BATCH_JOB.
+// RPCs returns how many requests of a type the controller has served. An squeue is a REQUEST_JOB_INFO
+// if root runs it and a REQUEST_JOB_USER_INFO otherwise. A node query is a REQUEST_NODE_INFO,
+// and an sbatch a REQUEST_SUBMIT_BATCH_JOB.
 func (l *Lab) RPCs(t testing.TB, messageType string) int {
 	t.Helper()
 	row := regexp.MustCompile(`(?m)^\s*` + regexp.QuoteMeta(messageType) + `\s+\(\s*\d+\) count:(\d+)`)

@@ -1,8 +1,11 @@
 package lab
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"os/user"
+	"path/filepath"
 	"strconv"
 	"syscall"
 	"testing"
@@ -40,6 +43,24 @@ func (l *Lab) TempDir(t testing.TB) string {
 	}
 	if err := os.Chmod(dir, 0o777); err != nil {
 		t.Fatal(err)
+	}
+	return dir
+}
+
+// Commands returns a folder of wrappers that run Slurm's real commands as a user.
+func (l *Lab) Commands(t testing.TB, as *syscall.Credential) string {
+	t.Helper()
+	testenv.Need(t, "setpriv")
+	dir := l.TempDir(t)
+	for _, name := range []string{"sbatch", "squeue", "scontrol", "scancel", "sacct"} {
+		program, err := exec.LookPath(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		wrapper := fmt.Sprintf("#!/bin/sh\ncd /\nexec setpriv --reuid=%d --regid=%d --clear-groups '%s' \"$@\"\n", as.Uid, as.Gid, program)
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(wrapper), 0o755); err != nil {
+			t.Fatal(err)
+		}
 	}
 	return dir
 }
