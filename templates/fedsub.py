@@ -499,7 +499,7 @@ def _save(arrays: Mapping[str, Any], path: str) -> None:
         with zipfile.ZipFile(path, "w") as archive:  # savez cannot take a tensor named "file"
             for name, array in arrays.items():
                 with archive.open(name + ".npy", "w", force_zip64=True) as member:
-                    numpy.save(member, _as_numpy(array), allow_pickle=False)
+                    numpy.save(member, _dense(_as_numpy(array)), allow_pickle=False)
     elif extension in (".pt", ".pth", ".bin", ".ckpt"):
         import torch
 

@@ -22,6 +22,10 @@ var (
 	})
 )
 
+// lingerTraps make the shell in a container leave last when it is stopped. In a PID namespace its
+// end kills every other process at once, and they would lose their grace.
+const lingerTraps = "trap 'wait; exit 129' HUP; trap 'wait; exit 130' INT; trap 'wait; exit 143' TERM; "
+
 type mount struct {
 	source, target string
 	readOnly       bool
@@ -36,7 +40,7 @@ func contain(s Setup, env environment) (programs, args []string, err error) {
 	inner := s.Command.Argv
 	if len(inner) == 0 {
 		const pick = `if command -v bash >/dev/null; then exec bash --norc -c "$1"; fi; exec /bin/sh -c "$1"`
-		inner = []string{"/bin/sh", "-c", pick, "sh", warningTraps + s.Command.Shell}
+		inner = []string{"/bin/sh", "-c", pick, "sh", warningTraps + lingerTraps + s.Command.Shell}
 	}
 	forward := slices.DeleteFunc(slices.Sorted(maps.Keys(env)), func(name string) bool {
 		return !strings.HasPrefix(name, "FEDSUB_") && !slices.Contains(ownVariables, name) && !slices.Contains(s.Forward, name)
