@@ -28,8 +28,9 @@ url=$2/api/v0/instances/$CONTAINER_ID/
 # printf is built in, so the key is never an argument of any process.
 ask() {
 	printf 'header = "Authorization: Bearer %s"\n' "$CONTAINER_API_KEY" | curl -q -fs -m 20 -K - -X "$1" "$url" ||
-		printf 'header = Authorization: Bearer %s\n' "$CONTAINER_API_KEY" | wget --config=/dev/stdin -q -T 20 -t 1 -O - --method="$1" "$url" ||
+		{ printf 'header = Authorization: Bearer %s\n' "$CONTAINER_API_KEY" >wgetrc && wget --config=wgetrc -q -T 20 -t 1 -O - --method="$1" "$url"; } ||
 		python3 -c 'import os,sys,urllib.request as u;r=u.Request(sys.argv[2],method=sys.argv[1],headers={"Authorization":"Bearer "+os.environ["CONTAINER_API_KEY"]});print(u.urlopen(r,timeout=20).read().decode())' "$1" "$url"
+	rm -f wgetrc
 }
 say() { echo "$2" >"$1.$$" && mv "$1.$$" "$1"; }
 whole() { case $1 in '' | *[!0-9]* | 0?* | ????????????*) return 1 ;; esac; }

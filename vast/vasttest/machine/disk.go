@@ -71,6 +71,7 @@ func (m *Machine) format() error {
 	}
 	for name, content := range map[string]string{
 		"init": initScript, "onstart": m.config.OnStart, "passwd": passwd, "banner": m.config.Banner,
+		"shadow":      "root:*:::::::\n", // the host's may lock root, and sshd then refuses keys too
 		"sshd_config": sshdConfig + setEnv + "\n", "bin/nvidia-smi": nvidiaSMI, "../.bashrc": m.config.Bashrc,
 	} {
 		if err := os.WriteFile(m.system(name), []byte(content), 0o700); err != nil {

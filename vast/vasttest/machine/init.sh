@@ -11,7 +11,7 @@ system=/root/.machine
 mount -n --bind "$home" /root
 cd /root
 mount -n --bind $system/passwd /etc/passwd
-[ ! -e /etc/shadow ] || mount -n --bind /dev/null /etc/shadow
+[ ! -e /etc/shadow ] || mount -n --bind $system/shadow /etc/shadow
 for path; do
 	if [ -d "$path" ]; then
 		mount -n -t tmpfs -o ro,size=4k hidden "$path"
