@@ -100,10 +100,10 @@ func parseOption(text string) (option, error) {
 	} else if match := shortOption.FindStringSubmatch(text); match != nil {
 		o = option{shortOptions[match[1]], match[2]}
 	}
-	if o.name == "" {
+	if o.name == "" || o.value != "" && slices.Contains([]string{"verbose", "overcommit", "oversubscribe"}, o.name) { // "-vH"
 		return o, fmt.Errorf("%q is not an sbatch option; write each as one item, like --reservation=x", text)
 	}
-	if strings.Contains(o.value, " --") && !strings.HasPrefix("comment", o.name) && !o.forStep() {
+	if strings.Contains(" "+o.value, " --") && !strings.HasPrefix("comment", o.name) && !o.forStep() {
 		return o, fmt.Errorf("%q looks like several options; write each as an item of its own", text)
 	}
 	if o.name == "gres" && gpuGres.MatchString(o.value) {
