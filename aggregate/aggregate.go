@@ -1,153 +1,123 @@
-// Package aggregate combines weight files into a new model.
+// Package aggregate combines updates, which are weight files, into a new model.
+//
+// It streams, so memory does not grow with the model. Sums are in float64, in the order of the
+// inputs, and are rounded once. The same request gives the same bytes and norms on any number of
+// cores, with or without assembly, on amd64 and arm64.
 package aggregate
 
 import (
 	"context"
 	"errors"
-	"math"
-	"slices"
+	"fmt"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
 )
 
 // Input is one update.
 type Input struct {
-	Path   string
+	Path string
+	// Weight is usually a number of samples. An input of weight 0 takes no part and is not read.
 	Weight int64
+	// Digest, if set, is verified. Of a sharded model it covers only the index.
 	Digest *weights.Digest
 }
 
-// Request describes one server step.
+// Request describes one server step. One input without a Base is a first model: it is converted to
+// one file, whatever the strategy, and no state is written.
 type Request struct {
-	Inputs              []Input
-	Base                string
-	BaseDigest          *weights.Digest
-	State               string
-	Strategy            Strategy
-	Step                int
+	Inputs []Input
+
+	// Base is the previous model. It gives the output its format, names, order, types and torch
+	// wrapper; without it, the first input does. Optimizers and clipping need it.
+	Base       string
+	BaseDigest *weights.Digest // verified if set
+
+	// State is the optimizer state that the previous step wrote. Without it, state starts at zero.
+	State       string
+	StateDigest *weights.Digest // verified if set
+
+	Strategy Strategy
+	Step     int // counts from 1; fedadam's step size depends on it
+
+	// Output and OutputState are written in place, so stage and rename them. Only strategies with an
+	// optimizer write OutputState. Compressed inputs are expanded into a nameless file beside Output.
 	Output, OutputState string
-	Format              weights.Format
-	Sync                bool
+
+	Format weights.Format // if set, overrides the output's format
+	Sync   bool           // fsync the outputs, though not their folder
 }
 
 // Result describes what Run wrote.
 type Result struct {
-	Format           weights.Format
-	Digest           weights.Digest
-	StateDigest      *weights.Digest
+	Format      weights.Format
+	Digest      weights.Digest
+	StateDigest *weights.Digest // nil if no state was written
+
+	// Norm is the L2 norm of the output's floating-point tensors, and ChangeNorm that of their
+	// difference from Base, or 0 without one. Both are finite.
 	Norm, ChangeNorm float64
 }
 
-// Summary is what Inspect finds in one tensor.
-type Summary struct {
-	weights.Tensor
-	NonFinite int64 `json:"non_finite"`
-}
+// maxTotal keeps the sum of the weights exact in float64.
+const maxTotal = 1 << 53
 
-func load(index int, path string, like []weights.Array) (arrays []weights.Array, err error) {
-	f, err := weights.Open(path)
+// Run takes one step. A fault of a file that it reads is an *InputError. If it fails after it has
+// begun to write an output, it removes that output.
+func Run(ctx context.Context, r Request) (Result, error) {
+	j, err := newJob(r)
 	if err != nil {
-		return nil, &InputError{index, path, "", err}
+		return Result{}, err
 	}
-	defer f.Close()
-	for _, t := range f.Tensors() {
-		v, err := f.Values(t.Name)
-		if slices.ContainsFunc(v, func(x float64) bool { return x-x != 0 }) {
-			err = errors.New("holds NaN or infinity")
+	defer j.close()
+	result, err := j.run(ctx)
+	if err != nil {
+		for _, w := range j.created {
+			w.Discard()
 		}
-		if err != nil {
-			return nil, &InputError{index, path, t.Name, err}
-		}
-		arrays = append(arrays, weights.Array{Name: t.Name, DType: t.DType, Shape: t.Shape, Values: v})
+		return Result{}, j.explain(ctx, err)
 	}
-	if like != nil && !slices.EqualFunc(arrays, like, func(a, b weights.Array) bool { return a.Name == b.Name && slices.Equal(a.Shape, b.Shape) }) {
-		return nil, &InputError{index, path, "", errors.New("names or shapes differ from the model's")}
-	}
-	return arrays, nil
+	return result, nil
 }
 
-// Run averages the inputs.
-func Run(_ context.Context, r Request) (res Result, err error) {
-	if r.Strategy.Name != "" && r.Strategy.Name != fedAvg {
-		return res, errors.New("only fedavg is supported")
+func newJob(r Request) (*job, error) {
+	if err := r.Strategy.Validate(); err != nil {
+		return nil, fmt.Errorf("strategy: %w", err)
 	}
-	var base, sum []weights.Array
-	if r.Base != "" {
-		if base, err = load(baseIndex, r.Base, nil); err != nil {
-			return res, err
-		}
-	}
-	like, total := base, 0.0
+	j := &job{Request: r}
 	for i, in := range r.Inputs {
-		if in.Digest != nil {
-			d, err := weights.Sum(in.Path)
-			if err == nil && !d.Equal(*in.Digest) {
-				err = ErrDigest
-			}
-			if err != nil {
-				return res, &InputError{i, in.Path, "", err}
-			}
+		if in.Weight < 0 || in.Weight > maxTotal-j.total {
+			return nil, &InputError{i, in.Path, "", fmt.Errorf("its weight, %d, is negative or takes the sum past 2^53", in.Weight)}
 		}
-		arrays, err := load(i, in.Path, like)
-		if err != nil {
-			return res, err
-		}
-		like, total = arrays, total+float64(in.Weight)
-		for t, a := range arrays {
-			if i == 0 {
-				sum = append(sum, weights.Array{Name: a.Name, DType: a.DType, Shape: a.Shape, Values: make([]float64, len(a.Values))})
-			}
-			for j, v := range a.Values {
-				sum[t].Values[j] += float64(v * float64(in.Weight))
-			}
+		if j.total += in.Weight; in.Weight > 0 {
+			j.updates = append(j.updates, &input{Input: in, index: i, scale: 1})
 		}
 	}
-	if total == 0 {
-		return res, errors.New("the weights sum to zero")
+	if len(j.updates) == 1 {
+		j.updates[0].Weight, j.total = 1, 1 // w·x/w need not be x
 	}
-	for t, a := range sum {
-		for j := range a.Values {
-			a.Values[j] /= total
-			res.Norm = math.Hypot(res.Norm, a.Values[j])
-			if base != nil {
-				res.ChangeNorm = math.Hypot(res.ChangeNorm, a.Values[j]-base[t].Values[j])
-			}
-		}
+	if len(r.Inputs) == 1 && r.Base == "" {
+		j.Strategy = Strategy{}
 	}
-	res.Format = weights.Safetensors
-	if err = weights.Write(r.Output, res.Format, sum); err == nil {
-		res.Digest, err = weights.Sum(r.Output)
+	j.optimizer = newOptimizer(j.Strategy, r.Step)
+	switch {
+	case len(r.Inputs) == 0:
+		return nil, errors.New("there are no inputs")
+	case j.total == 0:
+		return nil, errors.New("the weights sum to zero, so there is nothing to average")
+	case r.Output == "":
+		return nil, errors.New("there is no output path")
+	case j.optimizer != nil && r.Base == "":
+		return nil, fmt.Errorf("%s needs the previous model as a base", j.Strategy.Name)
+	case j.Strategy.Clip > 0 && r.Base == "":
+		return nil, errors.New("clipping needs the previous model as a base")
+	case j.optimizer != nil && (r.OutputState == "" || r.OutputState == r.Output):
+		return nil, fmt.Errorf("%s needs a path of its own for its new state", j.Strategy.Name)
 	}
-	return res, err
-}
-
-// Check validates an update and returns its digest.
-func Check(_ context.Context, path, like string) (d weights.Digest, err error) {
-	var model []weights.Array
-	if like != "" {
-		if model, err = load(baseIndex, like, nil); err != nil {
-			return d, err
-		}
+	if r.Base != "" {
+		j.base = &input{Input: Input{Path: r.Base, Digest: r.BaseDigest}, index: baseIndex}
 	}
-	if _, err := load(0, path, model); err != nil {
-		return d, err
+	if r.State != "" && j.optimizer != nil {
+		j.state = &input{Input: Input{Path: r.State, Digest: r.StateDigest}, index: stateIndex}
 	}
-	return weights.Sum(path)
-}
-
-// Inspect lists a file's tensors.
-func Inspect(_ context.Context, path string) (list []Summary, err error) {
-	f, err := weights.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	for _, t := range f.Tensors() {
-		v, err := f.Values(t.Name)
-		if err != nil {
-			return nil, err
-		}
-		list = append(list, Summary{t, int64(len(slices.DeleteFunc(v, func(x float64) bool { return x-x == 0 })))})
-	}
-	return list, nil
+	return j, nil
 }

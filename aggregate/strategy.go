@@ -104,3 +104,31 @@ func (s Strategy) Validate() error {
 	}
 	return nil
 }
+
+// ranks reports whether the strategy sorts the updates at each value, and ignores their weights.
+func (s Strategy) ranks() bool { return s.Name == median || s.Name == trimmedMean }
+
+// dropped returns how many of n sorted values are left out at each end.
+func (s Strategy) dropped(n int) int {
+	most := (n - 1) / 2
+	if s.Name == median {
+		return most
+	}
+	return min(int(s.Trim*float64(n)), most)
+}
+
+// isBuffer reports whether a tensor is a statistic, not a learned weight. A momentum step can drive
+// running_var negative.
+func (s Strategy) isBuffer(name string) bool {
+	switch name[strings.LastIndexAny(name, "./")+1:] {
+	case "running_mean", "running_var", "num_batches_tracked":
+		return true
+	}
+	return slices.ContainsFunc(s.Buffers, func(glob string) bool { return matches(glob, name) || matches(glob, bare(name)) })
+}
+
+func matches(glob, name string) bool {
+	flat := func(text string) string { return strings.ReplaceAll(text, "/", "\x00") }
+	ok, _ := path.Match(flat(glob), flat(name))
+	return ok
+}

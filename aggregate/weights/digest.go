@@ -1,16 +1,14 @@
 package weights
 
 import (
-	"errors"
-	"io"
-	"os"
+	"context"
 	"slices"
 
-	"github.com/zeebo/xxh3"
+	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
 )
 
-// BlockSize is the number of bytes that each checksum of a Digest covers.
-const BlockSize = 4 << 20
+// BlockSize is the number of bytes that each checksum of a Digest covers: 4 MiB.
+const BlockSize = tensorfile.BlockSize
 
 // Digest identifies a file's bytes: their number, and the 64-bit xxh3 of each block. It reveals a
 // stale, cut or damaged copy. It is not cryptographic.
@@ -26,23 +24,9 @@ func (d Digest) Equal(other Digest) bool {
 
 // Sum returns the digest of any file.
 func Sum(path string) (Digest, error) {
-	f, err := os.Open(path)
+	size, blocks, err := tensorfile.Sum(context.Background(), path)
 	if err != nil {
-		return Digest{}, err
+		return Digest{}, named(path, err)
 	}
-	defer f.Close()
-	var d Digest
-	for {
-		h := xxh3.New()
-		n, err := io.CopyN(h, f, BlockSize)
-		if n > 0 {
-			d.Size += n
-			d.Blocks = append(d.Blocks, h.Sum64())
-		}
-		if errors.Is(err, io.EOF) {
-			return d, nil
-		} else if err != nil {
-			return Digest{}, err
-		}
-	}
+	return Digest{size, blocks}, nil
 }

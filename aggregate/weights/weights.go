@@ -1,19 +1,24 @@
-// Package weights reads and writes tensor files.
+// Package weights reads and writes files of named tensors, without Python.
+//
+// It reads safetensors, torch.save (zip and legacy), .npz and sharded indexes, and tells them apart
+// by content. A pickle is read as data, and nothing in it is run. It writes safetensors, torch.save's
+// zip form and .npz.
 package weights
 
 import (
-	"encoding/binary"
-	"encoding/json"
+	"context"
+	"errors"
 	"fmt"
-	"maps"
-	"math"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/fedsub/fedsub/aggregate/internal/kernel"
+	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
 )
 
-// Format is a kind of weight file. Its value is the usual extension.
+// Format is a kind of weight file. Its value is the usual extension, without the dot.
 type Format string
 
 // The formats.
@@ -41,111 +46,97 @@ type DType string
 
 // The element types.
 const (
-	F64 DType = "F64"
-	F32 DType = "F32"
+	F64        DType = "F64"
+	F32        DType = "F32"
+	F16        DType = "F16"
+	BF16       DType = "BF16"
+	F8E4M3     DType = "F8_E4M3"
+	F8E5M2     DType = "F8_E5M2"
+	F8E4M3FNUZ DType = "F8_E4M3FNUZ"
+	F8E5M2FNUZ DType = "F8_E5M2FNUZ"
+	I64        DType = "I64"
+	I32        DType = "I32"
+	I16        DType = "I16"
+	I8         DType = "I8"
+	U64        DType = "U64"
+	U32        DType = "U32"
+	U16        DType = "U16"
+	U8         DType = "U8"
+	Bool       DType = "BOOL"
 )
 
-// Tensor describes one tensor of a file.
+// Tensor describes one tensor of a file. An empty Shape means a single value.
 type Tensor struct {
 	Name  string `json:"name"`
 	DType DType  `json:"dtype"`
 	Shape []int  `json:"shape"`
 }
 
-// Array is a tensor with its values, in row-major order.
-type Array struct {
-	Name   string
-	DType  DType
-	Shape  []int
-	Values []float64
-}
-
-type entry struct {
-	DType   DType  `json:"dtype"`
-	Shape   []int  `json:"shape"`
-	Offsets [2]int `json:"data_offsets"`
-}
-
-// File is an open weight file.
+// File is an open weight file. Its methods, Close apart, are safe for concurrent use.
 type File struct {
-	table map[string]entry
-	data  []byte
+	path   string
+	file   *tensorfile.File
+	byName map[string]*tensorfile.Tensor
 }
 
-// Open reads a file's table of tensors.
+// Open reads a file's table of tensors, and none of their values.
 func Open(path string) (*File, error) {
-	raw, err := os.ReadFile(path)
+	file, err := tensorfile.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, named(path, err)
 	}
-	if len(raw) < 8 || binary.LittleEndian.Uint64(raw) > uint64(len(raw)-8) {
-		return nil, fmt.Errorf("%s: not a weight file", path)
-	}
-	n := 8 + binary.LittleEndian.Uint64(raw)
-	f := &File{data: raw[n:]}
-	if err := json.Unmarshal(raw[8:n], &f.table); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	delete(f.table, "__metadata__")
-	for _, e := range f.table {
-		if e.Offsets[1] > len(f.data) {
-			return nil, fmt.Errorf("%s: the file is cut off", path)
-		}
+	f := &File{path, file, make(map[string]*tensorfile.Tensor, len(file.Tensors))}
+	for i := range file.Tensors {
+		f.byName[file.Tensors[i].Name] = &file.Tensors[i]
 	}
 	return f, nil
 }
 
-// Format returns the file's format.
-func (f *File) Format() Format { return Safetensors }
+// Format returns the file's format; for an index, that of its shards.
+func (f *File) Format() Format { return Format(f.file.Format) }
 
 // Close releases the file.
-func (f *File) Close() error { return nil }
+func (f *File) Close() error {
+	f.file.Close()
+	return nil
+}
 
-// Tensors lists the tensors.
-func (f *File) Tensors() (list []Tensor) {
-	for _, name := range slices.Sorted(maps.Keys(f.table)) {
-		list = append(list, Tensor{name, f.table[name].DType, f.table[name].Shape})
+// Tensors lists the tensors in the file's order, under the names that the file gives them.
+func (f *File) Tensors() []Tensor {
+	list := make([]Tensor, len(f.file.Tensors))
+	for i, t := range f.file.Tensors {
+		list[i] = Tensor{t.Name, DType(t.DType.String()), slices.Clone(t.Shape)}
 	}
 	return list
 }
 
-// Values reads a whole tensor in row-major order.
-func (f *File) Values(name string) (values []float64, err error) {
-	e := f.table[name]
-	for b := f.data[e.Offsets[0]:e.Offsets[1]]; len(b) > 0; {
-		switch e.DType {
-		case F32:
-			values, b = append(values, float64(math.Float32frombits(binary.LittleEndian.Uint32(b)))), b[4:]
-		case F64:
-			values, b = append(values, math.Float64frombits(binary.LittleEndian.Uint64(b))), b[8:]
-		default:
-			return nil, fmt.Errorf("dtype %s is not supported", e.DType)
-		}
+// Values reads a whole tensor into memory, in row-major order. It checks neither that the values are
+// finite nor the CRC of an uncompressed zip member; aggregate.Check does both.
+func (f *File) Values(name string) ([]float64, error) {
+	t, ok := f.byName[name]
+	if !ok {
+		return nil, fmt.Errorf("%s: there is no tensor %q", f.path, name)
 	}
+	place, data := t.Place, make([]byte, t.Bytes())
+	var err error
+	if place.Deflated() {
+		err = place.Expand(context.Background())
+	}
+	if err == nil {
+		err = place.Read(data, 0)
+	}
+	if err != nil {
+		return nil, named(f.path, &tensorfile.TensorError{Name: name, Err: err})
+	}
+	values := make([]float64, t.Len())
+	kernel.Widen(values, t.DType, data)
 	return values, nil
 }
 
-// Write saves arrays to path.
-func Write(path string, format Format, arrays []Array) error {
-	if format != Safetensors {
-		return fmt.Errorf("format %s is not supported", format)
-	}
-	table := map[string]entry{}
-	var data []byte
-	for _, a := range arrays {
-		start := len(data)
-		for _, v := range a.Values {
-			if a.DType == F32 {
-				data = binary.LittleEndian.AppendUint32(data, math.Float32bits(float32(v)))
-			} else {
-				data = binary.LittleEndian.AppendUint64(data, math.Float64bits(v))
-			}
-		}
-		table[a.Name] = entry{a.DType, append([]int{}, a.Shape...), [2]int{start, len(data)}}
-	}
-	header, err := json.Marshal(table)
-	if err != nil {
+// named puts the path before an error that does not have it yet.
+func named(path string, err error) error {
+	if system, ok := errors.AsType[*fs.PathError](err); ok && system.Path == path {
 		return err
 	}
-	return os.WriteFile(path, slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header, data), 0o666)
+	return fmt.Errorf("%s: %w", path, err)
 }

@@ -1,0 +1,69 @@
+package aggregate
+
+import (
+	"runtime"
+	"slices"
+
+	"github.com/fedsub/fedsub/aggregate/internal/kernel"
+	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
+)
+
+// None of these sizes changes a result.
+const (
+	// slotBytes is how much of an input is read at a time. A group of slots fits in a level 2 cache.
+	slotBytes = 64 << 10
+	// groupSlots is how many updates a mean adds in one pass.
+	groupSlots = 8
+	// stripValues is how many values go through all the arithmetic at a time, in the level 1 cache.
+	stripValues = 1024
+	// manyUpdates is where a job may have to reopen files for each read.
+	manyUpdates = 64
+	// rankBytes bounds one worker's slots where all updates must be there at once.
+	rankBytes = 8 << 20
+	// workBytes bounds all workers' buffers. The garbage collector may double it.
+	workBytes = 20 << 20
+)
+
+// sizing is the shape of a job's workers.
+type sizing struct {
+	workers   int
+	slots     int // for updates
+	slotBytes int
+	window    int // bytes
+	piece     int // the most values read at a time
+	strip     int // values
+}
+
+func (j *job) size() sizing {
+	n := len(j.updates)
+	s := sizing{slots: min(n, groupSlots), slotBytes: slotBytes, window: int(min(j.output.Size(), tensorfile.Window))}
+	strided := func(in *input) bool {
+		return slices.ContainsFunc(in.places, func(p tensorfile.Place) bool { return p.Strided() })
+	}
+	if n > manyUpdates || slices.ContainsFunc(j.updates, strided) {
+		// Each read has a high fixed cost, so make few and long ones.
+		s.slots, s.slotBytes = min(n, 2), tensorfile.Window
+	}
+	if j.Strategy.ranks() {
+		s.slots, s.slotBytes = n, min(s.slotBytes, rankBytes/n)
+	}
+	var largest, longest int64
+	for i, t := range j.model.tensors {
+		largest, longest = max(largest, t.Len()*int64(j.roles[i].width)), max(longest, t.Len())
+	}
+	const unit = 8 * kernel.Stride // whole strides of any type
+	s.slotBytes = max(min(s.slotBytes/unit, int(largest/unit)+1), 1) * unit
+	s.piece = min(s.slotBytes/2, int(longest/kernel.Stride+1)*kernel.Stride)
+	s.strip = min(stripValues, s.piece)
+
+	const otherSlots, hasherBytes = 2, 1300
+	each := s.window + (s.slots+otherSlots)*s.slotBytes + n*hasherBytes
+	if n > s.slots {
+		each += 8 * s.piece
+	}
+	if j.optimizer != nil {
+		each += 2 * s.slotBytes
+	}
+	s.workers = max(min(runtime.GOMAXPROCS(0), workBytes/each), 1)
+	return s
+}

@@ -1,0 +1,224 @@
+package aggregate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/fedsub/fedsub/aggregate/internal/kernel"
+	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
+)
+
+// The output is cut into blocks, which workers take in turn; a block into segments, each within one
+// tensor and one window; a segment into pieces, which are read; and a piece into strips.
+
+// worker is one goroutine's buffers.
+type worker struct {
+	*job
+	sizing
+	ctx context.Context
+
+	taps    []tensorfile.Tap // of the updates
+	baseTap tensorfile.Tap
+	window  []byte
+
+	held     []slot // the updates that were read last
+	baseSlot slot
+	spare    slot
+	sums     []float64 // a piece's running sums, where updates come in several groups
+	values   []float64 // a strip of the result
+	before   []float64 // a strip of the base
+	table    []float64 // for ranking: a row for each update
+	wides    []wide    // for 64-bit integers: the sums of a piece
+	moments  [2]moment
+
+	sources [][]byte // arguments for the kernel
+	factors []float64
+}
+
+// slot holds one piece of one input.
+type slot struct {
+	dtype  kernel.DType
+	data   []byte
+	weight float64
+}
+
+// piece is a run of one tensor's values.
+type piece struct {
+	tensor int
+	first  int64
+	count  int
+}
+
+// norms are sums of squares.
+type norms struct{ model, change float64 }
+
+var errOverflow = errors.New("the result is out of range")
+
+func newWorker(ctx context.Context, j *job, s sizing) *worker {
+	w := &worker{
+		job: j, sizing: s, ctx: ctx,
+		taps:   make([]tensorfile.Tap, len(j.updates)),
+		window: make([]byte, s.window),
+		held:   make([]slot, s.slots),
+		values: make([]float64, s.strip),
+		before: make([]float64, s.strip),
+	}
+	if len(j.updates) > s.slots {
+		w.sums = make([]float64, s.piece)
+	}
+	return w
+}
+
+// fit sizes a slot for a piece. Its memory is allocated on first use.
+func (w *worker) fit(s *slot, d kernel.DType, p piece) {
+	if s.data == nil {
+		s.data = make([]byte, w.slotBytes)
+	}
+	s.dtype, s.data = d, s.data[:p.count*d.Size()]
+}
+
+// from returns the slot's bytes from a value on.
+func (s *slot) from(at int) []byte { return s.data[at*s.dtype.Size():] }
+
+// read fills a slot, and checks the file on the way if tap is not nil.
+func (w *worker) read(s *slot, in *input, tap *tensorfile.Tap, p piece) (err error) {
+	place := &in.places[p.tensor]
+	if w.fit(s, place.DType, p); tap != nil {
+		err = tap.Read(place, s.data, p.first)
+	} else {
+		err = place.Read(s.data, p.first)
+	}
+	if err != nil {
+		return in.tensorFault(p.tensor, err)
+	}
+	return nil
+}
+
+// readFinite is read for values that do not all reach the result, where a NaN would show.
+func (w *worker) readFinite(s *slot, in *input, tap *tensorfile.Tap, p piece) error {
+	if err := w.read(s, in, tap, p); err != nil {
+		return err
+	}
+	if kernel.NonFinite(s.dtype, s.data) > 0 {
+		return in.tensorFault(p.tensor, errNonFinite)
+	}
+	return nil
+}
+
+func (w *worker) eachPiece(s tensorfile.Segment, do func(p piece) error) error {
+	most := int64(min(w.piece, w.slotBytes/w.roles[s.Tensor].width))
+	for done := int64(0); done < s.Count; done += most {
+		if err := w.ctx.Err(); err != nil {
+			return err
+		}
+		if err := do(piece{s.Tensor, s.First + done, int(min(most, s.Count-done))}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *worker) eachTap(do func(in *input, tap *tensorfile.Tap) error) error {
+	for i, in := range w.updates {
+		if err := do(in, &w.taps[i]); err != nil {
+			return in.fault(err)
+		}
+	}
+	if w.base != nil {
+		if err := do(w.base, &w.baseTap); err != nil {
+			return w.base.fault(err)
+		}
+	}
+	return nil
+}
+
+func (w *worker) makeBlock(block int) (total norms, err error) {
+	if middle, ok := w.output.Middle(block); ok {
+		_ = w.eachTap(func(in *input, tap *tensorfile.Tap) error {
+			tap.Claim(&in.places[middle.Tensor], middle.First)
+			return nil
+		})
+	}
+	err = w.output.WriteBlock(block, w.window, func(s tensorfile.Segment, data []byte) error {
+		var model, change kernel.Squares
+		width := int64(w.model.tensors[s.Tensor].DType.Size())
+		err := w.eachPiece(s, func(p piece) error { return w.makePiece(data[(p.first-s.First)*width:], p, &model, &change) })
+		total.model, total.change = total.model+model.Total(), total.change+change.Total()
+		return err
+	})
+	if err != nil {
+		return total, err
+	}
+	return total, w.eachTap(func(_ *input, tap *tensorfile.Tap) error { return tap.Release() })
+}
+
+func (w *worker) makePiece(data []byte, p piece, model, change *kernel.Squares) error {
+	if w.base != nil {
+		if err := w.readFinite(&w.baseSlot, w.base, &w.baseTap, p); err != nil {
+			return err
+		}
+	}
+	if w.roles[p.tensor].exact {
+		return w.combineIntegers(data, p)
+	}
+	load, combine := w.loadMean, w.mean
+	if w.Strategy.ranks() {
+		load, combine = w.loadAll, w.middle
+	}
+	if err := load(p); err != nil {
+		return err
+	}
+	optimize := w.optimizer != nil && w.roles[p.tensor].learned
+	if optimize {
+		if err := w.loadState(p); err != nil {
+			return err
+		}
+	}
+	d := w.model.tensors[p.tensor].DType
+	for at := 0; at < p.count; at += w.strip {
+		n := min(w.strip, p.count-at)
+		values, divisor := combine(at, n)
+		before := w.before[:n]
+		if w.base != nil {
+			kernel.Widen(before, w.baseSlot.dtype, w.baseSlot.from(at))
+		}
+		if optimize {
+			if !w.step(values, divisor, before, at) {
+				return w.blame(p)
+			}
+			divisor = 1
+		}
+		if !kernel.Narrow(data[at*d.Size():], d, values, divisor) {
+			return w.blame(p)
+		}
+		if d.Float() {
+			if model.Add(values); w.base != nil {
+				change.AddDifferences(values, before)
+			}
+		}
+	}
+	if optimize {
+		return w.saveState(p)
+	}
+	return nil
+}
+
+// blame finds out why a piece's result cannot be stored. NaN and infinity carry through a sum, so
+// checking the result checks every update, and only a failure costs a second look.
+func (w *worker) blame(p piece) error {
+	t := &w.model.tensors[p.tensor]
+	var tooLarge error
+	for _, in := range w.updates {
+		if err := w.readFinite(&w.spare, in, nil, p); err != nil {
+			return err
+		}
+		if err := checkRange(t.DType, w.spare.dtype, w.spare.data); err != nil && tooLarge == nil {
+			tooLarge = in.tensorFault(p.tensor, err)
+		}
+	}
+	if tooLarge != nil {
+		return tooLarge
+	}
+	return fmt.Errorf("tensor %.200q: %w for %s, though every input is in range; lower the learning rate, or use a wider dtype", t.Name, errOverflow, t.DType)
+}
