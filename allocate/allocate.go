@@ -123,7 +123,9 @@ type Wait struct {
 	Reason  string
 }
 
-func (s Shape) cpus() int { return max(1, s.CPUs) }
+func (s *Shape) cpus() int { return max(1, s.CPUs) }
+
+func (s *Shape) valid() bool { return s.CPUs >= 0 && s.MemoryMiB >= 0 && s.GPUs >= 0 }
 
 func (r *Request) tasks() (n int) {
 	for i := range r.Parts {

@@ -8,11 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/fedsub/fedsub/slurm"
 )
 
 // workload is n partly used nodes of four kinds, and n requests of one to four tasks with random
-// needs. About half of the tasks fit.
+// needs. Not all of them fit.
 func workload(n int) Snapshot {
 	random := rand.New(rand.NewPCG(1, 2))
 	types := []string{"a100", "h100", "v100", ""}
@@ -65,8 +67,18 @@ func firstFit(s Snapshot) (placed int) {
 	return placed
 }
 
-// BenchmarkDecide plans 10,000 requests on 10,000 nodes, and reports medians of interleaved runs.
-// The aims are x-faster-than-first-fit of at least 10, and x-a-tenth of at most 15.
+// cpuSeconds is the time that this process has run, garbage collection included. Unlike the clock
+// on the wall, it does not count other programs' turns.
+func cpuSeconds(b *testing.B) float64 {
+	var t unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t); err != nil {
+		b.Fatal(err)
+	}
+	return float64(t.Nano()) / 1e9
+}
+
+// BenchmarkDecide plans 10,000 requests on 10,000 nodes, and reports the medians of interleaved runs
+// in CPU time. The aims are x-faster-than-first-fit of at least 10, and x-a-tenth of at most 15.
 func BenchmarkDecide(b *testing.B) {
 	full, tenth := workload(10000), workload(1000)
 	var plan Plan
@@ -80,9 +92,9 @@ func BenchmarkDecide(b *testing.B) {
 	for b.Loop() {
 		for i, run := range runs {
 			runtime.GC()
-			start := time.Now()
+			start := cpuSeconds(b)
 			run()
-			times[i] = append(times[i], time.Since(start).Seconds())
+			times[i] = append(times[i], cpuSeconds(b)-start)
 		}
 	}
 	median := func(i int) float64 { return slices.Sorted(slices.Values(times[i]))[len(times[i])/2] }

@@ -11,9 +11,10 @@ import (
 // cluster is the inventory, indexed for search, less what has been planned on it so far.
 type cluster struct {
 	nodes      []node
-	pools      []*pool
+	pools      []*pool // those with the fewest GPUs first
 	partitions []slurm.Partition
 	routes     map[filter]*route
+	lastRoute  *route                     // saves hashing one request's filter again and again
 	hostSets   map[string]map[string]bool // by host list
 	found      []share                    // reused by each search
 }
@@ -24,16 +25,20 @@ type pool struct {
 	model *slurm.Node // any member
 	size  int         // members, usable or not
 	gpus  int         // on each member, of all types
-	root  *node       // the usable members
+	trees []*node     // the usable members, by how many GPUs they have free
 	free  amounts     // their sum
 }
 
 type amounts struct{ gpus, cpus, memory int }
 
+// node holds what a search reads on its way down a tree, and fills one cache line.
 type node struct {
 	free amounts
 	treeLinks
-	index  int
+	*details
+}
+
+type details struct {
 	byType []int // free GPUs, in the order of the model's
 	name   string
 	pool   *pool
@@ -47,6 +52,7 @@ func newCluster(s Snapshot) *cluster {
 	features, lists := c.mentioned(s)
 	pools := map[string]*pool{}
 	var key []byte
+	all := make([]details, len(s.Nodes))
 	types := make([]int, 0, len(s.Nodes))
 	for i := range s.Nodes {
 		from := &s.Nodes[i]
@@ -55,24 +61,27 @@ func newCluster(s Snapshot) *cluster {
 		if p == nil {
 			p = &pool{model: from}
 			for _, gpu := range from.GPUs {
-				p.gpus += gpu.Total
+				p.gpus += max(0, gpu.Total)
 			}
+			p.trees = make([]*node, p.gpus+1)
 			pools[string(key)], c.pools = p, append(c.pools, p)
 		}
 		p.size++
 		n := &c.nodes[i]
-		n.index, n.name, n.pool = i, from.Name, p
+		all[i] = details{name: from.Name, pool: p}
+		n.treeLinks, n.details = newLinks(i), &all[i]
 		if !from.Usable {
 			continue
 		}
 		n.free = amounts{cpus: from.FreeCPUs, memory: from.FreeMemoryMiB}
 		for _, gpu := range from.GPUs {
-			types = append(types, gpu.Free)
-			n.free.gpus += gpu.Free
+			free := max(0, min(gpu.Free, gpu.Total))
+			types, n.free.gpus = append(types, free), n.free.gpus+free
 		}
 		n.byType = types[len(types)-len(from.GPUs):]
 		p.add(n)
 	}
+	slices.SortStableFunc(c.pools, func(a, b *pool) int { return a.gpus - b.gpus })
 	return c
 }
 
@@ -133,14 +142,14 @@ func poolKey(key []byte, n *slurm.Node, features map[string]bool, lists []int) [
 }
 
 func (p *pool) add(n *node) {
-	p.root = insert(p.root, n)
+	insert(&p.trees[n.free.gpus], n)
 	p.free = amounts{p.free.gpus + n.free.gpus, p.free.cpus + n.free.cpus, p.free.memory + n.free.memory}
 }
 
 // set changes what is free on a usable node, and so its place in the pool.
 func (n *node) set(free amounts) {
 	p := n.pool
-	p.root = remove(p.root, n)
+	remove(&p.trees[n.free.gpus], n)
 	p.free = amounts{p.free.gpus - n.free.gpus, p.free.cpus - n.free.cpus, p.free.memory - n.free.memory}
 	n.free = free
 	p.add(n)
@@ -155,6 +164,7 @@ func (c *cluster) honour(claims []Claim) {
 	for i := range c.nodes {
 		byName[c.nodes[i].name] = &c.nodes[i]
 	}
+	claims = slices.DeleteFunc(slices.Clone(claims), func(claim Claim) bool { return !claim.Shape.valid() })
 	for _, claim := range claims {
 		tasks := map[*node]int{}
 		for _, host := range claim.Nodes {

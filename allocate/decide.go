@@ -25,7 +25,7 @@ const (
 // already has 64 jobs queued, or if Refuse would refuse it.
 func Decide(snapshot Snapshot, now time.Time) Plan {
 	p := planner{cluster: newCluster(snapshot), limits: snapshot.Limits, used: snapshot.Used, now: now, queued: map[string]int{}}
-	p.plan.Jobs = make([]Job, 0, len(snapshot.Requests))
+	p.plan.Jobs = make([]Job, 0, 2*len(snapshot.Requests))
 	p.idle = sync.OnceValue(func() *cluster { return newCluster(emptied(snapshot)) })
 	p.honour(snapshot.Claims)
 	for _, claim := range snapshot.Claims {
@@ -33,25 +33,37 @@ func Decide(snapshot Snapshot, now time.Time) Plan {
 			p.queued[claim.Request]++
 		}
 	}
-	order := make([]*Request, len(snapshot.Requests))
-	for i := range order {
-		order[i] = &snapshot.Requests[i]
-	}
-	slices.SortFunc(order, func(a, b *Request) int {
-		if a.Priority != b.Priority {
-			return cmp.Compare(b.Priority, a.Priority)
-		}
-		if byAge := a.Since.Compare(b.Since); byAge != 0 {
-			return byAge
-		}
-		return cmp.Compare(a.ID, b.ID)
-	})
-	for _, r := range order {
-		if r.tasks() > 0 {
-			p.serve(r)
-		}
+	for _, turn := range inOrder(snapshot.Requests) {
+		p.serve(turn.request)
 	}
 	return p.plan
+}
+
+// turn holds a request's sort key, so that sorting does not chase pointers.
+type turn struct {
+	priority int
+	since    int64
+	request  *Request
+}
+
+// inOrder leaves out requests for nothing.
+func inOrder(requests []Request) []turn {
+	turns := make([]turn, 0, len(requests))
+	for i := range requests {
+		if r := &requests[i]; r.tasks() > 0 {
+			turns = append(turns, turn{r.Priority, r.Since.UnixMicro(), r})
+		}
+	}
+	slices.SortFunc(turns, func(a, b turn) int {
+		switch {
+		case a.priority != b.priority:
+			return cmp.Compare(b.priority, a.priority)
+		case a.since != b.since:
+			return cmp.Compare(a.since, b.since)
+		}
+		return cmp.Or(a.request.Since.Compare(b.request.Since), cmp.Compare(a.request.ID, b.request.ID))
+	})
+	return turns
 }
 
 type planner struct {

@@ -109,8 +109,11 @@ func (c *cluster) find(shape Shape, least, most int, placement Placement) []shar
 func (c *cluster) findIn(w *way, d need, want int, placement Placement) (shares []share, tasks int) {
 	spread := placement == Spread
 	shares = c.found[:0]
-	for _, p := range w.pools {
-		if p.root == nil || d.gpus > 0 && p.total(&d).gpus < d.gpus {
+	for i, p := range w.pools {
+		if d.gpus == 0 && !spread && w.MaxNodes == 0 && i > 0 && p.gpus > w.pools[i-1].gpus && roomOf(shares) >= want {
+			break // the pools that remain would all sort last
+		}
+		if d.gpus > 0 && p.total(&d).gpus < d.gpus {
 			continue
 		}
 		floor := d.amounts
@@ -118,7 +121,7 @@ func (c *cluster) findIn(w *way, d need, want int, placement Placement) (shares 
 			floor.memory = 0
 		}
 		got := 0
-		walk(p.root, &floor, spread, func(n *node) bool {
+		p.walk(floor, spread, func(n *node) bool {
 			if room := d.within(n.available(&d), p.model); room > 0 {
 				shares = append(shares, share{node: n, need: d, room: room})
 				if got++; !spread && w.MaxNodes == 0 {
@@ -135,7 +138,9 @@ func (c *cluster) findIn(w *way, d need, want int, placement Placement) (shares 
 			return b.room - a.room
 		case d.gpus == 0 && a.node.pool.gpus != b.node.pool.gpus: // leave GPU nodes their CPUs
 			return a.node.pool.gpus - b.node.pool.gpus
-		case fuller(a.node, b.node) != spread:
+		}
+		byGPUs := a.node.free.gpus - b.node.free.gpus
+		if (byGPUs < 0 || byGPUs == 0 && fuller(a.node, b.node)) != spread {
 			return -1
 		}
 		return 1

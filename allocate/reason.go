@@ -23,7 +23,7 @@ func (c *cluster) shortfall(shape Shape, tasks int) string {
 }
 
 func (c *cluster) shortfallIn(w *way, shape *Shape, tasks int) string {
-	where := "partition " + w.Name + shape.filters()
+	where := w.where
 	if !w.open(shape) {
 		return fmt.Sprintf("needs room for %s in %s, which is %s", count(tasks, "task"), where, w.State)
 	}
@@ -56,19 +56,19 @@ func (p *pool) freeGPUs(d *need) (free int) {
 	if d.gpus == 0 || p.total(d).gpus == p.gpus {
 		return p.free.gpus
 	}
-	walk(p.root, &amounts{gpus: 1}, false, func(n *node) bool {
+	p.walk(amounts{gpus: 1}, false, func(n *node) bool {
 		free += n.available(d).gpus
 		return true
 	})
 	return free
 }
 
-// filters describes what narrows a partition down, if anything.
-func (s Shape) filters() string {
+// describe says what narrows a partition down, if anything.
+func (f filter) describe() string {
 	var all []string
-	for _, f := range [...][2]string{{"constraint ", s.Constraint}, {"nodelist ", s.Nodelist}, {"exclude ", s.Exclude}} {
-		if f[1] != "" {
-			all = append(all, f[0]+f[1])
+	for _, pair := range [...][2]string{{"constraint ", f.constraint}, {"nodelist ", f.nodelist}, {"exclude ", f.exclude}} {
+		if pair[1] != "" {
+			all = append(all, pair[0]+pair[1])
 		}
 	}
 	if len(all) == 0 {

@@ -35,7 +35,7 @@ func (c *cluster) refuse(parts []Part, limits Limits) error {
 
 func (c *cluster) refusePart(part *Part) error {
 	shape := &part.Shape
-	if part.Tasks < 1 || shape.CPUs < 0 || shape.MemoryMiB < 0 || shape.GPUs < 0 {
+	if part.Tasks < 1 || !shape.valid() {
 		return errors.New("needs at least one task, and no negative amount")
 	}
 	r := c.route(shape)
@@ -77,7 +77,7 @@ func (w *way) limit(part *Part) string {
 	if !w.allows(shape) {
 		return fmt.Sprintf("a time of %s is above the limit of partition %s, %s", duration(shape.Time), w.Name, duration(w.MaxTime))
 	}
-	where := "partition " + w.Name + shape.filters()
+	where := w.where
 	if len(w.pools) == 0 {
 		return "there is no node in " + where
 	}
@@ -86,7 +86,7 @@ func (w *way) limit(part *Part) string {
 	var types []string
 	for _, p := range w.pools {
 		total := p.total(&d)
-		largest.raise(&total)
+		largest = amounts{max(largest.gpus, total.gpus), max(largest.cpus, total.cpus), max(largest.memory, total.memory)}
 		for _, gpu := range p.model.GPUs {
 			types = append(types, strings.TrimSpace(gpu.Type+" GPUs"))
 		}

@@ -16,7 +16,8 @@ type filter struct{ partition, constraint, nodelist, exclude string }
 
 // route is where a filter leads.
 type route struct {
-	err error // a host list is malformed, or leaves nothing
+	filter filter
+	err    error // a host list is malformed, or leaves nothing
 	// ways has an entry for each known partition. A job runs within one.
 	ways []way
 	// unknown is what cannot be judged here, so that Slurm may find room where ways has none.
@@ -29,6 +30,7 @@ type route struct {
 type way struct {
 	slurm.Partition
 	pools []*pool
+	where string // the partition and the filter, in words
 	// opaque means that some nodes of pools may not pass the filter, so none is planned on.
 	opaque bool
 }
@@ -42,13 +44,17 @@ func (w *way) allows(shape *Shape) bool { return w.MaxTime == 0 || shape.Time <=
 
 func (c *cluster) route(shape *Shape) *route {
 	f := filter{shape.Partition, shape.Constraint, shape.Nodelist, shape.Exclude}
+	if c.lastRoute != nil && c.lastRoute.filter == f {
+		return c.lastRoute
+	}
 	r := c.routes[f]
 	if r == nil {
-		r = &route{}
+		r = &route{filter: f}
 		r.err = c.resolveHosts(r, f)
 		c.resolveWays(r, f)
 		c.routes[f] = r
 	}
+	c.lastRoute = r
 	return r
 }
 
@@ -89,6 +95,7 @@ func (c *cluster) resolveWays(r *route, f filter) {
 		if at >= 0 {
 			w.Partition = c.partitions[at]
 		}
+		w.where = "partition " + w.Name + f.describe()
 		visible := false
 		for _, p := range c.pools {
 			if !slices.Contains(p.model.Partitions, w.Name) {

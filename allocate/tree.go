@@ -1,18 +1,23 @@
 package allocate
 
-// A pool's nodes form a treap, ordered from the fullest to the emptiest by free GPUs, then CPUs,
-// then memory. Each knows the most that is free in its subtree, so a search skips whole subtrees
-// in which a task cannot fit, and an update costs a logarithm of the pool's size.
+// The nodes of a pool that have equally many GPUs free form a treap, ordered by free CPUs and then
+// free memory. Each knows the most memory that is free in its subtree. So the order answers for
+// CPUs and that maximum for memory, and both a search and an update cost a logarithm.
 type treeLinks struct {
-	most        amounts
 	left, right *node
+	mostMemory  int
+	index       int32  // in the snapshot; breaks ties
 	weight      uint32 // never less than a child's
+}
+
+// newLinks gives a hash for the treap's random number, so that no run differs from another.
+func newLinks(index int) treeLinks {
+	h := uint64(index+1) * 0x9e3779b97f4a7c15
+	return treeLinks{index: int32(index), weight: uint32((h ^ h>>32) * 0xd6e8feb86659fd93 >> 32)}
 }
 
 func fuller(a, b *node) bool {
 	switch {
-	case a.free.gpus != b.free.gpus:
-		return a.free.gpus < b.free.gpus
 	case a.free.cpus != b.free.cpus:
 		return a.free.cpus < b.free.cpus
 	case a.free.memory != b.free.memory:
@@ -21,34 +26,22 @@ func fuller(a, b *node) bool {
 	return a.index < b.index
 }
 
-func (a *amounts) raise(b *amounts) {
-	a.gpus, a.cpus, a.memory = max(a.gpus, b.gpus), max(a.cpus, b.cpus), max(a.memory, b.memory)
-}
-
-func (a *amounts) covers(b *amounts) bool {
-	return a.gpus >= b.gpus && a.cpus >= b.cpus && a.memory >= b.memory
-}
-
 func (n *node) refresh() *node {
-	n.most = n.free
+	most := n.free.memory
 	if n.left != nil {
-		n.most.raise(&n.left.most)
+		most = max(most, n.left.mostMemory)
 	}
 	if n.right != nil {
-		n.most.raise(&n.right.most)
+		most = max(most, n.right.mostMemory)
 	}
+	n.mostMemory = most
 	return n
 }
 
-// insert adds n to a tree and returns the new root.
-func insert(root, n *node) *node {
-	// A hash stands in for the treap's random number, so that no run differs from another.
-	h := uint64(n.index+1) * 0x9e3779b97f4a7c15
-	n.weight = uint32((h ^ h>>32) * 0xd6e8feb86659fd93 >> 32)
-
-	link := &root
+// insert adds n to the tree at link.
+func insert(link **node, n *node) {
 	for t := *link; t != nil && t.weight >= n.weight; t = *link {
-		t.most.raise(&n.free)
+		t.mostMemory = max(t.mostMemory, n.free.memory)
 		if fuller(n, t) {
 			link = &t.left
 		} else {
@@ -57,20 +50,23 @@ func insert(root, n *node) *node {
 	}
 	n.left, n.right = split(*link, n)
 	*link = n.refresh()
-	return root
 }
 
-// remove takes n out of a tree that holds it and returns the new root.
-func remove(root, n *node) *node {
-	switch {
-	case root == n:
-		return merge(n.left, n.right)
-	case fuller(n, root):
-		root.left = remove(root.left, n)
-	default:
-		root.right = remove(root.right, n)
+// remove takes n out of the tree at link, which holds it.
+func remove(link **node, n *node) {
+	for t := *link; t != n; t = *link {
+		if fuller(n, t) {
+			link = &t.left
+		} else {
+			link = &t.right
+		}
+		if t.mostMemory == n.free.memory { // only then can the maximum change
+			remove(link, n)
+			t.refresh()
+			return
+		}
 	}
-	return root.refresh()
+	*link = merge(n.left, n.right)
 }
 
 func split(root, at *node) (before, after *node) {
@@ -99,15 +95,31 @@ func merge(before, after *node) *node {
 	return after.refresh()
 }
 
-// walk visits the nodes that have at least floor free, in order or in reverse, until visit
-// returns false. It reports whether it reached the end.
-func walk(n *node, floor *amounts, reverse bool, visit func(*node) bool) bool {
-	for n != nil && n.most.covers(floor) {
+// walk visits the pool's nodes that have at least floor free, from the fullest to the emptiest or
+// in reverse, until visit returns false.
+func (p *pool) walk(floor amounts, reverse bool, visit func(*node) bool) {
+	for i := floor.gpus; i < len(p.trees); i++ {
+		gpus := i
+		if reverse {
+			gpus = len(p.trees) - 1 - (i - floor.gpus)
+		}
+		if !walkTree(p.trees[gpus], &floor, reverse, visit) {
+			return
+		}
+	}
+}
+
+func walkTree(n *node, floor *amounts, reverse bool, visit func(*node) bool) (finished bool) {
+	for n != nil && n.mostMemory >= floor.memory {
+		if n.free.cpus < floor.cpus {
+			n = n.right
+			continue
+		}
 		first, last := n.left, n.right
 		if reverse {
 			first, last = last, first
 		}
-		if !walk(first, floor, reverse, visit) || n.free.covers(floor) && !visit(n) {
+		if !walkTree(first, floor, reverse, visit) || n.free.memory >= floor.memory && !visit(n) {
 			return false
 		}
 		n = last
