@@ -2,6 +2,7 @@ package allocate
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"slices"
 
 	"github.com/fedsub/fedsub/multiprog"
@@ -25,8 +26,10 @@ type pool struct {
 	model *slurm.Node // any member
 	size  int         // members, usable or not
 	gpus  int         // on each member, of all types
-	trees []*node     // the usable members, by how many GPUs they have free
-	free  amounts     // their sum
+	free  amounts     // summed over the usable members
+
+	trees     []*node // the usable members, by free GPUs and then by band
+	bandShift int
 }
 
 type amounts struct{ gpus, cpus, memory int }
@@ -63,7 +66,7 @@ func newCluster(s Snapshot) *cluster {
 			for _, gpu := range from.GPUs {
 				p.gpus += max(0, gpu.Total)
 			}
-			p.trees = make([]*node, p.gpus+1)
+			p.trees, p.bandShift = make([]*node, (p.gpus+1)*bands), bits.Len(uint(max(0, from.CPUs-1)/bands))
 			pools[string(key)], c.pools = p, append(c.pools, p)
 		}
 		p.size++
@@ -142,14 +145,14 @@ func poolKey(key []byte, n *slurm.Node, features map[string]bool, lists []int) [
 }
 
 func (p *pool) add(n *node) {
-	insert(&p.trees[n.free.gpus], n)
+	insert(p.tree(n.free), n)
 	p.free = amounts{p.free.gpus + n.free.gpus, p.free.cpus + n.free.cpus, p.free.memory + n.free.memory}
 }
 
 // set changes what is free on a usable node, and so its place in the pool.
 func (n *node) set(free amounts) {
 	p := n.pool
-	remove(&p.trees[n.free.gpus], n)
+	remove(p.tree(n.free), n)
 	p.free = amounts{p.free.gpus - n.free.gpus, p.free.cpus - n.free.cpus, p.free.memory - n.free.memory}
 	n.free = free
 	p.add(n)

@@ -33,8 +33,19 @@ func Decide(snapshot Snapshot, now time.Time) Plan {
 			p.queued[claim.Request]++
 		}
 	}
-	for _, turn := range inOrder(snapshot.Requests) {
-		p.serve(turn.request)
+	// Sorted requests lie scattered in memory. Copying a batch at a time lets the processor fetch
+	// them side by side, not one per search.
+	const batchSize = 32
+	batch, parts := make([]Request, batchSize), make([]Part, batchSize)
+	for turns := range slices.Chunk(inOrder(snapshot.Requests), batchSize) {
+		for i, turn := range turns {
+			if batch[i] = *turn.request; len(batch[i].Parts) == 1 {
+				parts[i], batch[i].Parts = batch[i].Parts[0], parts[i:i+1]
+			}
+		}
+		for i := range turns {
+			p.serve(&batch[i])
+		}
 	}
 	return p.plan
 }
@@ -72,7 +83,7 @@ type planner struct {
 	used     Used
 	now      time.Time
 	queued   map[string]int // claims by request
-	starving *Request       // the first to have run out of patience
+	starving string         // describes the first request to have run out of patience
 	plan     Plan
 	idle     func() *cluster // the usable nodes with nothing on them
 }
@@ -129,13 +140,12 @@ func (p *planner) held(r *Request, parts []Part) string {
 	case p.limits.MaxGPUs <= 0 || need == 0:
 		return ""
 	case p.used.GPUs+need > p.limits.MaxGPUs:
-		if p.starving == nil && p.now.Sub(r.Since) >= patience {
-			p.starving = r
+		if p.starving == "" && p.now.Sub(r.Since) >= patience {
+			p.starving = fmt.Sprintf("%s, which needs %d and is ahead", r.ID, need)
 		}
 		return p.overGPUs(need)
-	case p.starving != nil:
-		return fmt.Sprintf("max_gpus is %d, and the %d not in use are kept for %s, which needs %d and is ahead",
-			p.limits.MaxGPUs, p.limits.MaxGPUs-p.used.GPUs, p.starving.ID, gpusOf(p.starving.smallest()))
+	case p.starving != "":
+		return fmt.Sprintf("max_gpus is %d, and the %d not in use are kept for %s", p.limits.MaxGPUs, p.limits.MaxGPUs-p.used.GPUs, p.starving)
 	}
 	return ""
 }

@@ -80,6 +80,7 @@ type share struct {
 	node        *node
 	need        need
 	room, tasks int
+	poolGPUs    int
 }
 
 // find returns room for as many tasks as it can, from least to most, within one partition, or
@@ -113,7 +114,8 @@ func (c *cluster) findIn(w *way, d need, want int, placement Placement) (shares 
 		if d.gpus == 0 && !spread && w.MaxNodes == 0 && i > 0 && p.gpus > w.pools[i-1].gpus && roomOf(shares) >= want {
 			break // the pools that remain would all sort last
 		}
-		if d.gpus > 0 && p.total(&d).gpus < d.gpus {
+		suitable := p.total(&d).gpus
+		if suitable < d.gpus {
 			continue
 		}
 		floor := d.amounts
@@ -122,8 +124,12 @@ func (c *cluster) findIn(w *way, d need, want int, placement Placement) (shares 
 		}
 		got := 0
 		p.walk(floor, spread, func(n *node) bool {
-			if room := d.within(n.available(&d), p.model); room > 0 {
-				shares = append(shares, share{node: n, need: d, room: room})
+			free := n.free
+			if d.gpus > 0 && suitable < p.gpus {
+				free = n.available(&d)
+			}
+			if room := d.within(free, p.model); room > 0 {
+				shares = append(shares, share{node: n, need: d, room: room, poolGPUs: p.gpus})
 				if got++; !spread && w.MaxNodes == 0 {
 					got += room - 1
 				}
@@ -136,8 +142,8 @@ func (c *cluster) findIn(w *way, d need, want int, placement Placement) (shares 
 		switch {
 		case spread && a.room != b.room:
 			return b.room - a.room
-		case d.gpus == 0 && a.node.pool.gpus != b.node.pool.gpus: // leave GPU nodes their CPUs
-			return a.node.pool.gpus - b.node.pool.gpus
+		case d.gpus == 0 && a.poolGPUs != b.poolGPUs: // leave GPU nodes their CPUs
+			return a.poolGPUs - b.poolGPUs
 		}
 		byGPUs := a.node.free.gpus - b.node.free.gpus
 		if (byGPUs < 0 || byGPUs == 0 && fuller(a.node, b.node)) != spread {

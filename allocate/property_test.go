@@ -55,7 +55,7 @@ func drawSnapshot(t *rapid.T) Snapshot {
 	for i := range 1 + upTo(t, 24) {
 		if i == 0 || upTo(t, 2) == 2 {
 			model = slurm.Node{
-				CPUs: pick(t, 16, 8), MemoryMiB: pick(t, 16000, 8000), ThreadsPerCore: pick(t, 1, 2),
+				CPUs: pick(t, 16, 8, 128), MemoryMiB: pick(t, 16000, 8000), ThreadsPerCore: pick(t, 1, 2),
 				Partitions: pick(t, []string{"p", "q"}, []string{"p"}, []string{"q"}),
 				Features:   rapid.SliceOfDistinct(rapid.SampledFrom([]string{"x", "y", "z"}), rapid.ID).Draw(t, "features"),
 				GPUs: pick(t, []slurm.GPU{{Type: "a", Total: 4}}, nil, []slurm.GPU{{Type: "a", Total: 2}, {Type: "b", Total: 2}},

@@ -1,6 +1,15 @@
 package allocate
 
-// The nodes of a pool that have equally many GPUs free form a treap, ordered by free CPUs and then
+// bands is how many ranges of free CPUs a pool tells apart before it needs a tree. Small trees keep
+// a search of a large cluster within the processor's cache.
+const bands = 16
+
+// tree returns the place of the tree for nodes with so much free.
+func (p *pool) tree(free amounts) **node { return &p.trees[free.gpus*bands+p.band(free.cpus)] }
+
+func (p *pool) band(cpus int) int { return max(0, min(bands-1, cpus>>p.bandShift)) }
+
+// The nodes of a pool with the same free GPUs and band form a treap, ordered by free CPUs and then
 // free memory. Each knows the most memory that is free in its subtree. So the order answers for
 // CPUs and that maximum for memory, and both a search and an update cost a logarithm.
 type treeLinks struct {
@@ -98,13 +107,16 @@ func merge(before, after *node) *node {
 // walk visits the pool's nodes that have at least floor free, from the fullest to the emptiest or
 // in reverse, until visit returns false.
 func (p *pool) walk(floor amounts, reverse bool, visit func(*node) bool) {
-	for i := floor.gpus; i < len(p.trees); i++ {
-		gpus := i
-		if reverse {
-			gpus = len(p.trees) - 1 - (i - floor.gpus)
-		}
-		if !walkTree(p.trees[gpus], &floor, reverse, visit) {
-			return
+	lowest := p.band(floor.cpus)
+	for i := range p.gpus + 1 - floor.gpus {
+		for j := range bands - lowest {
+			gpus, band := floor.gpus+i, lowest+j
+			if reverse {
+				gpus, band = p.gpus-i, bands-1-j
+			}
+			if root := p.trees[gpus*bands+band]; root != nil && !walkTree(root, &floor, reverse, visit) {
+				return
+			}
 		}
 	}
 }
