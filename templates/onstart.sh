@@ -47,9 +47,9 @@ while :; do
 	whole "$now" || now=$((last + 1))
 	used=$((used + (now < last ? 1 : now - last)))
 	last=$now
-	say used "$used $last"
 	read -r renewed <lease
 	whole "$renewed" && [ "$renewed" -gt "$lease" ] && lease=$renewed
+	say used "$used $last"
 	if [ "$used" -ge "$lease" ]; then
 		# Only the end of the container shows that this worked. vast allows one destroy in 3 seconds.
 		case $(ask DELETE) in *'"success"'*true*) ;; *) ./fedsub self-destroy ;; esac

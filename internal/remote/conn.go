@@ -37,6 +37,7 @@ type pending struct {
 // NewConn returns the near end of a stream whose other end runs Serve. When the connection ends, it
 // closes in and out if they can be closed.
 func NewConn(in io.Reader, out io.Writer) *Conn {
+	widen(in, out)
 	return newConn(in, out, func() string {
 		for _, stream := range []any{out, in} {
 			if closer, ok := stream.(io.Closer); ok {

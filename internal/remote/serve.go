@@ -18,12 +18,15 @@ type Handler = func(ctx context.Context, method string, body json.RawMessage) (a
 
 // Serve is the far end of a connection: it passes calls to handle, and moves files in and out of root,
 // which it creates. It returns once every handler has; the error is nil if the near end hung up.
+// Nothing else may write to out. If that is standard output, catch SIGPIPE, or a lost connection can
+// end the process before Serve returns.
 func Serve(ctx context.Context, in io.Reader, out io.Writer, root string, handle Handler) error {
 	files, err := createDisk(root)
 	if err != nil {
 		return err
 	}
 	defer files.close()
+	widen(in, out)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	s := &server{files: files, handle: handle, outbox: make(chan frame)}

@@ -127,6 +127,7 @@ func startSession(t Target) (*session, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("start ssh (install OpenSSH's client): %w", err)
 	}
+	widen(s.stdin, s.stdout)
 	s.hangUp = sync.OnceValue(func() string {
 		s.stdin.Close()
 		defer kill()

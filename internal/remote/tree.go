@@ -43,7 +43,8 @@ type entry struct {
 
 // PullTree copies the given files and folders of remoteDir into localDir, which it creates, with their
 // layout. Each file is verified as by Pull. It writes only regular files and folders, and only under the
-// given paths. If the tree is over the limits it writes nothing, and returns an ErrTooLarge.
+// given paths. If the tree is over the limits it writes nothing, and returns an ErrTooLarge. The limits are
+// per call, so bound the calls made to a far end that keeps failing.
 func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, localDir string, limits Limits) (Pulled, error) {
 	plan := treePlan{limits: limits, folders: map[string]bool{}, seen: map[string]bool{}}
 	for _, top := range paths {

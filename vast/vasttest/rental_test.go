@@ -101,6 +101,13 @@ func (r *rental) used() int {
 	return seconds
 }
 
+// stopFor restarts the container as if it had been stopped for that long.
+func (r *rental) stopFor(seconds int64) {
+	r.server.Afflict(int64(r.id), vasttest.Outbid)
+	r.write("used", fmt.Sprintln(r.used(), time.Now().Unix()-seconds))
+	r.server.Afflict(int64(r.id), "")
+}
+
 func (r *rental) awaitSelfDestroy() {
 	testenv.Await(r, "the rental to destroy itself", func() bool { return r.truth().SelfDestroyed })
 }
@@ -202,14 +209,8 @@ func TestTheLeaseIsRenewedOnlyByALargerNumber(t *testing.T) {
 	testenv.Need(t, "curl")
 	r := rent(t, vasttest.Config{}, "", 1000*time.Second)
 	r.await("watchdog")
-	// The watchdog is put 3000 seconds in, by time that passes while its container is stopped.
-	age := func(seconds int) {
-		r.server.Afflict(int64(r.id), vasttest.Outbid)
-		r.write("used", fmt.Sprintln(r.used(), time.Now().Unix()-int64(seconds)))
-		r.server.Afflict(int64(r.id), "")
-	}
 	r.write("lease", "5000\n")
-	age(3000)
+	r.stopFor(3000)
 	testenv.Await(t, "the time stopped to count", func() bool { return r.used() >= 3000 })
 	for _, junk := range []string{"10", "soon"} {
 		r.write("lease", junk)
@@ -220,7 +221,7 @@ func TestTheLeaseIsRenewedOnlyByALargerNumber(t *testing.T) {
 		t.Fatal("the rental ended inside its renewed lease")
 	}
 	r.write("lease", "5000")
-	age(2000)
+	r.stopFor(2000)
 	r.awaitSelfDestroy()
 }
 
@@ -239,13 +240,22 @@ func TestTheWatchdogSaysWhenItCannotDestroy(t *testing.T) {
 
 func TestTheWatchdogFallsBackOnFedsub(t *testing.T) {
 	t.Parallel()
-	r := rent(t, vasttest.Config{}, vasttest.NoHTTPTools, 6*time.Second)
+	r := rent(t, vasttest.Config{}, vasttest.NoHTTPTools, time.Hour)
 	r.await("used")
 	r.write("fedsub", "#!/bin/sh\necho \"$* $CONTAINER_ID ${CONTAINER_API_KEY%%-*} $VAST_URL\" >\"called$#\"\n")
+	if got, verdict := r.await("called2"), r.await("watchdog"); !strings.HasPrefix(got, "self-destroy --check 9001") || verdict != "ok" {
+		t.Errorf("the proof was %q, and the watchdog says %q", got, verdict)
+	}
+	r.stopFor(3600)
 	if got := r.await("called1"); got != "self-destroy 9001 instance "+r.server.URL {
 		t.Errorf("fedsub was called as %q", got)
 	}
-	if got, verdict := r.await("called2"), r.await("watchdog"); !strings.HasPrefix(got, "self-destroy --check 9001") || verdict != "ok" {
-		t.Errorf("the proof was %q, and the watchdog says %q", got, verdict)
+}
+
+func TestTheServersEnvironmentStaysOutside(t *testing.T) {
+	t.Setenv("VAST_API_KEY", "the-real-key")
+	r := rent(t, vasttest.Config{}, "", time.Hour)
+	if env := r.await("env"); strings.Contains(env, "the-real-key") || strings.Contains(env, r.server.Key) {
+		t.Errorf("an account key is in %q", env)
 	}
 }

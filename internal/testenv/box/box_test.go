@@ -21,7 +21,6 @@ func run(t *testing.T, b *box.Box, line string) string {
 }
 
 func TestABoxIsAMachineOfItsOwn(t *testing.T) {
-	t.Setenv("VAST_API_KEY", "secret")
 	seen, hidden := t.TempDir(), filepath.Join(t.TempDir(), "made later")
 	b := box.Start(t, box.Options{Name: "lab1", Hide: []string{hidden}, Env: []string{`NOTE=a "b" \c`, "PATH=/usr/bin:/bin:/extra"}})
 	for _, dir := range []string{seen, hidden} {
@@ -29,8 +28,8 @@ func TestABoxIsAMachineOfItsOwn(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	got := run(t, b, `hostname; pwd; ls '`+seen+`'; ls '`+hidden+`'; printf '%s\n' "$NOTE" "${PATH##*:}"; cat /proc/1/comm; grep -c VAST_API /proc/1/environ; echo hi >made`)
-	if want := "lab1\n/root\nfile\na \"b\" \\c\n/extra\nsh\n0"; got != want {
+	got := run(t, b, `hostname; pwd; ls '`+seen+`'; ls '`+hidden+`'; printf '%s\n' "$NOTE" "${PATH##*:}"; cat /proc/1/comm; echo hi >made`)
+	if want := "lab1\n/root\nfile\na \"b\" \\c\n/extra\nsh"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if _, err := os.Stat(filepath.Join(b.Home(), "made")); err != nil {

@@ -5,3 +5,5 @@ package remote
 import "os"
 
 func startWriteBack(*os.File, int64, int64) {}
+
+func widen(...any) {}
