@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -260,8 +261,8 @@ for task in fedsub.rounds(model):
 	if runtime.GOOS == "linux" {
 		b.Env = append(b.Env, "GLOO_SOCKET_IFNAME=lo")
 	}
-	var launcher int
-	r := New(b.Setup, func(pgid int) { launcher = pgid })
+	var launcher atomic.Int64
+	r := New(b.Setup, func(pgid int) { launcher.Store(int64(pgid)) })
 	defer r.Close(t.Context())
 	for round, want := range []string{"[0 0]", "[-1 -1]", "[-3 -3]"} {
 		b.expect(r.Run(t.Context(), b.task(round)), "", "")
@@ -274,7 +275,9 @@ for task in fedsub.rounds(model):
 
 	// Its processes have groups of their own, and must not outlive it.
 	ended := b.background(t.Context(), r, b.task(3))
-	_ = syscall.Kill(launcher, syscall.SIGKILL)
+	if pid := int(launcher.Load()); pid > 0 {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
 	b.expect(<-ended, "SIGKILL", "")
 	if runtime.GOOS != "linux" {
 		for _, name := range []string{"pid0", "pid1"} {

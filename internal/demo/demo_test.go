@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate"
+	"github.com/fedsub/fedsub/internal/spec"
 )
 
 func work(t testing.TB, mode string, env map[string]string) (r result) {
@@ -115,6 +117,20 @@ func TestSeedAndClientFixTheUpdate(t *testing.T) {
 	}
 	if bytes.Equal(update(8, 1), want) || bytes.Equal(update(7, 2), want) {
 		t.Error("another task gave the same update")
+	}
+}
+
+func TestSpecIsAnOrdinaryOne(t *testing.T) {
+	const exe = `/a b/"c" \\ 'd' $e %s #é😀/fedsub`
+	runs, err := spec.Parse("demo.yaml", Spec(exe), t.TempDir(), spec.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	run := runs[0]
+	for name, mode := range map[string]string{run.Federate.Group: "train", spec.EvaluateGroup: "evaluate"} {
+		if g := run.Group(name); !slices.Equal(g.Command.Argv, []string{exe, "demo-worker", mode}) || g.Resources.GPUs != 0 {
+			t.Errorf("the group %s is %+v", name, g)
+		}
 	}
 }
 
