@@ -10,7 +10,7 @@ import (
 const (
 	timeOfDay     = `([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d)?`
 	momentPattern = `^(\d{4}-\d\d-\d\d([T ]` + timeOfDay + `)?|` + timeOfDay + `( ?(am|pm|AM|PM))?` +
-		`|now(\+\d+((second|minute|hour|day|week)s?)?)?|today|tomorrow|midnight|noon|elevenses|fika|teatime)$`
+		`|now(\+\d+((second|minute|hour|day|week)s?)?)?|today|tomorrow|midnight|noon|fika|teatime)$`
 )
 
 var (

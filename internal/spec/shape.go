@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -144,7 +143,7 @@ func (ps *problems) checkFields(n *node, s *shape) {
 			delete(n.fields, name)
 			continue
 		case row.shape == nil:
-			advice, meant := s.advise(name, n.path)
+			advice, meant := s.advise(name, n.path, field.keyAt.config)
 			fault = fmt.Errorf("unknown key; %s", advice)
 			// "comand" is one mistake, not also a missing command.
 			if meant != "" && n.get(meant) == nil {
@@ -171,65 +170,4 @@ func join(path, name string) string {
 		return name
 	}
 	return path + "." + name
-}
-
-// otherWords are what Slurm and other tools call our keys.
-var otherWords = map[string]string{
-	"cmd": "command", "run": "command", "script": "command", "entrypoint": "command",
-	"workers": "count", "replicas": "count", "nodes": "count", "ntasks": "count", "num_nodes": "count",
-	"mem": "memory", "ram": "memory", "cpus_per_task": "cpus", "cores": "cpus", "gres": "gpus",
-	"walltime": "time", "time_limit": "time", "job_name": "name", "queue": "partition",
-	"environment": "env", "envs": "env", "cwd": "workdir", "chdir": "workdir", "depends_on": "after",
-	"num_rounds": "rounds", "learning_rate": "lr", "max_retries": "retries",
-}
-
-// advise says what to write for an unknown key. If that is a key of this section, it returns it.
-func (s *shape) advise(word, path string) (advice, meant string) {
-	names := make([]string, len(s.keys))
-	for i, k := range s.keys {
-		names[i] = k.name
-	}
-	if oddSpace.MatchString(word) {
-		return oddSpaceAdvice, ""
-	}
-	if before, _, found := strings.Cut(word, ":"); found && slices.Contains(names, before) {
-		return "put a space after the colon", before
-	}
-	if before, rest, found := strings.Cut(word, "."); found && slices.Contains(names, before) {
-		return fmt.Sprintf("write it nested: %s: {%s: ...}", before, clip(rest)), ""
-	}
-	usual := strings.ReplaceAll(strings.ToLower(word), "-", "_")
-	usual = cmp.Or(otherWords[usual], usual)
-	if slices.Contains(names, usual) {
-		return fmt.Sprintf("did you mean %q?", usual), usual
-	}
-	if home := s.find(usual, path); home != "" && usual != "gpu" {
-		return fmt.Sprintf("did you mean %q?", home), ""
-	}
-	if near := nearest(word, names); near != "" {
-		return fmt.Sprintf("did you mean %q?", near), near
-	}
-	if usual == "gpu" && s.find("gpus", path) != "" {
-		return fmt.Sprintf("did you mean %q?", s.find("gpus", path)), ""
-	}
-	if home := specShape.find(usual, ""); home != "" && path != "" {
-		return fmt.Sprintf("did you mean %q, counted from the top of a spec? Check the indentation", home), ""
-	}
-	if home := specShape.find(usual, "defaults"); home != "" && s == configShape {
-		return fmt.Sprintf("did you mean %q?", home), ""
-	}
-	return "the keys here are " + strings.Join(names, ", "), ""
-}
-
-// find returns the path of a key of that name in a section or below it, or "".
-func (s *shape) find(name, path string) string {
-	if s.entry == nil && s.child(name).shape != nil {
-		return join(path, name)
-	}
-	for _, k := range s.keys {
-		if found := k.shape.find(name, join(path, k.name)); found != "" {
-			return found
-		}
-	}
-	return ""
 }

@@ -11,7 +11,8 @@ func sweep(c cursor, base Spec) []Spec {
 	for _, name := range c.names() {
 		typed := c.at(name)
 		values := typed.texts()
-		if typed.empty() || !typed.given() {
+		blank := !typed.given() && typed.node.at.line > 0 && typed.node.text == "" // unlike null, which takes it away
+		if typed.empty() || blank {
 			typed.fail("has no values; write a list such as [0.1, 0.01]")
 		}
 		if len(values) == 0 {

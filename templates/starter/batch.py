@@ -16,7 +16,6 @@ SAMPLES = 400
 EPOCHS = 20
 
 
-
 def dot(a: list[float], b: list[float]) -> float:
     return sum(a[i] * b[i] for i in range(FEATURES))
 
