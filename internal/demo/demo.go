@@ -66,11 +66,11 @@ func train(getenv func(string) string) error {
 	if err := model.load(params); err != nil {
 		return err
 	}
-	training, _, err := loadDigits()
+	data, err := loadDigits()
 	if err != nil {
 		return err
 	}
-	own := shard(training, int(client%uint64(len(shardLabels))))
+	own := shard(data.training, int(client%uint64(len(shardLabels))))
 	loss := model.train(own, random)
 	if err := model.save(output); err != nil {
 		return err
@@ -87,11 +87,11 @@ func evaluate(getenv func(string) string) error {
 	if err := model.load(params); err != nil {
 		return err
 	}
-	_, heldOut, err := loadDigits()
+	data, err := loadDigits()
 	if err != nil {
 		return err
 	}
-	return report(getenv, len(heldOut), "accuracy", model.accuracy(heldOut))
+	return report(getenv, len(data.heldOut), "accuracy", model.accuracy(data.heldOut))
 }
 
 // number reads a variable, which counts as 0 if unset.

@@ -72,7 +72,8 @@ func TestOneWorkerLearnsHalf(t *testing.T) {
 }
 
 func TestShardsPartitionTheTrainingDigits(t *testing.T) {
-	training, heldOut, err := loadDigits()
+	data, err := loadDigits()
+	training, heldOut := data.training, data.heldOut
 	if err != nil || len(training) != 1437 || len(heldOut) != 360 {
 		t.Fatalf("%d and %d digits, %v", len(training), len(heldOut), err)
 	}

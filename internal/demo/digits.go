@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"encoding/csv"
 	"strconv"
+	"sync"
 )
 
 const (
@@ -26,22 +27,27 @@ type digit struct {
 	label int
 }
 
-// loadDigits holds out every fifth digit.
-func loadDigits() (training, heldOut []digit, err error) {
+// loadDigits returns digits that callers share and must not change.
+var loadDigits = sync.OnceValues(parseDigits)
+
+type dataset struct{ training, heldOut []digit }
+
+// parseDigits holds out every fifth digit.
+func parseDigits() (data dataset, err error) {
 	text, err := gzip.NewReader(bytes.NewReader(digitsFile))
 	if err != nil {
-		return nil, nil, err
+		return data, err
 	}
 	rows, err := csv.NewReader(text).ReadAll()
 	if err != nil {
-		return nil, nil, err
+		return data, err
 	}
 	for i, row := range rows {
 		var d digit
 		for column, field := range row {
 			value, err := strconv.Atoi(field)
 			if err != nil {
-				return nil, nil, err
+				return data, err
 			}
 			if column == pixels {
 				d.label = value
@@ -50,12 +56,12 @@ func loadDigits() (training, heldOut []digit, err error) {
 			}
 		}
 		if i%5 == 0 {
-			heldOut = append(heldOut, d)
+			data.heldOut = append(data.heldOut, d)
 		} else {
-			training = append(training, d)
+			data.training = append(data.training, d)
 		}
 	}
-	return training, heldOut, nil
+	return data, nil
 }
 
 // shardLabels gives each shard five digits, and each digit two shards.

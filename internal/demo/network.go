@@ -67,7 +67,10 @@ func (n network) forward(batch []digit) (images, hidden, scores *mat.Dense) {
 		images.SetRow(row, batch[row].image[:])
 	}
 	hidden = n.hidden.forward(images)
-	hidden.Apply(func(_, _ int, v float64) float64 { return max(v, 0) }, hidden)
+	units := hidden.RawMatrix().Data
+	for i, v := range units {
+		units[i] = max(v, 0)
+	}
 	return images, hidden, n.output.forward(hidden)
 }
 
@@ -96,12 +99,12 @@ func (n network) step(batch []digit) (loss float64) {
 	}
 	var back mat.Dense
 	back.Mul(gradient, n.output.weight)
-	back.Apply(func(row, unit int, v float64) float64 {
-		if hidden.At(row, unit) == 0 {
-			return 0
+	blame := back.RawMatrix().Data
+	for i, v := range hidden.RawMatrix().Data {
+		if v == 0 {
+			blame[i] = 0
 		}
-		return v
-	}, &back)
+	}
 	n.output.descend(hidden, gradient)
 	n.hidden.descend(images, &back)
 	return loss
