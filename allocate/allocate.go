@@ -105,8 +105,8 @@ type Job struct {
 	// and nil if the job neither Fits nor is Pinned.
 	Nodes [][]string
 	// Pinned jobs must be submitted for exactly Nodes. Besides Pack and Spread jobs that fit,
-	// two kinds are pinned because Slurm could not place them otherwise: a gang whose parts have
-	// to share a node, and a job with a Nodelist on a site that hides its nodes.
+	// two kinds are pinned because Slurm might never place them: a gang whose parts compete for
+	// the same few nodes, and a job with a Nodelist on a site that hides its nodes.
 	Pinned bool
 	// Exclude is the host list to give Slurm: the shape's own, and every node outside its
 	// Nodelist. Slurm's --nodelist would mean "all of these".

@@ -133,6 +133,8 @@ func TestDecide(t *testing.T) {
 			"g [2 1] queues: its 2 parts start together, and part 2 needs 1 a100 GPU in partition main, with 0 free", "r [2] [[a1 a1]]"}},
 		"a gang that must share a node is pinned": {site(4, 4, gang(Part{onA1(cpu), 1}, Part{onA1(a100), 2})), []string{
 			"g [1 2] pinned [[a1] [a1 a1]] not a2,v1,c1a2,v1,c1"}},
+		"so is one that Slurm could block with its first choice": {site(4, 4, gang(Part{Shape{GPUs: 1}, 5}, Part{a100, 4})), []string{
+			"g [5 4] pinned [[a2 a2 a2 a2 v1] [a1 a1 a1 a1]]"}},
 		"also when it has to queue": {site(0, 0, gang(Part{a100, 5}, Part{a100, 3})), []string{
 			"g [5 3] pinned [[a1 a1 a1 a1 a2] [a2 a2 a2]] queues: its 2 parts start together, and part 1 needs 5 a100 GPUs in partition main, with 0 free"}},
 	} {

@@ -58,7 +58,8 @@ type Part struct {
 	Nodelist, Exclude string
 	// Options are further sbatch options; see CheckOptions.
 	Options []string
-	// Nodes, if set, pins each task to a host, and replaces Nodelist. Equal hosts are adjacent.
+	// Nodes, if set, pins each task to a host, in place of Nodelist and Exclude.
+	// Equal hosts are adjacent.
 	Nodes []string
 }
 
@@ -75,8 +76,8 @@ type Files []File
 // one task's exit does not end the others. The script fails if any task does.
 //
 // Several parts, or hosts with unequal numbers of tasks, make a heterogeneous job. Slurm gives each
-// of its components nodes of its own, so parts can share a node only if they are pinned to it. A
-// part without MemoryMiB may get as much memory as the part with the most GPUs.
+// of its components nodes of its own, so parts can share a node only if they are pinned to it. An
+// unpinned part without MemoryMiB inherits that of a part with more GPUs.
 func Sbatch(job Job) (Files, error) {
 	files, err := job.render()
 	if err != nil {

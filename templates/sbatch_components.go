@@ -64,6 +64,9 @@ func (job Job) components() ([]component, error) {
 		if pinned := min(1, len(b[0].hosts)) - min(1, len(a[0].hosts)); pinned != 0 {
 			return pinned
 		}
+		if len(a[0].hosts) > 0 { // any order will do, so spare those without memory from inheriting it
+			return min(1, a.memoryMiB()) - min(1, b.memoryMiB())
+		}
 		return b[0].Tasks*b[0].GPUs - a[0].Tasks*a[0].GPUs
 	})
 	return all, nil

@@ -47,7 +47,6 @@ func (job Job) directives(c component, memPerCPU bool) []string {
 	add("account", s.Account)
 	add("qos", s.QOS)
 	add("constraint", s.Constraint)
-	add("exclude", s.Exclude)
 	tasks, cpus := s.Tasks, s.CPUs
 	if len(c) > 1 { // the steps divide the host's CPUs among themselves
 		tasks, cpus = c.cpus(), 1
@@ -63,6 +62,10 @@ func (job Job) directives(c component, memPerCPU bool) []string {
 		add("ntasks-per-node", strconv.Itoa(tasks/len(s.hosts)))
 	} else {
 		add("nodelist", s.Nodelist)
+		add("exclude", s.Exclude)
+	}
+	if !slices.Contains(set, "exclude") && slices.ContainsFunc(job.Parts, Part.excludes) {
+		lines = append(lines, "--exclude=") // or it would inherit an earlier component's
 	}
 	if memory := c.memoryMiB(); memory > 0 && !slices.ContainsFunc(s.options, option.setsMemory) {
 		if memPerCPU {
@@ -83,17 +86,18 @@ func (job Job) directives(c component, memPerCPU bool) []string {
 	return lines
 }
 
-// memoryMiB returns the memory of all tasks. On a shared host, a task that names no amount is
-// given as much as the least that another names.
+func (p Part) excludes() bool { return p.Exclude != "" && len(p.Nodes) == 0 }
+
+// guessMiB is the memory per CPU of a task that names none, on a host that it shares with one that does.
+const guessMiB = 500
+
+// memoryMiB returns the memory of all tasks, or 0 for the site's default.
 func (c component) memoryMiB() (total int) {
-	least := 0
-	for _, s := range c {
-		if s.MemoryMiB > 0 && (least == 0 || s.MemoryMiB < least) {
-			least = s.MemoryMiB
-		}
+	if !slices.ContainsFunc(c, func(s step) bool { return s.MemoryMiB > 0 }) {
+		return 0
 	}
 	for _, s := range c {
-		total += s.Tasks * max(s.MemoryMiB, least)
+		total += s.Tasks * cmp.Or(s.MemoryMiB, guessMiB*s.CPUs)
 	}
 	return total
 }

@@ -168,6 +168,15 @@ func pinned(gpus int, hosts ...string) templates.Part {
 	return templates.Part{Tasks: len(hosts), CPUs: 2, MemoryMiB: 1000, GPUs: gpus, Nodes: hosts}
 }
 
+// barrier makes each task wait for all the others, so steps that run in turn fail.
+func barrier(parts []templates.Part) string {
+	tasks := 0
+	for _, part := range parts {
+		tasks += part.Tasks
+	}
+	return fmt.Sprintf(`until [ $(ls task.* | wc -l) = %d ]; do ((SECONDS < 60)) || exit 1; sleep 0.05; done`, tasks)
+}
+
 // quickBackfill starts heterogeneous jobs sooner; only the backfill scheduler starts them.
 const quickBackfill = "SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1"
 
@@ -184,18 +193,14 @@ func TestSbatchPlacesTasksOnRealSlurm(t *testing.T) {
 		"pinned gang on one node":  {pinned(0, "a1"), pinned(1, "a1", "a1"), pinned(2, "a1")},
 		"pinned gang, overlapping": {pinned(0, "c1", "a1"), pinned(1, "a2", "a1", "a1", "v1"), {Tasks: 1, Nodes: []string{"c1"}}},
 		"CPU leader, all GPUs":     {{Tasks: 1, CPUs: 8}, {Tasks: 10, GPUs: 1}},
+		"excludes stay apart":      {{Tasks: 2, GPUs: 1, Exclude: "a1,v1"}, {Tasks: 1, GPUs: 1, GPUType: "v100"}, {Tasks: 1, CPUs: 16}},
+		"memory stays apart":       {{Tasks: 1, GPUs: 1, MemoryMiB: 20000, Nodes: []string{"a1"}}, {Tasks: 1, Nodes: []string{"c1"}}},
 		"CPU leader":               {{Tasks: 1, CPUs: 4, MemoryMiB: 2000}, workers},
 		"GPU leader":               {{Tasks: 1, GPUs: 1, GPUType: "v100", MemoryMiB: 300, MemPerCPU: true}, {Tasks: 3}, pinned(1, "a2")},
 		"threads":                  {{Tasks: 3, MemoryMiB: 100, Exclude: "a[1-2],v1"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			// Each task waits for all the others, so steps that run in turn never finish.
-			tasks := 0
-			for _, part := range parts {
-				tasks += part.Tasks
-			}
-			barrier := fmt.Sprintf(`until [ $(ls task.* | wc -l) = %d ]; do ((SECONDS < 60)) || exit 1; sleep 0.05; done`, tasks)
-			j := newLabJob(t, l, "job", barrier, parts...)
+			j := newLabJob(t, l, "job", barrier(parts), parts...)
 			j.submit(t)
 			hosts := j.check(t, 0)
 			if name == "six GPUs over two nodes" && !cmp.Equal(slices.Compact(hosts), []string{"a1", "a2"}) {
