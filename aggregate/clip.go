@@ -73,7 +73,7 @@ func (w *worker) loadClipped(s *slot, i int, p piece) error {
 	if err := w.read(&w.spare, in, &w.taps[i], p); err != nil {
 		return err
 	}
-	w.fit(s, kernel.F64, p)
+	w.fit(s, kernel.F64, p, 0)
 	finite := true
 	w.besideBase(p, func(values, before []float64, at int) {
 		for k, x := range before {

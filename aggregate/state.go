@@ -70,7 +70,7 @@ func (w *worker) loadState(p piece) error {
 			m.values = make([]float64, w.strip)
 		}
 		if w.state == nil {
-			w.fit(&m.slot, stateType(w.model.tensors[p.tensor].DType), p)
+			w.fit(&m.slot, stateType(w.model.tensors[p.tensor].DType), p, 0)
 			clear(m.data)
 		} else if err := w.readFinite(&m.slot, w.state, nil, piece{w.roles[p.tensor].state + k, p.first, p.count}); err != nil {
 			return err

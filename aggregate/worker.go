@@ -41,6 +41,7 @@ type slot struct {
 	dtype  kernel.DType
 	data   []byte
 	weight float64
+	memory []byte // that data lies in
 }
 
 // piece is a run of one tensor's values.
@@ -71,11 +72,11 @@ func newWorker(ctx context.Context, j *job, s sizing) *worker {
 }
 
 // fit sizes a slot for a piece. Its memory is allocated on first use.
-func (w *worker) fit(s *slot, d kernel.DType, p piece) {
-	if s.data == nil {
-		s.data = make([]byte, w.slotBytes)
+func (w *worker) fit(s *slot, d kernel.DType, p piece, skew int) {
+	if s.memory == nil {
+		s.memory = make([]byte, w.slotBytes+tensorfile.CacheLine)
 	}
-	s.dtype, s.data = d, s.data[:p.count*d.Size()]
+	s.dtype, s.data = d, s.memory[skew:][:p.count*d.Size()]
 }
 
 // from returns the slot's bytes from a value on.
@@ -84,7 +85,7 @@ func (s *slot) from(at int) []byte { return s.data[at*s.dtype.Size():] }
 // read fills a slot, and checks the file on the way if tap is not nil.
 func (w *worker) read(s *slot, in *input, tap *tensorfile.Tap, p piece) (err error) {
 	place := &in.places[p.tensor]
-	if w.fit(s, place.DType, p); tap != nil {
+	if w.fit(s, place.DType, p, place.Skew(p.first)); tap != nil {
 		err = tap.Read(place, s.data, p.first)
 	} else {
 		err = place.Read(s.data, p.first)

@@ -175,7 +175,7 @@ next: \
 	VCVTPS2PD  X2, Y0; \
 	VCVTPS2PD  X3, Y1
 
-// ROUND rounds Y as DType.encode does, and leaves it as float32, which is now exact, in X.
+// ROUND rounds Y as roundMagnitude does, and leaves it as float32, which is now exact, in X.
 // Y9: the smallest normal value. Y10: the scale. Y11: sign bits. Y12: exponent bits.
 #define ROUND(Y, X) \
 	VANDPD     Y11, Y, Y4; \

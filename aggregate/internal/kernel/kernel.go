@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 	"math/bits"
+	"sync"
 )
 
 // Stride is the number of values that the assembly takes at a time; Go code does the remainder.
@@ -43,15 +44,29 @@ func add(sums []float64, d DType, sources [][]byte, weights []float64, fresh boo
 	}
 }
 
+// halves holds the value of every F16.
+var halves = sync.OnceValue(func() *[1 << 16]float32 {
+	var table [1 << 16]float32
+	for bits := range table {
+		table[bits] = float32(F16.decode(uint64(bits)))
+	}
+	return &table
+})
+
 func addOne(sums []float64, d DType, data []byte, weight float64) {
-	switch d {
-	case F32:
+	switch {
+	case d == F32:
 		for i := range sums {
 			sums[i] += float64(weight * float64(math.Float32frombits(le.Uint32(data[4*i:4*i+4]))))
 		}
-	case BF16:
+	case d == BF16:
 		for i := range sums {
 			sums[i] += float64(weight * float64(math.Float32frombits(uint32(le.Uint16(data[2*i:2*i+2]))<<16)))
+		}
+	case d == F16 && len(sums) >= Stride:
+		table := halves()
+		for i := range sums {
+			sums[i] += float64(weight * float64(table[le.Uint16(data[2*i:2*i+2])]))
 		}
 	default:
 		for i := range sums {
@@ -66,23 +81,31 @@ func addOne(sums []float64, d DType, data []byte, weight float64) {
 func Narrow(data []byte, d DType, values []float64, divisor float64) bool {
 	data = data[: len(values)*d.Size() : len(data)]
 	done := narrowFast(data, d, values, divisor)
-	if d == F32 {
+	switch t := &dtypes[d]; d {
+	case F32:
 		for i := done; i < len(values); i++ {
 			rounded := float32(values[i] / divisor)
 			values[i] = float64(rounded)
 			le.PutUint32(data[4*i:4*i+4], math.Float32bits(rounded))
 		}
-		done = len(values)
-	}
-	for i := done; i < len(values); i++ {
-		bits, rounded, ok := d.encode(values[i] / divisor)
-		if !ok {
-			return false
+	case BF16:
+		smallest, scale := pow2(1-t.bias), pow2(52-t.mantissa)
+		for i := done; i < len(values); i++ {
+			x := values[i] / divisor
+			values[i] = math.Copysign(roundMagnitude(x, smallest, scale), x)
+			le.PutUint16(data[2*i:2*i+2], uint16(math.Float32bits(float32(values[i]))>>16))
 		}
-		values[i] = rounded
-		d.store(data[i*d.Size():], bits)
+	default:
+		for i := done; i < len(values); i++ {
+			bits, rounded, ok := d.encode(values[i] / divisor)
+			if !ok {
+				return false
+			}
+			values[i] = rounded
+			d.store(data[i*t.size:], bits)
+		}
 	}
-	return NonFinite(d, data[:done*d.Size()]) == 0
+	return NonFinite(d, data) == 0
 }
 
 // NonFinite counts the values that are NaN or infinite.

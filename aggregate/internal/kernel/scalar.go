@@ -74,17 +74,20 @@ func (d DType) encode(x float64) (bits uint64, rounded float64, ok bool) {
 	if !d.Float() {
 		return d.encodeInteger(math.RoundToEven(x))
 	}
-	// Adding a power of two whose last place is d's last place at x makes the hardware round.
-	// Going by way of float32 would round twice.
-	magnitude, sign := math.Abs(x), math.Float64bits(x)>>63
-	binade := max(math.Float64frombits(math.Float64bits(x)&exponentBits), pow2(1-t.bias))
-	shift := float64(binade * pow2(52-t.mantissa))
-	magnitude = (magnitude + shift) - shift
+	magnitude, sign := roundMagnitude(x, pow2(1-t.bias), pow2(52-t.mantissa)), math.Float64bits(x)>>63
 	if t.special == 0 && magnitude == 0 {
 		sign = 0
 	}
 	bits = sign<<(8*t.size-1) | math.Float64bits(magnitude*pow2(t.bias-1023))>>(52-t.mantissa)
 	return bits, math.Copysign(magnitude, x), magnitude <= t.max
+}
+
+// roundMagnitude rounds |x| to a type with that smallest normal value, whose last place is scale
+// times float64's. Adding a power of two with the same last place makes the hardware round. Going by
+// way of float32 would round twice.
+func roundMagnitude(x, smallest, scale float64) float64 {
+	shift := float64(math.Float64frombits(max(math.Float64bits(x)&exponentBits, math.Float64bits(smallest))) * scale)
+	return (math.Abs(x) + shift) - shift
 }
 
 func (d DType) encodeInteger(x float64) (bits uint64, rounded float64, ok bool) {

@@ -57,6 +57,15 @@ func newAxes(shape, strides []int) (axes []axis) {
 // Strided reports whether the values are out of order, so that reading many at once pays.
 func (p *Place) Strided() bool { return p.view != nil && p.view.axes != nil }
 
+// CacheLine is the usual size of a processor's cache line.
+const CacheLine = 64
+
+// Skew returns how far into a cache line a value lies. The kernel copies a file's bytes faster into
+// memory of the same skew, by about a tenth of the time that averaging takes.
+func (p *Place) Skew(index int64) int {
+	return int((p.offset + index*int64(p.DType.Size())) % CacheLine)
+}
+
 // unordered returns a place with the same values in any order, and row-major if it can.
 func (p *Place) unordered() Place {
 	if !p.Strided() {

@@ -76,7 +76,7 @@ func (f *File) parseTorch(entries []zipEntry, folder string) error {
 		switch _, twice := named[name]; {
 		case twice:
 			return fmt.Errorf("member %.200q occurs twice", e.Name)
-		case name == "constants.pkl":
+		case name == "constants.pkl", strings.HasPrefix(name, "code/"):
 			return errors.New("this is a TorchScript archive; save model.state_dict() with torch.save")
 		case e.Method != zip.Store:
 			return fmt.Errorf("member %.200q is compressed, which torch.save never does; load the file and save it again", e.Name)
