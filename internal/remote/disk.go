@@ -31,6 +31,8 @@ type disk struct {
 	root *os.Root
 	// The near end sets durable, since the far copy may be removed as soon as this one is published.
 	durable bool
+	// The kernel takes writes to a file one at a time anyway, and threads that wait there spin.
+	writing sync.Mutex
 
 	mu sync.Mutex
 	// held, unless nil, keeps files open for a whole transfer: on a cluster's filesystem each open
@@ -90,9 +92,11 @@ func (d *disk) do(ctx context.Context, r request, data []byte) (a answer, err er
 		})
 	case opWrite:
 		err = d.use(partial(r.Name), os.O_RDWR|os.O_CREATE, func(f *os.File) error {
+			d.writing.Lock()
 			_, err := f.WriteAt(data, r.Offset)
-			if d.durable {
-				startWriteBack(f, r.Offset, int64(len(data)))
+			d.writing.Unlock()
+			if d.durable && r.Offset%span == 0 && r.Offset > 0 { // block by block, it costs more than it saves
+				startWriteBack(f, r.Offset-span, span)
 			}
 			return err
 		})
