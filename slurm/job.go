@@ -68,6 +68,9 @@ type Job struct {
 	// ExitCode and Signal tell how the batch script ended.
 	ExitCode int `json:"exit_code,omitempty"`
 	Signal   int `json:"signal,omitempty"`
+	// Preempted means that the job was chosen for preemption. It shows before the job has ended,
+	// when its state does not yet tell that from a scancel. Only Queue sets it.
+	Preempted bool `json:"preempted,omitempty"`
 	// KilledStep describes a step that was killed, which can happen inside a completed job.
 	// Only Accounting sets it.
 	KilledStep string `json:"killed_step,omitempty"`
@@ -98,6 +101,7 @@ func (j *Job) absorb(part Job) {
 	if j.State == part.State && (j.Reason == "" || part.Stuck()) {
 		j.Reason = part.Reason
 	}
+	j.Preempted = j.Preempted || part.Preempted
 	if j.KilledStep == "" {
 		j.KilledStep = part.KilledStep
 	}

@@ -107,6 +107,8 @@ func parseRow(line string, columns []string, cluster string) (r row, ok bool) {
 			r.ExitCode, r.Signal = parseExit(value)
 		case "StartTime", "Start":
 			r.Start = parseMoment(value)
+		case "PreemptTime":
+			r.Preempted = !parseMoment(value).IsZero()
 		case "EndTime", "End":
 			r.End = parseMoment(value)
 		}

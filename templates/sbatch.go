@@ -32,9 +32,8 @@ type Job struct {
 	// Agent is the program that each task runs, with its arguments. Two numbers are appended,
 	// whose sum is the task's index in the job, counted through the parts.
 	Agent []string
-	// Time is the limit, or 0 for the site's default. If Warn is set, the tasks get SIGUSR1 that
-	// long before the limit; Slurm may send it up to a minute early.
-	Time, Warn time.Duration
+	// Time is the limit, or 0 for the site's default.
+	Time time.Duration
 	// Begin and Deadline are in sbatch's syntax.
 	Begin, Deadline string
 	// After is a job that must end first, in whatever way. It replaces a --dependency among the
@@ -49,6 +48,8 @@ type Part struct {
 	// MemPerCPU always asks for memory with --mem-per-cpu. Otherwise that is used only where the
 	// number of tasks on a node is not known, because --mem counts per node.
 	MemPerCPU bool
+	// Unbound lets each task see the GPUs of all of the part's tasks on its node.
+	Unbound bool
 	// GPUs are each task's own.
 	GPUs                                int
 	GPUType                             string
@@ -141,7 +142,7 @@ func (job Job) check() error {
 		return fmt.Errorf("the folder %q and the log %q must be absolute paths", job.Dir, job.Log)
 	case len(job.Agent) == 0 || len(job.Parts) == 0:
 		return errors.New("needs an agent and at least one part")
-	case job.Time < 0 || job.Warn < 0:
+	case job.Time < 0:
 		return errors.New("a time is negative")
 	}
 	return noControls(job.Name, job.Dir, job.Log, job.Begin, job.Deadline, string(job.After))

@@ -12,9 +12,6 @@ import (
 	"github.com/fedsub/fedsub/multiprog"
 )
 
-// maxWarnSeconds is the most that --signal takes.
-const maxWarnSeconds = 65535
-
 // directives returns a component's #SBATCH lines. Each component repeats the job's own settings,
 // since few of them carry over from the first.
 func (job Job) directives(c component, memPerCPU bool) []string {
@@ -34,9 +31,6 @@ func (job Job) directives(c component, memPerCPU bool) []string {
 	if job.Time > 0 {
 		seconds := wholeSeconds(job.Time)
 		add("time", fmt.Sprintf("%d-%02d:%02d:%02d", seconds/86400, seconds/3600%24, seconds/60%60, seconds%60))
-	}
-	if job.Warn > 0 {
-		add("signal", fmt.Sprintf("USR1@%d", min(wholeSeconds(job.Warn), maxWarnSeconds)))
 	}
 	add("begin", job.Begin)
 	add("deadline", job.Deadline)
@@ -126,7 +120,8 @@ func (s step) srunOptions(sharesHost bool) []string {
 		fmt.Sprintf("--ntasks=%d", s.Tasks),
 		fmt.Sprintf("--cpus-per-task=%d", s.CPUs), // not inherited from 22.05 until 23.11
 	}
-	if s.GPUs > 0 {
+	// --gpu-bind=none would leave CUDA_VISIBLE_DEVICES unset on 22.05, so an unbound step says nothing.
+	if s.GPUs > 0 && !s.Unbound {
 		options = append(options, fmt.Sprintf("--gpus-per-task=%d", s.GPUs)) // the type goes on sbatch only
 	}
 	if len(s.hosts) > 0 {

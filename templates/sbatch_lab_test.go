@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -293,27 +292,13 @@ func TestSbatchLifecycleOnRealSlurm(t *testing.T) {
 }
 
 // Slurm looks at time limits every 30 seconds, and at dead nodes no sooner, so these share a wait.
-func TestSbatchWarningAndLostNodeOnRealSlurm(t *testing.T) {
+func TestSbatchLostNodeOnRealSlurm(t *testing.T) {
 	t.Parallel()
 	l := lab.Start(t, quickBackfill, "SlurmdTimeout=10")
-	var warned []*labJob
-	for i, part := range []templates.Part{pinned(0, "c1", "c1", "c1"), pinned(0, "a1", "a1", "v1")} {
-		j := newLabJob(t, l, "job"+strconv.Itoa(i), `trap 'touch warned.$task; exit 0' USR1; linger`, part)
-		j.Time, j.Warn = 5*time.Minute, 290*time.Second
-		warned = append(warned, j)
-	}
 	lost := newLabJob(t, l, "lost", "linger", pinned(0, "a1", "a1", "a2"))
-	for _, j := range append(warned, lost) {
-		j.submit(t)
-	}
+	lost.submit(t)
 	lost.await(t, "started", 3)
 	l.KillNode(t, "a2")
-	for _, j := range warned {
-		j.check(t, 0)
-		if j.count("warned") != 3 {
-			t.Errorf("%d of 3 tasks were warned", j.count("warned"))
-		}
-	}
 	if job := lost.end(t); job.State != slurm.NodeFail {
 		t.Errorf("a job that lost a component's node ended as %+v", job)
 	}

@@ -14,7 +14,7 @@ func plainJob(parts ...templates.Part) templates.Job {
 
 func TestSbatchDirectives(t *testing.T) {
 	timed := plainJob(templates.Part{Tasks: 1, Options: []string{"-d afterok:1", "-L x:2", "--exclusive"}})
-	timed.Time, timed.Warn, timed.After, timed.Begin = 25*time.Hour+time.Millisecond, 20*time.Hour, "7;alpha", "22:00"
+	timed.Time, timed.After, timed.Begin = 25*time.Hour+time.Millisecond, "7;alpha", "22:00"
 	perCPU := pinned(0, "a1", "a1")
 	perCPU.MemPerCPU = true
 	for _, c := range []struct {

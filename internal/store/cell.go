@@ -159,6 +159,11 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 	return v, nil
 }
 
+// Newer reports whether v is a later version than other, which may be the zero Version.
+func (v Version[T]) Newer(other Version[T]) bool {
+	return other.Value == nil || v.head.n > other.head.n
+}
+
 // Copy returns the version with a value of its own, as it was read.
 func (v Version[T]) Copy() Version[T] {
 	v.Value = new(T)

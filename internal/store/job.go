@@ -16,7 +16,10 @@ type Job struct {
 	Backend string `json:"backend"`
 	Parts   []Part `json:"parts"`
 	// After is the job that this one succeeds. It may not work until that one is settled.
-	After int `json:"after,omitempty"`
+	After   int    `json:"after,omitempty"`
+	AfterID string `json:"after_id,omitempty"`
+	// Immediate means that the run is under way, so that `begin` no longer applies.
+	Immediate bool `json:"immediate,omitempty"`
 
 	Created time.Time   `json:"created"`
 	By      sys.Process `json:"by"` // the process that makes the request
@@ -25,13 +28,18 @@ type Job struct {
 	ID       string    `json:"id,omitempty"`
 	Recorded time.Time `json:"recorded,omitzero"` // when ID was
 	Released bool      `json:"released,omitempty"`
-	Wait     string    `json:"wait,omitempty"` // why it has not started
+	// Wait says why it has not started, and Forecast why the allocator expected it to queue.
+	Wait     string `json:"wait,omitempty"`
+	Forecast string `json:"forecast,omitempty"`
 
 	Running time.Time     `json:"running,omitzero"` // when the backend first said so
 	Started time.Time     `json:"started,omitzero"` // when its first agent did
 	Time    spec.Duration `json:"time,omitempty"`   // its limit, as the backend tells it
 	// Missing is when a listing first lacked it.
 	Missing time.Time `json:"missing,omitzero"`
+
+	// Spent means that all its workers have left it.
+	Spent bool `json:"spent,omitempty"`
 
 	// Drain asks its worker to leave after the present task. Stop, with a reason, asks it to
 	// leave now, and tells an end that fedsub brought about from a user's scancel.
@@ -53,7 +61,7 @@ type Job struct {
 // Part is the workers of one group in a job or a want.
 type Part struct {
 	Group string `json:"group"`
-	Ranks []int  `json:"ranks"`
+	Ranks []int  `json:"ranks"` // ascending
 	// Nodes is the planned node of each task, and Exclude the nodes that it must not use.
 	Nodes   []string `json:"nodes,omitempty"`
 	Exclude string   `json:"exclude,omitempty"`
@@ -63,8 +71,12 @@ type Part struct {
 
 // Remote is what a job on a host or a rental has besides.
 type Remote struct {
-	Host string `json:"host,omitempty"`
-	Slot int    `json:"slot,omitempty"`
+	Host   string `json:"host,omitempty"`
+	Slot   int    `json:"slot,omitempty"`
+	Joined bool   `json:"joined,omitempty"`
+	// Cards are the positions of the host's GPUs that the job may use.
+	Cards []int   `json:"cards,omitempty"`
+	Share float64 `json:"share,omitempty"` // of each card
 
 	Offer   int64   `json:"offer,omitempty"`
 	Machine int64   `json:"machine,omitempty"`
@@ -108,6 +120,20 @@ func (j *Job) Workers() []WorkerID {
 // Tasks splits a part's ranks into those that share one GPU, and so one Slurm task.
 func (p Part) Tasks(s *spec.Spec) [][]int {
 	return slices.Collect(slices.Chunk(p.Ranks, s.Group(p.Group).Resources.Sharing()))
+}
+
+// JobTime is the limit of a job with these parts: the longest that any asks for.
+func (r *Run) JobTime(parts []Part) (limit spec.Duration) {
+	for _, part := range parts {
+		limit = max(limit, r.Spec.Group(part.Group).Time)
+	}
+	return limit
+}
+
+// Term is the lease to give a rental, which counts it from its first start and so cannot bill
+// for its GPUs any longer. It is a little short of what is reserved, as the destroy takes time.
+func (j *Job) Term(c spec.Config) time.Duration {
+	return j.Remote.Lease.Sub(j.Created) - min(c.Vast.Lease.D()/10, time.Minute)
 }
 
 // Halt asks for the job to be stopped. The first reason stands.

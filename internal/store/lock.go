@@ -26,6 +26,9 @@ type Lock[T any] struct {
 	sys  sys.System
 	cell Cell[lockRecord[T]]
 	path string
+	// Now, if set, is a clock that all holders share. Then a holder's silence can be told at a
+	// glance. Users with homes on different filesystems have no such clock.
+	Now func() time.Time
 	// User names this process's owner to those who wait.
 	User string
 	// Waiting is told once who holds the lock, if the wait is long enough to notice.
@@ -42,7 +45,7 @@ type holder struct {
 	User  string    `json:"user"`
 	Token string    `json:"token"`
 	Since time.Time `json:"since"`
-	Beats int       `json:"beats"`
+	Beat  time.Time `json:"beat"`
 }
 
 // NewLock names a lock in dir. If it is shared, every user who can enter dir may take it.
@@ -52,6 +55,13 @@ func NewLock[T any](s sys.System, dir, name string, shared bool) *Lock[T] {
 		cell.perm = 0o666
 	}
 	return &Lock[T]{sys: s, cell: cell, path: filepath.Join(dir, name+".flock")}
+}
+
+func (l *Lock[T]) now() time.Time {
+	if l.Now != nil {
+		return l.Now()
+	}
+	return l.sys.Clock.Now()
 }
 
 // Peek returns the guarded value without taking the lock.
@@ -85,7 +95,7 @@ func (l *Lock[T]) Hold(ctx context.Context, patience time.Duration, f func(*T)) 
 	beating, stop := context.WithCancel(context.WithoutCancel(ctx))
 	wait := l.sys.Clock.Go(func() {
 		for l.sys.Clock.Sleep(beating, lockBeat) == nil {
-			whileMine(func(r *lockRecord[T]) { r.Holder.Beats++ })
+			whileMine(func(r *lockRecord[T]) { r.Holder.Beat = l.now() })
 		}
 	})
 	f(&value)
@@ -117,13 +127,13 @@ func (l *Lock[T]) acquire(ctx context.Context, patience time.Duration, me *holde
 		who := "another fedsub"
 		if err == nil {
 			other := v.Value.Holder
-			if other != nil && *other != watched {
+			if other != nil && (other.Token != watched.Token || !other.Beat.Equal(watched.Beat)) {
 				watched, watchedSince = *other, now
 			}
-			silent := now.Sub(watchedSince) > lockPatience
+			silent := now.Sub(watchedSince) > lockPatience || l.Now != nil && other != nil && l.Now().Sub(other.Beat) > lockPatience
 			// A holder that is frozen keeps its flock, so silence overrules that too.
 			if silent || flocked && (other == nil || l.sys.Gone(other.Process)) {
-				me.Since, v.Value.Holder = now, me
+				me.Since, me.Beat, v.Value.Holder = now, l.now(), me
 				if _, err := l.cell.Write(v); err == nil {
 					return v.Value.Value, unlock, nil
 				} else if !errors.Is(err, ErrConflict) {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/spec"
@@ -22,6 +23,7 @@ type Run struct {
 	ID         string    `json:"id"`
 	Submission string    `json:"submission"` // the runs of one sweep share this, and a budget
 	Created    time.Time `json:"created"`
+	Host       string    `json:"host"` // where it was submitted, and where local workers run
 	Spec       spec.Spec `json:"spec"`
 	// Build is the folder under bin/ with the copy of fedsub that serves as this run's agent.
 	Build string `json:"build"`
@@ -245,14 +247,33 @@ func (r *Run) Evaluates(group string) bool {
 // Batch reports whether a group's command runs once, rather than once for each task.
 func (r *Run) Batch(group string) bool { return !r.Trains(group) && !r.Evaluates(group) }
 
-// Room returns the error that a small write to the run's folders meets, if that is a full disk.
-func (r *Run) Room() error {
+// Burst returns the settings for workers elsewhere. A client that is pinned to a host needs them
+// in a run that has no such section.
+func (r *Run) Burst() *spec.Burst {
+	if r.Spec.Burst != nil {
+		return r.Spec.Burst
+	}
+	return &spec.Burst{To: []string{spec.ToHosts}, BootTimeout: spec.Duration(15 * time.Minute), MaxOutputMiB: 10 << 10}
+}
+
+// Settings returns the present configuration with the timings that the run's agents go by. Those
+// cannot change in mid-run, or a tick would expect heartbeats that are not coming.
+func (r *Run) Settings(c spec.Config) spec.Config {
+	c.HeartbeatTimeout, c.StopGrace = r.Config.HeartbeatTimeout, r.Config.StopGrace
+	return c
+}
+
+// Room returns an error if the run's disks are full, or lack room for a file of that size.
+func (r *Run) Room(size int64) error {
+	if free := r.Home.FS.Free(r.Data()); free < size {
+		return fmt.Errorf("no room for a model in %s: %w", r.Data(), syscall.ENOSPC)
+	}
 	for _, dir := range []string{r.Path("jobs"), r.Data("work")} {
 		probe := filepath.Join(dir, "."+r.Home.Nonce()+".tmp")
 		err := r.Home.FS.Create(probe, make([]byte, 64<<10), 0o600)
 		_ = r.Home.FS.Remove(probe)
 		if sys.Full(err) {
-			return fmt.Errorf("no room in %s: %w", filepath.Dir(dir), errors.Unwrap(err))
+			return fmt.Errorf("no room in %s: %w", filepath.Dir(dir), err)
 		}
 	}
 	return nil

@@ -39,6 +39,8 @@ type State struct {
 	Ended   time.Time `json:"ended,omitzero"`
 	// Clean means that the run has ended and no attempt, job or rental is left.
 	Clean bool `json:"clean,omitempty"`
+	// Watched is when an agent last took it on itself to tick.
+	Watched time.Time `json:"watched,omitzero"`
 	// Budget is the most that the submission may spend. A resume can raise it.
 	Budget float64 `json:"budget,omitempty"`
 
@@ -48,6 +50,8 @@ type State struct {
 	Wants   []*Want           `json:"wants,omitempty"`
 	// Holds keep a backend from being asked again too soon.
 	Holds map[string]Hold `json:"holds,omitempty"`
+	// Searched says why the last search for rentals left workers without.
+	Searched string `json:"searched,omitempty"`
 	// Troubles say what cannot be reached or done at present, by subject.
 	Troubles map[string]string `json:"troubles,omitempty"`
 	Rounds   *Rounds           `json:"rounds,omitempty"`
@@ -81,8 +85,10 @@ type Want struct {
 	Parts   []Part   `json:"parts"`
 	To      []string `json:"to,omitempty"`
 	// Min is the fewest workers that are of use in one job. Zero means all of them.
-	Min   int `json:"min,omitempty"`
-	After int `json:"after,omitempty"` // the job that this one is to succeed
+	Min int `json:"min,omitempty"`
+	// Whole asks for all of them in one job, if that can be had at all.
+	Whole bool `json:"whole,omitempty"`
+	After int  `json:"after,omitempty"` // the job that this one is to succeed
 	// Unfit nodes must be left out, and Suspect ones should be.
 	Unfit   []string `json:"unfit,omitempty"`
 	Suspect []string `json:"suspect,omitempty"`
@@ -126,6 +132,8 @@ type Rounds struct {
 	Target int `json:"target"`
 	// Epoch counts falls back to an earlier model. A round commits once in each.
 	Epoch int `json:"epoch,omitempty"`
+	// Fallback tells of the last one.
+	Fallback string `json:"fallback,omitempty"`
 	// Serial counts inboxes. Every file in the models folder starts with the serial that it was
 	// staged for, which tells clean-up whether anyone could still commit it.
 	Serial int `json:"serial"`
@@ -136,6 +144,10 @@ type Rounds struct {
 	First bool `json:"first,omitempty"`
 	// Models are those on disk, oldest first.
 	Models []*Model `json:"models,omitempty"`
+	// Seconds is how long the last round took.
+	Seconds float64 `json:"seconds,omitempty"`
+	// Scores are the latest evaluation's.
+	Scores map[string]float64 `json:"scores,omitempty"`
 }
 
 // Model is a committed round's result. Round 0 is the first model.

@@ -3,6 +3,7 @@ package sys
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"os"
 	"slices"
 	"syscall"
@@ -129,6 +130,14 @@ func (osFS) SyncDir(dir string) error {
 		return err
 	}
 	return nil
+}
+
+func (osFS) Free(dir string) int64 {
+	var stat syscall.Statfs_t
+	if syscall.Statfs(dir, &stat) != nil || stat.Blocks == 0 {
+		return math.MaxInt64
+	}
+	return int64(stat.Bavail) * int64(stat.Bsize) //nolint:unconvert // the type differs by platform
 }
 
 // Flock opens the file for writing, which NFS demands, and never removes it. Any failure, such as

@@ -46,6 +46,8 @@ type FS interface {
 	Remove(path string) error
 	// SyncDir makes a folder's entries durable.
 	SyncDir(dir string) error
+	// Free is the room left on a folder's filesystem, in bytes. It does not know of quotas.
+	Free(dir string) int64
 	// Flock tries an advisory lock that may exclude no more than this host. Where there are no
 	// such locks it succeeds. unlock is never nil.
 	Flock(path string, perm fs.FileMode) (unlock func(), ok bool)

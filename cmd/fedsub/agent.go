@@ -1,0 +1,60 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/launch"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// These are what jobs run. A run starts only its own copy of fedsub, so they may change freely.
+
+var _ = register(&cli.Command{
+	Name: "agent", Hidden: true, ArgsUsage: "HOME RUN JOB [OFFSET TASK]",
+	Action: func(c *cli.Context) error {
+		a, r, job, err := openJob(c, false)
+		if err != nil {
+			return err
+		}
+		task := -1
+		if c.NArg() == 5 {
+			task = number(c, 3) + number(c, 4)
+		}
+		return a.Supervise(c.Context, r, job, task)
+	},
+})
+
+var _ = register(&cli.Command{
+	Name: "worker", Hidden: true, ArgsUsage: "HOME RUN JOB GROUP RANK RESTARTED",
+	Action: func(c *cli.Context) error {
+		watch := launch.Guard()
+		a, r, job, err := openJob(c, false)
+		if err != nil {
+			return err
+		}
+		id := store.WorkerID{Group: c.Args().Get(3), Rank: number(c, 4)}
+		return a.Work(c.Context, r, job, id, c.Args().Get(5) == "true", watch)
+	},
+})
+
+func openJob(c *cli.Context, remote bool) (*app.App, *store.Run, int, error) {
+	if c.NArg() < 3 {
+		return nil, nil, 0, usageError(c, "fedsub starts this command by itself")
+	}
+	stampLog()
+	// Users send these with scancel, to their commands. Ignoring them would be inherited.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGHUP)
+	a, r, err := app.OpenRun(c.Context, log, c.Args().Get(0), c.Args().Get(1), remote)
+	return a, r, number(c, 2), err
+}
+
+func number(c *cli.Context, position int) int {
+	n, _ := strconv.Atoi(c.Args().Get(position))
+	return n
+}

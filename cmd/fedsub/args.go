@@ -1,0 +1,99 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// dashes stands among a command's arguments where the user wrote "--". No real argument holds a NUL.
+const dashes = "\x00--"
+
+// reorder puts flags before arguments, and global flags before the command, which is the only
+// order that the library reads.
+func reorder(root *cli.App, args []string) []string {
+	if slices.Contains(args, "--generate-bash-completion") {
+		return args
+	}
+	var global, path, flags, plain []string
+	choices, known := root.Commands, []cli.Flag(nil)
+	for i := 1; i < len(args); i++ {
+		arg := args[i]
+		if arg == "--" {
+			if len(path) > 0 && path[0] == "submit" {
+				plain = append(plain, dashes)
+			}
+			plain = append(plain, args[i+1:]...)
+			break
+		}
+		if len(arg) < 2 || arg[0] != '-' {
+			at := slices.IndexFunc(choices, func(c *cli.Command) bool { return c.HasName(arg) })
+			if at < 0 || len(plain) > 0 {
+				plain = append(plain, arg)
+			} else {
+				path, known, choices = append(path, arg), choices[at].Flags, choices[at].Subcommands
+			}
+			continue
+		}
+		name, _, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		into, flag := &flags, findFlag(known, name)
+		if rootFlag := findFlag(root.Flags, name); flag == nil && rootFlag != nil {
+			into, flag = &global, rootFlag
+		}
+		*into = append(*into, arg)
+		if valued, ok := flag.(cli.DocGenerationFlag); ok && valued.TakesValue() && !hasValue {
+			if i++; i == len(args) {
+				return slices.Concat(args[:1], global, path, flags) // let the library say that it lacks a value
+			}
+			*into = append(*into, args[i])
+		}
+	}
+	if len(plain) > 0 && len(path) > 0 {
+		flags = append(flags, "--")
+	}
+	return slices.Concat(args[:1], global, path, flags, plain)
+}
+
+func findFlag(flags []cli.Flag, name string) cli.Flag {
+	if i := slices.IndexFunc(flags, func(f cli.Flag) bool { return slices.Contains(f.Names(), name) }); i >= 0 {
+		return flags[i]
+	}
+	return nil
+}
+
+// openRuns opens the home and the runs that the arguments name: at least one, and at most most
+// unless that is 0.
+func openRuns(c *cli.Context, most int) (*app.App, []*store.Run, error) {
+	if c.NArg() == 0 {
+		return nil, nil, usageError(c, "name a run, by its id, the start of its id, or its name")
+	} else if most > 0 && c.NArg() > most {
+		return nil, nil, usageError(c, "name only one run")
+	}
+	a, err := app.Open(log, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	var runs []*store.Run
+	for _, ref := range c.Args().Slice() {
+		r, err := a.Home.Find(ref)
+		if err != nil {
+			return nil, nil, err
+		}
+		if !slices.ContainsFunc(runs, func(other *store.Run) bool { return other.ID == r.ID }) {
+			runs = append(runs, r)
+		}
+	}
+	return a, runs, nil
+}
+
+// noArguments is for commands that take only flags.
+func noArguments(c *cli.Context) error {
+	if c.NArg() > 0 {
+		return usageError(c, "unexpected argument %q", c.Args().First())
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-multierror"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+var _ = register(&cli.Command{
+	Name: "cancel", Category: categoryRun, Usage: "Stop runs, and confirm that their jobs are gone", ArgsUsage: "RUN...",
+	Description: `Commands get a signal, then stop_grace to end, then SIGKILL. Models and logs stay,
+and "fedsub resume" continues the run.
+
+Examples:
+  fedsub cancel digits
+  fedsub cancel digits --group evaluate
+  fedsub cancel digits --signal INT`,
+	Flags: []cli.Flag{
+		&cli.StringFlag{Name: "group", Usage: "stop only this `GROUP`, with the rest of its gang"},
+		&cli.StringFlag{Name: "signal", Value: "TERM", Usage: "the `SIGNAL` to send first"},
+	},
+	Action: cancelRuns,
+})
+
+func cancelRuns(c *cli.Context) error {
+	name := strings.ToUpper(c.String("signal"))
+	signal := unix.SignalNum("SIG" + strings.TrimPrefix(name, "SIG"))
+	if n, err := strconv.Atoi(name); err == nil && unix.SignalName(syscall.Signal(n)) != "" {
+		signal = syscall.Signal(n)
+	}
+	if signal == 0 {
+		return usageError(c, "there is no signal %q; try TERM, INT, USR1 or KILL", c.String("signal"))
+	}
+	a, runs, err := openRuns(c, 0)
+	if err != nil {
+		return err
+	}
+	group := c.String("group")
+	problems := &multierror.Error{ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
+	runs = slices.DeleteFunc(runs, func(r *store.Run) bool {
+		if v, err := r.State().Read(); err == nil && v.Value.Phase.Ended() {
+			log.Infof("%s has already %s", r.ID, v.Value.Phase)
+			return false
+		}
+		err := a.Cancel(c.Context, r, group, int(signal))
+		problems = multierror.Append(problems, err)
+		return err != nil
+	})
+	ctx, stop := context.WithTimeout(c.Context, a.Config.StopGrace.D()+90*time.Second)
+	defer stop()
+	err = a.Drive(ctx, runs, func(s *store.State) bool {
+		return s.Clean || !s.Phase.Ended() && !slices.ContainsFunc(s.Jobs, func(job *store.Job) bool {
+			return slices.ContainsFunc(job.Parts, func(part store.Part) bool { return part.Group == group })
+		})
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("the cancel is recorded, but not every job is confirmed gone; ticks keep at it, and `fedsub status` says what is left")
+	}
+	return multierror.Append(problems, err).ErrorOrNil()
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/demo"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view"
+)
+
+var _ = register(&cli.Command{
+	Name: "demo", Category: categoryRun, Usage: "Train a small network with four workers, with nothing to install",
+	Description: `Each worker sees five of the ten handwritten digits; together they learn all ten.
+With --backend slurm it is a smoke test of the cluster.
+
+Examples:
+  fedsub demo
+  fedsub demo --backend slurm --set slurm.partition=debug`,
+	Flags: []cli.Flag{
+		&cli.StringFlag{Name: "backend", Value: spec.Local, Usage: "`WHERE` to run: local or slurm"},
+		setFlag(), &cli.BoolFlag{Name: "json", Usage: "print the final status as JSON"},
+	},
+	Before: noArguments,
+	Action: runDemo,
+})
+
+var _ = register(&cli.Command{
+	Name: "demo-worker", Hidden: true,
+	Action: func(c *cli.Context) error { return demo.Worker(c.Args().First(), os.Getenv) },
+})
+
+func runDemo(c *cli.Context) error {
+	if name := c.String("backend"); name != spec.Local && name != spec.Slurm && name != spec.Auto {
+		return usageError(c, "the demo runs on local or slurm, not %q", name)
+	}
+	a, err := app.Open(log, true)
+	if err != nil {
+		return err
+	}
+	// The workers run the home's copy: compute nodes may not see this one, and `go run` deletes it.
+	build, err := a.Install()
+	if err != nil {
+		return err
+	}
+	options := spec.Options{Defaults: a.Defaults, Set: append([]string{"backend=" + c.String("backend")}, c.StringSlice("set")...)}
+	specs, err := spec.Parse("demo.yaml", demo.Spec(a.Home.Path("bin", build, "fedsub")), a.Home.Dir, options)
+	if err != nil {
+		return err
+	}
+	runs, err := a.Prepare(c.Context, specs[:1])
+	if err != nil {
+		return err
+	}
+	if a, err = start(c, a, runs, func(*store.Run) {}); err != nil {
+		return err
+	}
+	outcome := follow(c, a, runs, 0)
+	status, err := view.Read(runs[0])
+	switch {
+	case err != nil:
+		return err
+	case c.Bool("json"):
+		err = printJSON(c, status)
+	case outcome == nil:
+		_, err = fmt.Fprintf(c.App.Writer, "accuracy %.4f on digits that no worker saw, after %d rounds\n", status.Metrics["accuracy"], status.Round)
+	}
+	return errors.Join(outcome, err)
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// dryRun prints what a first tick would do.
+func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
+	previews, err := a.Preview(c.Context, runs)
+	if err != nil {
+		return err
+	}
+	out := c.App.Writer
+	for _, p := range previews {
+		fmt.Fprintf(out, "# run %s, on backend %s\n", p.Run.ID, p.Run.Spec.Backend)
+		for _, job := range p.Jobs {
+			fmt.Fprintf(out, "# job %d, for %s: %s\n", job.N, control.Describe(job), prospect(job))
+			if job.Backend != spec.Slurm {
+				continue
+			}
+			files, err := backend.Render(p.Run, job)
+			if err != nil {
+				return err
+			}
+			for _, file := range files {
+				fmt.Fprintf(out, "\n==> %s <==\n%s", p.Run.JobPath(job.N, file.Name), file.Content)
+			}
+			fmt.Fprintln(out)
+		}
+		for _, reason := range p.Waits {
+			fmt.Fprintf(out, "# waits: %s\n", reason)
+		}
+	}
+	if first := previews[0]; slices.Contains(first.Run.Burst().To, spec.Vast) {
+		if err := printOffers(c, a, first.Run, 3); err != nil {
+			log.Warn(err)
+		}
+	}
+	return nil
+}
+
+func prospect(job *store.Job) string {
+	switch {
+	case job.Backend == spec.Local:
+		return "it would run locally"
+	case job.Remote != nil:
+		return "it would run on " + job.Remote.Host
+	case job.Forecast != "":
+		return "it would queue: " + job.Forecast
+	case job.Fits:
+		return "there is room for it now"
+	}
+	return "Slurm would place it"
+}

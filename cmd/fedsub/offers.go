@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"text/tabwriter"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/money"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+var _ = register(&cli.Command{
+	Name: "offers", Category: categoryLook, Usage: "Show the vast.ai machines that a spec would rent", ArgsUsage: "SPEC",
+	Description: `Lists matching offers, the cheapest for this run first, and rents nothing.
+
+Examples:
+  fedsub offers job.yaml
+  fedsub offers job.yaml --set burst.max_price=0.4 --json`,
+	Flags: []cli.Flag{setFlag(), jsonFlag()},
+	Action: func(c *cli.Context) error {
+		a, err := app.Open(log, false)
+		if err != nil {
+			return err
+		}
+		if c.NArg() != 1 {
+			return usageError(c, "give one spec")
+		}
+		specs, err := spec.Load(c.Args().First(), spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set")})
+		if err != nil {
+			return err
+		}
+		r := &store.Run{Home: a.Home, Spec: specs[0]}
+		if !slices.Contains(r.Burst().To, spec.Vast) {
+			return usageError(c, "%s never rents; add a burst section with a budget", c.Args().First())
+		}
+		return printOffers(c, a, r, 15)
+	},
+})
+
+func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
+	quotes, err := a.Estimate(c.Context, r)
+	if err != nil {
+		return fmt.Errorf("cannot search vast.ai: %w", err)
+	}
+	if c.Bool("json") {
+		return printJSON(c, append([]control.Quote{}, quotes...))
+	}
+	if len(quotes) == 0 {
+		log.Info("no offer on vast.ai matches; raise burst.max_price, or ask for less under burst.gpu")
+		return nil
+	}
+	table := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "OFFER\tGPUS\tVRAM\tCUDA\tRELIABILITY\tLOCATION\tGPU+DISK/H\tWITH TRAFFIC/H")
+	for _, q := range quotes[:min(len(quotes), most)] {
+		fmt.Fprintf(table, "%d\t%d x %s\t%.0f GB\t%.1f\t%.1f%%\t%s\t$%.3f\t$%.3f\n",
+			q.ID, q.GPUs, q.GPUName, q.VRAMMB/1024, q.CUDA, 100*q.Reliability, q.Location, q.Rate, q.Total)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	burst, total := r.Burst(), 0.0
+	chosen := quotes[:min(len(quotes), burst.MaxWorkers)]
+	for _, q := range chosen {
+		total += q.Total
+	}
+	if total > 0 {
+		fmt.Fprintf(c.App.Writer, "\nThe first %d would cost %s an hour, so the budget of %s would last %.1f hours.\n",
+			len(chosen), money.Dollars(total), money.Dollars(burst.Budget), burst.Budget/total)
+	}
+	return nil
+}

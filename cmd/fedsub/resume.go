@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+var _ = register(&cli.Command{
+	Name: "resume", Category: categoryRun, Usage: "Continue an ended run from where it got to", ArgsUsage: "RUN",
+	Description: `Workers that finished and rounds that committed are not run again. Retries start afresh.
+
+Examples:
+  fedsub resume digits --wait
+  fedsub resume digits --rounds 40
+  fedsub resume digits --budget 50`,
+	Flags: []cli.Flag{
+		&cli.IntFlag{Name: "rounds", Usage: "the new total `NUMBER` of rounds", DefaultText: "unchanged"},
+		&cli.Float64Flag{Name: "budget", Usage: "the new budget in `DOLLARS`, counting what is spent", DefaultText: "unchanged"},
+		&cli.BoolFlag{Name: "wait", Usage: "follow the run until it ends"},
+	},
+	Action: func(c *cli.Context) error {
+		if c.IsSet("rounds") && c.Int("rounds") < 1 || c.IsSet("budget") && !(c.Float64("budget") > 0 && c.Float64("budget") < 1e9) {
+			return usageError(c, "--rounds and --budget must be above zero")
+		}
+		a, runs, err := openRuns(c, 1)
+		if err != nil {
+			return err
+		}
+		r := runs[0]
+		// A run that ended with nobody watching has yet to be confirmed gone. Resume says so if this is not enough.
+		ctx, cancel := context.WithTimeout(c.Context, time.Minute)
+		defer cancel()
+		if err := a.Tick(ctx, control.Scope{Runs: []string{r.ID}, Eager: true}); err != nil {
+			log.Warn(err)
+		}
+		_ = a.Drive(ctx, runs, func(s *store.State) bool { return s.Clean || !s.Phase.Ended() })
+		if err := a.Resume(r, c.Int("rounds"), c.Float64("budget")); err != nil {
+			return err
+		}
+		fmt.Fprintln(c.App.Writer, r.ID)
+		if c.Bool("wait") {
+			return follow(c, a, runs, 0)
+		}
+		if err := a.Tick(c.Context, control.Scope{Runs: []string{r.ID}}); err != nil {
+			log.Warn(err)
+		}
+		return advise(a, runs)
+	},
+})

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// shortcuts are flags of submit that stand for --set KEY=VALUE.
+var shortcuts = []struct{ flag, key, usage string }{
+	{"name", "name", "the run's `NAME`"},
+	{"backend", "backend", "`WHERE` to run: auto, slurm, local, vast or ssh"},
+	{"count", "count", "the `NUMBER` of workers"},
+	{"cpus", "resources.cpus", "the `NUMBER` of CPUs for each worker"},
+	{"memory", "resources.memory", "the `SIZE` of each worker's memory, such as 16G"},
+	{"gpus", "resources.gpus", "the `NUMBER` of GPUs for each worker, or a fraction"},
+	{"gpu-type", "resources.gpu_type", "the `TYPE` of GPU, such as a100"},
+	{"time", "time", "each job's time `LIMIT`, such as 4h"},
+	{"partition", "slurm.partition", "the Slurm `PARTITION`"},
+}
+
+func setFlag() cli.Flag {
+	return &cli.StringSliceFlag{Name: "set", KeepSpace: true, Usage: "override a key of the spec, as `KEY=VALUE`; may be repeated"}
+}
+
+var _ = register(&cli.Command{
+	Name: "submit", Category: categoryRun, Usage: "Start a run from a spec or a command",
+	UsageText: "fedsub submit [flags] SPEC\nfedsub submit [flags] -- COMMAND...",
+	Description: `Records the run, queues its jobs, and prints its id (one a line for a sweep).
+
+Examples:
+  fedsub submit job.yaml --wait
+  fedsub submit job.yaml --set federate.rounds=5 --dry-run
+  fedsub submit --gpus 1 --time 2h -- python train.py`,
+	Flags: func() []cli.Flag {
+		flags := []cli.Flag{
+			&cli.BoolFlag{Name: "wait", Usage: "follow the run until it ends, and exit as `fedsub wait` does"},
+			&cli.BoolFlag{Name: "dry-run", Usage: "print the plan and the files for Slurm, and change nothing"},
+			setFlag(),
+		}
+		for _, s := range shortcuts {
+			flags = append(flags, &cli.StringFlag{Name: s.flag, Usage: s.usage})
+		}
+		return flags
+	}(),
+	Action: submit,
+})
+
+func submit(c *cli.Context) error {
+	// The home is made only once the spec has proved good.
+	a, err := app.Open(log, false)
+	if err != nil {
+		return err
+	}
+	specs, err := loadSpecs(c, a)
+	if err != nil {
+		return err
+	}
+	runs, err := a.Prepare(c.Context, specs)
+	if err != nil {
+		return err
+	}
+	if c.Bool("dry-run") {
+		return dryRun(c, a, runs)
+	}
+	if a, err = start(c, a, runs, func(r *store.Run) { fmt.Fprintln(c.App.Writer, r.ID) }); err != nil {
+		return err
+	}
+	if c.Bool("wait") {
+		return follow(c, a, runs, 0)
+	}
+	return advise(a, runs)
+}
+
+func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
+	options := spec.Options{Defaults: a.Defaults}
+	for _, s := range shortcuts {
+		if c.IsSet(s.flag) {
+			options.Set = append(options.Set, s.key+"="+strconv.Quote(c.String(s.flag)))
+		}
+	}
+	options.Set = append(options.Set, c.StringSlice("set")...)
+	args := c.Args().Slice()
+	switch {
+	case len(args) > 1 && args[0] == dashes:
+		dir, err := os.Getwd()
+		if err != nil {
+			return nil, err
+		}
+		return spec.FromCommand(args[1:], dir, options)
+	case len(args) == 1 && args[0] != dashes:
+		return spec.Load(args[0], options)
+	case slices.Contains(args, dashes) && len(args) > 1:
+		return nil, usageError(c, "give a spec or a command after --, not both")
+	case len(args) > 1:
+		return nil, usageError(c, "give one spec; to run a command, write it after --, as in `fedsub submit -- %s`", strings.Join(args, " "))
+	}
+	return nil, usageError(c, "give a spec, or a command after --")
+}
+
+// start records and queues runs, and returns the app with its home made.
+func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.Run)) (*app.App, error) {
+	if a.Home.Installation == "" {
+		var err error
+		if a, err = app.Open(log, true); err != nil {
+			return nil, err
+		}
+	}
+	first := runs[0]
+	if first.Spec.Backend == spec.Local {
+		remark := "running locally on " + a.Home.Self.Host
+		if slices.ContainsFunc(first.Spec.Groups, func(g spec.Group) bool { return g.Resources.GPUs > 0 }) && len(a.LocalGPUs(first)) == 0 {
+			remark += ", without GPUs, as none was found"
+		}
+		log.Info(remark)
+	}
+	if why := a.Absent[spec.Vast]; why != "" && slices.Contains(first.Burst().To, spec.Vast) {
+		log.Warnf("nothing can be rented: %s", why)
+	}
+	return a, a.Submit(c.Context, runs, recorded)
+}
+
+// advise says what became of the first tick, and whether the runs can do without further ones.
+func advise(a *app.App, runs []*store.Run) error {
+	need := ""
+	for _, r := range runs {
+		v, err := r.State().Read()
+		if err != nil {
+			return err
+		}
+		if s := v.Value; s.Phase == store.Errored && s.Started.IsZero() {
+			return exitError{exitErrored, fmt.Sprintf("%s errored: %s", r.ID, s.Reason)}
+		} else if need == "" {
+			need = a.NeedsTicks(r, s)
+		}
+	}
+	if need != "" && !a.Cronned() {
+		log.Warnf("%s, which needs ticks: keep `fedsub wait %s` running, or run `fedsub cron install`", need, runs[0].ID)
+	}
+	return nil
+}

@@ -1,0 +1,273 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+var (
+	errStandBy   = errors.New("the rank is not free yet")
+	errNotNeeded = errors.New("the rank needs nothing from this job")
+	errFenced    = errors.New("the attempt is no longer this agent's")
+)
+
+// claim makes this agent the rank's owner, and reports whether it did.
+func (a *Agent) claim() bool {
+	home := a.Run.Home
+	for start := home.Now(); ; {
+		s, token := a.look(), home.Nonce()
+		if a.stopped.Err() != nil && !a.Restarted && a.Reachable == nil {
+			return false
+		}
+		var mine *store.Attempt
+		err := a.persist(a.stopped, "claim the rank", func() error {
+			v, err := a.Run.Worker(a.ID).Update(func(w *store.Worker) error { return a.take(s, w, token) })
+			if err == nil && v.Value.Last().Live() {
+				mine = new(*v.Value.Last())
+			}
+			return err
+		})
+		if !errors.Is(err, errStandBy) {
+			if err != nil && !errors.Is(err, errNotNeeded) {
+				a.Log.WithError(err).Error("cannot claim the rank")
+			}
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			a.attempt = mine
+			return mine != nil
+		}
+		// A tick is what asks a rental to hand the rank back.
+		if home.Now().Sub(start) < time.Millisecond*100 || home.Now().Sub(s.Watched) > a.Config.Beat() {
+			a.watch(s, true)
+		}
+		if !a.pause(sys.Backoff(home.Now().Sub(start), 100*time.Millisecond)) {
+			return false
+		}
+	}
+}
+
+// take is the rule for claims.
+func (a *Agent) take(s *store.State, w *store.Worker, token string) error {
+	last, now := w.Last(), a.Run.Home.Now()
+	switch {
+	case last.Live() && last.Token == token:
+		return nil // an earlier try at this claim did commit
+	case last.Live() && last.Job == a.Job && a.Reachable != nil:
+		last.Token, last.PID, last.Beat, last.Doubted = token, a.Run.Home.Self.PID, now, time.Time{}
+		return nil
+	case last.Live() && last.Job == a.Job && a.Restarted:
+		last.Finish(now, store.Lost, "its agent was killed")
+		a.follow(s, w, token)
+		return nil
+	case w.In(a.Job) != nil || a.stopped.Err() != nil:
+		return errNotNeeded
+	case last.Live() && a.Run.Trains(a.ID.Group) && a.Reachable == nil && (last.Backend == spec.Vast || last.Backend == spec.SSH):
+		return errStandBy
+	case last != nil && last.Cause == store.Signalled:
+		return errStandBy
+	case last != nil && last.Cause == store.Cancelled && last.Life == s.Life:
+		return errNotNeeded
+	}
+	if phase, _ := a.Run.Standing(s, a.ID, w); phase != store.Pending {
+		return errNotNeeded
+	}
+	a.begin(s, w, token)
+	return nil
+}
+
+// follow begins a new attempt in the place of one that has just ended, if the worker may have
+// one. A Slurm job keeps a dead task's GPU, so a retry that went to the queue could wait on its
+// own job for ever. A gang starts again together, in a new job.
+func (a *Agent) follow(s *store.State, w *store.Worker, token string) {
+	phase, _ := a.Run.Standing(s, a.ID, w)
+	if phase == store.Pending && a.Run.Spec.Group(a.ID.Group).Gang == "" && a.stopped.Err() == nil {
+		a.begin(s, w, token)
+	}
+}
+
+func (a *Agent) begin(s *store.State, w *store.Worker, token string) {
+	job, now := s.Job(a.Job), a.Run.Home.Now()
+	attempt := &store.Attempt{
+		N: len(w.Attempts) + 1, Life: s.Life, Job: a.Job, Backend: job.Backend, JobID: job.ID, Token: token,
+		Host: a.Host, PID: a.Run.Home.Self.PID, GPUs: a.GPUs, Start: now, Beat: now,
+	}
+	if w.In(a.Job) == nil {
+		attempt.Queued, attempt.Booted = job.Created, job.Running
+	}
+	if s.Rounds != nil {
+		attempt.Round = s.Rounds.Committed()
+	}
+	w.Attempts = append(w.Attempts, attempt)
+}
+
+// amend changes this agent's attempt. If that has been ended or taken up by another, the agent halts.
+func (a *Agent) amend(change func(*store.Attempt)) error {
+	mine := a.current()
+	_, err := a.Run.Worker(a.ID).Update(func(w *store.Worker) error {
+		if err := a.owns(w, mine); err != nil {
+			return err
+		}
+		change(w.Last())
+		return nil
+	})
+	return err
+}
+
+// owns checks a worker's record against the attempt that this agent had when it began to read.
+func (a *Agent) owns(w *store.Worker, mine store.Attempt) error {
+	if len(w.Attempts) < mine.N {
+		return fmt.Errorf("attempt %d: %w", mine.N, syscall.ESTALE)
+	}
+	recorded := w.Attempts[mine.N-1]
+	if recorded.Live() && recorded.Token == mine.Token {
+		return nil
+	}
+	// This agent's own retry ends one attempt and begins the next, under the same token.
+	if last := w.Last(); last.Token != mine.Token || !last.Live() {
+		a.Log.Debugf("attempt %d is over: %s", mine.N, recorded.Reason)
+		a.halt(ending{detach: recorded.Live() && a.Reachable != nil})
+	}
+	return errFenced
+}
+
+// beat keeps the heartbeat, the time limit and the watch over the run, until ctx ends.
+func (a *Agent) beat(ctx context.Context) {
+	home, interval := a.Run.Home, a.Config.Beat()
+	confirmed := home.Now()
+	for next := confirmed.Add(interval); ; {
+		wake := next
+		if alarm := a.mindLimit(); !alarm.IsZero() && alarm.Before(wake) {
+			wake = alarm
+		}
+		if home.Clock.Sleep(ctx, wake.Sub(home.Now())) != nil {
+			return
+		}
+		_ = home.Sync() // a failure shows in the beat itself
+		if home.Now().Before(next) && next.Sub(home.Now()) <= interval {
+			continue
+		}
+		next = home.Now().Add(interval)
+		err := a.amend(func(attempt *store.Attempt) {
+			if a.Reachable == nil || a.Reachable() {
+				attempt.Beat, attempt.Doubted = home.Now(), time.Time{}
+			}
+		})
+		// On a full disk the record can still be read, so the agent knows that it is the owner.
+		if err == nil || sys.Full(err) || errors.Is(err, errFenced) {
+			confirmed = home.Now()
+		} else if home.Now().Sub(confirmed) > a.Config.HeartbeatTimeout.D()*5/6 {
+			a.halt(ending{cause: store.Lost, reason: "it could not reach the shared filesystem: " + err.Error(), signal: syscall.SIGKILL})
+		}
+		if err != nil {
+			next = home.Now().Add(interval / 4)
+		}
+		// A lone batch worker has nobody to watch over, and a ferry ticks by itself.
+		alone := len(a.Run.Spec.Groups) == 1 && a.Run.Spec.Groups[0].Count == 1 && a.Run.Batch(a.ID.Group) && !a.Run.Spec.Groups[0].Checkpoint
+		if err == nil && !alone && a.Reachable == nil && a.stopped.Err() == nil {
+			a.watch(a.known(), false)
+		}
+	}
+}
+
+// watch ticks beside the agent's work: now, or if no other agent has for a beat. So a run is
+// watched once a beat, however many workers it has.
+func (a *Agent) watch(s *store.State, now bool) {
+	home := a.Run.Home
+	if !now && home.Now().Sub(s.Watched) < a.Config.Beat()*3/4 {
+		return
+	}
+	a.ticking.start(home.Clock, func() {
+		_, err := a.Run.Change(func(s *store.State) error {
+			if !now && home.Now().Sub(s.Watched) < a.Config.Beat()*3/4 {
+				return errNotNeeded
+			}
+			s.Watched = home.Now()
+			return nil
+		})
+		if err == nil {
+			a.Tick(a.stopped, false)
+		}
+	})
+}
+
+// finish records the attempt's end. It reports whether the next one has begun in its place.
+func (a *Agent) finish(end ending) (again bool) {
+	if end.cause == "" {
+		return false
+	}
+	s, mine, home := a.look(), a.current(), a.Run.Home
+	if end.cause != store.Done {
+		a.Log.Infof("attempt %d ended: %s", mine.N, end.reason)
+	}
+	// Losing this record could run the command again, so a full disk is waited out.
+	patience := context.WithoutCancel(a.stopped)
+	if a.stopped.Err() != nil {
+		patience = a.stopped
+	}
+	var w *store.Worker
+	for try := 0; try < 5 && w == nil; try++ {
+		err := a.persist(patience, "record the attempt's end", func() error {
+			v, err := a.Run.Worker(a.ID).Update(func(w *store.Worker) error {
+				if len(w.Attempts) < mine.N {
+					return syscall.ESTALE
+				}
+				if attempt := w.Attempts[mine.N-1]; attempt.Live() && attempt.Token == mine.Token {
+					attempt.Finish(home.Now(), end.cause, end.reason)
+					attempt.ExitCode, attempt.Progress, attempt.Versions = end.exitCode, attempt.Progress || mine.Progress, mine.Versions
+					if end.cause == store.Failed {
+						a.follow(s, w, mine.Token)
+					}
+				}
+				return nil
+			})
+			if err == nil {
+				w = v.Value
+			}
+			return err
+		})
+		if err != nil {
+			a.Log.WithError(err).Error("cannot record the attempt's end")
+			_ = home.Clock.Sleep(context.WithoutCancel(patience), 200*time.Millisecond)
+		}
+	}
+	if w == nil {
+		return false
+	}
+	a.free(s)
+	last := w.Last()
+	if !last.Live() || last.Token != mine.Token {
+		return false
+	}
+	a.mu.Lock()
+	a.attempt = new(*last)
+	a.mu.Unlock()
+	return true
+}
+
+// free lets others have the clients of attempts that have ended.
+func (a *Agent) free(s *store.State) {
+	if a.Run.Trains(a.ID.Group) && (round.Pooled(&a.Run.Spec) || s.Rounds.Open() == 0) {
+		if in, err := round.List(a.Run, s.Rounds); err == nil {
+			_ = in.Free() // the next tick tries again
+		}
+	}
+}
+
+// progressed notes that the attempt has delivered something, and with which versions.
+func (a *Agent) progressed(versions map[string]string) {
+	a.mu.Lock()
+	news := !a.attempt.Progress
+	a.attempt.Progress, a.attempt.Versions = true, versions
+	a.mu.Unlock()
+	if news {
+		_ = a.amend(func(attempt *store.Attempt) { attempt.Progress, attempt.Versions = true, versions }) // or at its end
+	}
+}

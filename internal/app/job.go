@@ -1,0 +1,59 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/agent"
+	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/launch"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// Supervise is a task of a job, or with a negative task the whole of a local one.
+func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
+	var job *store.Job
+	err := Patiently(ctx, func() error {
+		v, err := r.State().Read()
+		if err == nil && v.Value.LastJob < n {
+			err = fmt.Errorf("job %d: %w", n, os.ErrNotExist)
+		} else if err == nil {
+			job = v.Value.Job(n)
+		}
+		return err
+	})
+	if job == nil {
+		return err
+	}
+	argv := []string{r.Agent(), "worker", r.Home.Dir, r.ID, strconv.Itoa(n)}
+	return launch.Supervise(ctx, argv, launch.Slots(r, job, task), r.Config.StopGrace.D()+10*time.Second, a.Log)
+}
+
+// NewAgent returns an agent that still lacks a machine to run on.
+func (a *App) NewAgent(r *store.Run, job int, id store.WorkerID) *agent.Agent {
+	log := a.Log.WithField("worker", id.String())
+	return &agent.Agent{
+		Run: r, Config: r.Settings(a.Config), Job: job, ID: id, Weights: a.Weights, Log: log,
+		Tick: func(ctx context.Context, eager bool) {
+			if err := a.Tick(ctx, control.Scope{Runs: []string{r.ID}, Eager: eager, Own: job}); err != nil && ctx.Err() == nil {
+				log.Warn(err)
+			}
+		},
+	}
+}
+
+// Work is the agent of a worker on this machine, under a supervisor.
+func (a *App) Work(ctx context.Context, r *store.Run, job int, id store.WorkerID, restarted bool, watch func(pgid int)) error {
+	var frozen []string
+	if err := Patiently(ctx, func() (err error) { frozen, err = r.Env(); return err }); err != nil {
+		return err
+	}
+	worker := a.NewAgent(r, job, id)
+	worker.Restarted = restarted
+	launch.Equip(worker, frozen, watch)
+	worker.Work(ctx)
+	return nil
+}

@@ -1,0 +1,166 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fedsub/fedsub/aggregate"
+	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/slurm"
+	"github.com/fedsub/fedsub/templates"
+)
+
+// Refusal means that a spec is well formed but cannot run here. Nothing was submitted.
+type Refusal struct{ error }
+
+func (r Refusal) Unwrap() error { return r.error }
+
+// Prepare turns the specs of one submission into runs that are not recorded yet, or refuses them.
+func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, error) {
+	var runs []*store.Run
+	for _, s := range specs {
+		if s.Backend == spec.Auto {
+			if s.Backend = spec.Local; hasSbatch() {
+				s.Backend = spec.Slurm
+			}
+		}
+		r := &store.Run{
+			Home: a.Home, ID: a.Home.NewID(s.Name), Spec: s, Build: "BUILD", Config: a.Config, ConfigPath: spec.ConfigPath(os.Getenv),
+			Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",
+		}
+		r.ConfigPath, _ = filepath.Abs(r.ConfigPath)
+		runs = append(runs, r)
+		r.Submission = runs[0].ID
+	}
+	// The runs of a sweep differ only in their variables.
+	first := runs[0]
+	if why := a.Absent[first.Spec.Backend]; why != "" {
+		return nil, Refusal{fmt.Errorf("backend %s: %s", first.Spec.Backend, why)}
+	}
+	if err := a.Vet(ctx, first); err != nil {
+		return nil, Refusal{err}
+	}
+	return runs, nil
+}
+
+func hasSbatch() bool {
+	_, err := exec.LookPath("sbatch")
+	return err == nil
+}
+
+// Submit records the runs, calling recorded for each, and ticks once for them.
+func (a *App) Submit(ctx context.Context, runs []*store.Run, recorded func(*store.Run)) error {
+	build, err := a.Install()
+	if err != nil {
+		return fmt.Errorf("copy fedsub into %s: %w", a.Home.Dir, err)
+	}
+	env := withoutSecrets(slices.DeleteFunc(os.Environ(), isWorkerVariable))
+	if runs[0].Spec.Backend == spec.Slurm {
+		if err := a.rememberSite(); err != nil {
+			return err
+		}
+		env = slurm.CleanEnv(env)
+	}
+	var ids []string
+	for _, r := range runs {
+		r.Build = build
+		err := a.Add(ctx, r, env)
+		for errors.Is(err, fs.ErrExist) && exists(r.Path("run.json")) {
+			r.ID = a.Home.NewID(r.Spec.Name) // the id was taken
+			err = a.Add(ctx, r, env)
+		}
+		if bad := (*aggregate.InputError)(nil); errors.As(err, &bad) && !sys.Passing(err) {
+			return Refusal{err}
+		} else if err != nil {
+			return err
+		}
+		ids = append(ids, r.ID)
+		recorded(r)
+	}
+	// The runs stand whatever this tick meets, and the next one takes up what is left.
+	if err := a.Tick(ctx, control.Scope{Runs: ids}); err != nil {
+		a.Log.Warn(err)
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// isWorkerVariable picks out what a submit from inside a worker would pass on by mistake.
+func isWorkerVariable(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	name, ours := strings.CutPrefix(name, "FEDSUB_")
+	return ours && slices.Contains([]string{
+		"RUN", "GROUP", "RANK", "WORLD_SIZE", "ATTEMPT", "BACKEND", "ROUND", "CLIENT", "CLIENTS", "SEED",
+		"PARAMS", "OUTPUT", "RESULT", "STATE", "PEERS", "ANNOUNCE", "AGENT",
+	}, name)
+}
+
+// Executable is a path at which this very program can be read, even if it has since been replaced.
+func Executable() (string, error) {
+	if runtime.GOOS == "linux" {
+		return fmt.Sprintf("/proc/%d/exe", os.Getpid()), nil
+	}
+	return os.Executable()
+}
+
+// Install copies this program and fedsub.py into the home, under a name that stands for their
+// bytes, and returns that name. A run keeps its copy, so replacing fedsub never disturbs one.
+func (a *App) Install() (string, error) {
+	path, err := Executable()
+	if err != nil {
+		return "", err
+	}
+	self, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer self.Close()
+	hash := xxh3.New()
+	if _, err := io.Copy(hash, self); err != nil {
+		return "", err
+	}
+	build := fmt.Sprintf("%016x", hash.Sum64())
+	dir := a.Home.Path("bin", build)
+	// The new time tells gc that a run is about to use it.
+	if now := a.Home.Clock.Now(); os.Chtimes(dir, now, now) == nil {
+		return build, nil
+	}
+	staged := a.Home.Path("bin", "."+a.Home.Nonce()+".tmp")
+	defer func() { _ = os.RemoveAll(staged) }()
+	if err := os.MkdirAll(filepath.Join(staged, "python"), 0o700); err != nil {
+		return "", err
+	}
+	if err := a.Home.FS.Create(filepath.Join(staged, "python", "fedsub.py"), templates.Python(), 0o600); err != nil {
+		return "", err
+	}
+	target, err := os.OpenFile(filepath.Join(staged, "fedsub"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
+	if err != nil {
+		return "", err
+	}
+	_, err = io.Copy(target, io.NewSectionReader(self, 0, 1<<40))
+	if err = errors.Join(err, target.Sync(), target.Close(), a.Home.FS.SyncDir(staged)); err != nil {
+		return "", err
+	}
+	if err := a.Home.FS.Rename(staged, dir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return build, a.Home.FS.SyncDir(a.Home.Path("bin"))
+}

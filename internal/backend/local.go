@@ -1,0 +1,87 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+// Local runs a job as a detached process on the machine where its run was submitted. The process
+// does nothing until the state names it as the job, so one whose id was lost never works.
+type Local struct {
+	// Env is the environment of the agents.
+	Env []string
+}
+
+// LocalID is the job id of a process: its number, and what tells it from a later one with that number.
+func LocalID(p sys.Process) string { return strconv.Itoa(p.PID) + "@" + p.Birth }
+
+// process undoes LocalID. Jobs are made in their submitter's place.
+func process(job *store.Job) sys.Process {
+	p := job.By
+	pid, birth, _ := strings.Cut(job.ID, "@")
+	p.PID, _ = strconv.Atoi(pid)
+	p.Birth = birth
+	return p
+}
+
+// Submit implements Backend.
+func (l Local) Submit(_ context.Context, r *store.Run, job *store.Job) (string, error) {
+	if err := os.MkdirAll(r.JobPath(job.N), 0o700); err != nil {
+		return "", classed{err, ErrLater}
+	}
+	p, err := sys.Detach(AgentArgv(r, job), l.Env, r.JobLog(job.N))
+	switch {
+	case errors.Is(err, os.ErrNotExist), errors.Is(err, os.ErrPermission):
+		return "", classed{errors.Join(err, errors.New("FEDSUB_HOME must be on a filesystem that lets programs run")), ErrRefused}
+	case err != nil:
+		return "", classed{err, ErrLater}
+	}
+	return LocalID(p), nil
+}
+
+// Start implements Backend.
+func (Local) Start(context.Context, *store.Run, *store.Job) error { return nil }
+
+// Cancel implements Backend. A second call kills.
+func (Local) Cancel(_ context.Context, r *store.Run, job *store.Job) error {
+	p := process(job)
+	if !r.Home.Self.Near(p) {
+		return errors.New("it can be ended only from " + p.Host)
+	}
+	if r.Home.Gone(p) || p.PID <= 1 {
+		return nil
+	}
+	err := syscall.Kill(p.PID, syscall.SIGTERM)
+	if !job.Cancelled.IsZero() {
+		err = syscall.Kill(-p.PID, syscall.SIGKILL)
+	}
+	if errors.Is(err, syscall.ESRCH) {
+		return nil
+	}
+	return err
+}
+
+// List implements Backend. From another host a job is taken to run until its agents have left.
+func (Local) List(_ context.Context, q Query) ([]Seen, error) {
+	home := q.Run.Home
+	var seen []Seen
+	for _, job := range q.Jobs {
+		if job.ID == "" {
+			continue
+		}
+		s := Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: Running}
+		abandoned := job.Stop != "" && home.Now().Sub(job.Stopped) > q.Run.Config.HeartbeatTimeout.D()
+		if p := process(job); home.Gone(p) || !home.Self.Near(p) && abandoned {
+			s.Stage, s.Detail = Ended, "is gone"
+		}
+		seen = append(seen, s)
+	}
+	return seen, nil
+}

@@ -1,0 +1,183 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/slurm"
+	"github.com/fedsub/fedsub/templates"
+)
+
+// Slurm runs jobs on the cluster. A job is submitted on hold and released once its id is
+// recorded, so one whose id was lost never runs.
+type Slurm struct {
+	Home   *store.Home
+	Client slurm.Client
+}
+
+// Render returns the files of a job.
+func Render(r *store.Run, job *store.Job) (templates.Files, error) {
+	first := r.Spec.Group(job.Parts[0].Group)
+	rendered := templates.Job{
+		Name: r.Home.JobName(r.ID, job.N), Dir: r.JobPath(job.N), Log: r.JobLog(job.N),
+		Agent: AgentArgv(r, job), Time: r.JobTime(job.Parts).D(),
+		Begin: first.Slurm.Begin, Deadline: first.Slurm.Deadline, After: slurm.JobID(job.AfterID),
+	}
+	if job.Immediate {
+		rendered.Begin = "" // "22:00" would mean tomorrow's by now
+	}
+	for _, part := range job.Parts {
+		g := r.Spec.Group(part.Group)
+		sharing := min(g.Resources.Sharing(), len(part.Ranks))
+		p := templates.Part{
+			Tasks: len(part.Tasks(&r.Spec)), CPUs: g.Resources.CPUs * sharing, MemoryMiB: g.Resources.MemoryMiB * sharing,
+			MemPerCPU: g.Slurm.MemPerCPU, GPUs: g.Resources.WholeGPUs(), GPUType: g.Resources.GPUType, Unbound: g.Unbound(),
+			Partition: g.Slurm.Partition, Account: g.Slurm.Account, QOS: g.Slurm.QOS, Constraint: g.Slurm.Constraint,
+			Exclude: part.Exclude, Options: g.Slurm.Options,
+		}
+		if job.Pinned {
+			p.Nodes = part.Nodes
+		}
+		rendered.Parts = append(rendered.Parts, p)
+	}
+	return templates.Sbatch(rendered)
+}
+
+// AgentArgv is the command that starts a job's agents.
+func AgentArgv(r *store.Run, job *store.Job) []string {
+	return []string{r.Agent(), "agent", r.Home.Dir, r.ID, strconv.Itoa(job.N)}
+}
+
+// Submit implements Backend.
+func (s Slurm) Submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
+	files, err := Render(r, job)
+	if err != nil {
+		return "", classed{err, ErrRefused}
+	}
+	err = os.MkdirAll(r.JobPath(job.N), 0o700)
+	for _, file := range files {
+		if err == nil {
+			err = os.WriteFile(r.JobPath(job.N, file.Name), file.Content, 0o600)
+		}
+	}
+	if err != nil {
+		return "", classed{err, ErrLater}
+	}
+	id, err := s.Client.Submit(ctx, r.JobPath(job.N, files[0].Name))
+	switch {
+	case errors.Is(err, slurm.ErrLimit), errors.Is(err, slurm.ErrUnreachable):
+		err = classed{err, ErrLater}
+	case errors.Is(err, slurm.ErrRejected):
+		err = classed{err, ErrRefused}
+	}
+	return string(id), err
+}
+
+// Start implements Backend.
+func (s Slurm) Start(ctx context.Context, _ *store.Run, job *store.Job) error {
+	return s.Client.Release(ctx, slurm.JobID(job.ID))
+}
+
+// Cancel implements Backend.
+func (s Slurm) Cancel(ctx context.Context, _ *store.Run, job *store.Job) error {
+	return s.Client.Cancel(ctx, slurm.JobID(job.ID))
+}
+
+// List implements Backend.
+func (s Slurm) List(ctx context.Context, q Query) ([]Seen, error) {
+	jobs, err := s.Client.Queue(ctx, q.Scopes...)
+	return s.ours(jobs), err
+}
+
+// Recall implements Cluster.
+func (s Slurm) Recall(ctx context.Context, ids []string) []Seen {
+	var jobIDs []slurm.JobID
+	for _, id := range ids {
+		jobIDs = append(jobIDs, slurm.JobID(id))
+	}
+	jobs, _ := s.Client.Accounting(ctx, jobIDs...)
+	return s.ours(jobs)
+}
+
+// Inventory implements Cluster.
+func (s Slurm) Inventory(ctx context.Context) ([]slurm.Node, []slurm.Partition, error) {
+	nodes, err := s.Client.Nodes(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	partitions, err := s.Client.Partitions(ctx)
+	return nodes, partitions, err
+}
+
+// ours keeps the jobs that this home made. Going by name also sees through a reused id.
+func (s Slurm) ours(jobs []slurm.Job) []Seen {
+	var seen []Seen
+	for _, job := range jobs {
+		if _, _, ok := s.Home.ParseJobName(job.Name); ok {
+			seen = append(seen, readJob(job))
+		}
+	}
+	return seen
+}
+
+var slurmCauses = map[slurm.State]store.Cause{
+	slurm.Completed: store.Done, slurm.Cancelled: store.Cancelled, slurm.Timeout: store.Limit,
+	slurm.Preempted: store.Preempted, slurm.NodeFail: store.Lost, slurm.BootFail: store.Lost,
+	slurm.OutOfMemory: store.Failed,
+}
+
+func readJob(job slurm.Job) Seen {
+	seen := Seen{ID: string(job.ID), Name: job.Name, Stage: Running}
+	switch {
+	case job.State.Ended():
+		seen.Stage, seen.Cause, seen.Fatal = Ended, slurmCauses[job.State], job.State == slurm.Deadline
+		seen.Detail = "ended as " + string(job.State)
+		if job.KilledStep != "" {
+			seen.Detail += ", with a step that was killed: " + job.KilledStep
+		} else if job.ExitCode != 0 {
+			seen.Detail += fmt.Sprint(" with exit code ", job.ExitCode)
+		}
+	case job.State == slurm.Completing:
+		seen.Stage = Ending
+	case job.State == slurm.Running:
+		if job.End.After(job.Start) && !job.Start.IsZero() {
+			seen.Time = spec.Duration(job.End.Sub(job.Start))
+		}
+	case job.State == slurm.Pending || job.State == "CONFIGURING":
+		if seen.Stage, seen.Detail = Queued, explain(job.Reason); strings.HasPrefix(job.Reason, "JobHeld") {
+			seen.Stage = Held
+		}
+		// A job that is submitted on hold skips some of Slurm's checks, and would pend for ever.
+		seen.Fatal = job.Stuck()
+	}
+	if job.Preempted {
+		seen.Cause, seen.Detail = store.Preempted, "was preempted"
+	}
+	return seen
+}
+
+var slurmReasons = map[string]string{
+	"Resources":          "it is next, and waits for resources",
+	"Priority":           "other jobs are ahead of it",
+	"BeginTime":          "its `begin` time has not come",
+	"Dependency":         "it follows another job",
+	"JobHeldUser":        "it is on hold",
+	"JobHeldAdmin":       "an administrator has put it on hold",
+	"PartitionTimeLimit": "it asks for more time than the partition allows, and will not start as it stands",
+	"PartitionDown":      "the partition is down",
+}
+
+func explain(reason string) string {
+	if words, ok := slurmReasons[reason]; ok {
+		return fmt.Sprintf("%s (%s)", words, reason)
+	} else if reason == "None" {
+		return ""
+	}
+	return reason
+}

@@ -1,0 +1,322 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+// errMoved means that another process changed the run's jobs while this one was deciding.
+var errMoved = errors.New("the run changed during the tick")
+
+// drive takes one run a step on. lives are its entries in the index, if that was read.
+func (p *pass) drive(ctx context.Context, r *store.Run, lives []int) error {
+	var v *view
+	err := errMoved
+	for try := 0; try < 5 && errors.Is(err, errMoved); try++ {
+		v, err = p.decide(ctx, r)
+	}
+	if errors.Is(err, errMoved) {
+		return nil // others are busy with it
+	}
+	if v == nil {
+		return err
+	}
+	problems := &multierror.Error{ErrorFormat: lines}
+	// If the decision could not be recorded, act only on what saves money.
+	problems = multierror.Append(problems, err, p.blameMachines(v), p.cancel(ctx, v, err != nil))
+	if err == nil {
+		problems = multierror.Append(problems, p.start(ctx, v), p.tend(ctx, v))
+		if err := p.account(v); err != nil {
+			problems = multierror.Append(problems, err)
+		} else {
+			problems = multierror.Append(problems, p.finish(v, lives))
+		}
+	}
+	if len(v.state.Wants) > 0 && err == nil {
+		p.wanting = append(p.wanting, r.ID)
+	}
+	return problems.ErrorOrNil()
+}
+
+// decide observes a run, and records what follows. If only the recording fails, the view is returned too.
+func (p *pass) decide(ctx context.Context, r *store.Run) (*view, error) {
+	first, err := r.State().Read()
+	if err != nil {
+		return nil, err
+	}
+	v := &view{run: r, state: first.Value, config: r.Settings(p.Config), now: p.Home.Now()}
+	if v.state.Clean {
+		return v, nil
+	}
+	if v.state.Groups == nil {
+		return nil, fmt.Errorf("%s is %w: it is empty", r.Path("state"), store.ErrDamaged)
+	}
+	if v.workers, err = r.ReadWorkers(); err != nil {
+		return nil, err
+	}
+	if p.observe(ctx, v) {
+		if v.workers, err = r.ReadWorkers(); err != nil {
+			return nil, err
+		}
+	}
+	v.now = p.Home.Now()
+	unrecorded := p.amend(v)
+	leases := p.renew(v)
+	shape := outline(v.state)
+	_, err = r.Change(func(s *store.State) error {
+		// Rounds may commit meanwhile, but the workers as read say nothing about other jobs.
+		if outline(s) != shape {
+			return errMoved
+		}
+		v.state = s
+		leases(s)
+		v.advance()
+		return nil
+	})
+	if err != nil && !sys.Full(err) {
+		return nil, err
+	}
+	return v, errors.Join(err, unrecorded)
+}
+
+func outline(s *store.State) string {
+	var b strings.Builder
+	fmt.Fprint(&b, s.Life, s.LastJob, s.Clean)
+	for _, job := range s.Jobs {
+		fmt.Fprint(&b, " ", job.N, ":", job.ID, job.Started.IsZero())
+	}
+	return b.String()
+}
+
+// observe fills in what the backends say. It reports whether any job has ended.
+func (p *pass) observe(ctx context.Context, v *view) (ended bool) {
+	v.listings, v.recalled, v.orphans = map[string]*listing{}, map[int]backend.Seen{}, map[int]bool{}
+	queries := map[string]backend.Query{}
+	for _, job := range v.state.Jobs {
+		q := queries[job.Backend]
+		if scope := backend.Scope(job.ID); !slices.Contains(q.Scopes, scope) {
+			q.Scopes = append(q.Scopes, scope)
+		}
+		q.Run, q.Jobs = v.run, append(q.Jobs, job)
+		queries[job.Backend] = q
+		v.orphans[job.N] = job.ID == "" && p.Home.Gone(job.By)
+	}
+	for _, name := range []string{spec.Slurm, spec.Vast, spec.Local, spec.SSH} {
+		q := queries[name]
+		// A request that waits for an answer is not worth a query yet.
+		ripe := slices.ContainsFunc(q.Jobs, func(job *store.Job) bool { return job.ID != "" || !job.Unclear.IsZero() })
+		if ripe {
+			v.listings[name] = p.survey(ctx, name, q, v.awaited(name))
+		}
+	}
+	var purged []string
+	for _, job := range v.state.Jobs {
+		end, over := v.end(job)
+		if ended = ended || over; end.Detail == vanished && job.Stop == "" && job.Backend == spec.Slurm {
+			purged = append(purged, job.ID)
+		}
+	}
+	if len(purged) > 0 {
+		for _, seen := range p.Cluster.Recall(ctx, purged) {
+			if id, n, _ := p.Home.ParseJobName(seen.Name); id == v.run.ID {
+				v.recalled[n] = seen
+			}
+		}
+	}
+	return ended
+}
+
+// amend records judge's verdicts. Each is made again on the worker as it is at that moment, so a
+// heartbeat that comes first wins.
+func (p *pass) amend(v *view) (problem error) {
+	for _, id := range v.run.Workers() {
+		last := v.workers[id].Last()
+		if last == nil {
+			continue
+		}
+		if trial := *last; !v.judge(&trial) {
+			continue
+		}
+		changed, err := v.run.Worker(id).Update(func(w *store.Worker) error {
+			v.judge(w.Last())
+			return nil
+		})
+		if err != nil {
+			problem = err
+			continue
+		}
+		if v.workers[id] = changed.Value; !changed.Value.Last().Live() {
+			_ = p.Home.FS.Remove(v.run.Scratch(id, changed.Value.Last().N))
+		}
+	}
+	return problem
+}
+
+// cancel ends the jobs that are due for it.
+func (p *pass) cancel(ctx context.Context, v *view, rentalsOnly bool) error {
+	problems := &multierror.Error{ErrorFormat: lines}
+	for _, job := range v.state.Jobs {
+		b := p.Backends[job.Backend]
+		if b == nil || !v.cancelDue(job) && (!rentalsOnly || job.Stop == "" || job.ID == "") || rentalsOnly && job.Backend != spec.Vast {
+			continue
+		}
+		if l := v.listings[job.Backend]; l != nil && l.Trouble != "" && job.Backend == spec.Slurm {
+			continue // each call would block until it timed out
+		}
+		if job.N == p.Own && v.run.ID == p.Runs[0] {
+			p.last = func() { _ = b.Cancel(ctx, v.run, job) }
+			continue
+		}
+		if err := b.Cancel(ctx, v.run, job); err != nil {
+			problems = multierror.Append(problems, fmt.Errorf("end %s: %w", job, err))
+			continue
+		}
+		if !rentalsOnly {
+			problems = multierror.Append(problems, p.note(v.run, job.N, func(j *store.Job) { j.Cancelled = p.Home.Now() }))
+		}
+	}
+	return problems.ErrorOrNil()
+}
+
+// start releases jobs that are still held, and sees to it that every remote job has a ferry.
+func (p *pass) start(ctx context.Context, v *view) error {
+	problems := &multierror.Error{ErrorFormat: lines}
+	for _, job := range v.state.Jobs {
+		l := v.listings[job.Backend]
+		switch {
+		case p.Backends[job.Backend] == nil || job.ID == "" || !job.Cancelled.IsZero() && job.Backend != spec.SSH:
+		case job.Remote != nil, !job.Released && job.Stop == "" && l != nil && l.Trouble == "":
+			problems = multierror.Append(problems, p.release(ctx, v.run, job))
+		}
+	}
+	return problems.ErrorOrNil()
+}
+
+func (p *pass) release(ctx context.Context, r *store.Run, job *store.Job) error {
+	if err := p.Backends[job.Backend].Start(ctx, r, job); err != nil {
+		return fmt.Errorf("start %s: %w", job, err)
+	}
+	if job.Released {
+		return nil
+	}
+	return p.note(r, job.N, func(j *store.Job) { j.Released = true })
+}
+
+// note changes a job's record, if that is still there.
+func (p *pass) note(r *store.Run, n int, change func(*store.Job)) error {
+	_, err := r.Change(func(s *store.State) error {
+		if job := s.Job(n); job != nil {
+			change(job)
+		}
+		return nil
+	})
+	return err
+}
+
+// tend does for the open round what the agents normally have done already.
+func (p *pass) tend(ctx context.Context, v *view) error {
+	s := v.state
+	if s.Rounds == nil || s.Phase.Ended() || s.Rounds.Complete() || s.Started.IsZero() {
+		return nil
+	}
+	if round.Pooled(&v.run.Spec) || s.Rounds.Open() == 0 {
+		in, err := round.List(v.run, s.Rounds)
+		if err == nil {
+			err = in.Free()
+		}
+		if err != nil && !sys.Late(err) {
+			return err
+		}
+	}
+	closing, err := p.closer(v.run).Close(ctx, s)
+	if closing.State != nil {
+		s = closing.State
+	}
+	if sys.Late(err) {
+		return nil
+	}
+	return errors.Join(err, round.Tidy(v.run, s))
+}
+
+// finish cleans up after a run that has ended, delivers its notices, and takes it off the index.
+func (p *pass) finish(v *view, lives []int) error {
+	r, s := v.run, v.state
+	if !s.Clean && v.quiet() {
+		if err := p.sweepUp(r, s); err != nil {
+			return err
+		}
+		life := s.Life
+		var err error
+		s, err = r.Change(func(s *store.State) error {
+			if s.Life == life {
+				s.Clean, s.Troubles, s.Holds = true, nil, nil
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	undelivered := slices.ContainsFunc(s.Notices, func(n *store.Notice) bool { return !n.Done })
+	if undelivered && p.Notify != nil && slices.ContainsFunc(s.Notices, func(n *store.Notice) bool { return !n.Done && !v.now.Before(n.Next) }) {
+		p.Notify(r)
+	}
+	if s.Clean && !undelivered && !slices.Contains(lives, s.Life) {
+		lives = append(lives, s.Life)
+	}
+	for _, life := range lives {
+		if life < s.Life || life == s.Life && s.Clean && !undelivered {
+			if err := p.Home.Retire(r.ID, life); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// sweepUp removes the passing files that killed processes left behind.
+func (p *pass) sweepUp(r *store.Run, s *store.State) error {
+	if s.Rounds != nil {
+		if err := round.Seal(r); err != nil {
+			return err
+		}
+	}
+	var leftovers []string
+	names, _ := p.Home.FS.List(r.Data("work"))
+	for _, name := range names {
+		leftovers = append(leftovers, r.Data("work", name))
+	}
+	dirs := []string{r.Path(), r.Path("jobs")}
+	if s.Rounds != nil {
+		dirs = append(dirs, r.Models(s.Rounds.Inbox))
+	}
+	for _, dir := range dirs {
+		names, _ := p.Home.FS.List(dir)
+		for _, name := range names {
+			if strings.HasSuffix(name, ".tmp") {
+				leftovers = append(leftovers, dir+"/"+name)
+			}
+		}
+	}
+	// What was listed while the run had still ended cannot belong to a resumed life.
+	if now, err := r.State().Read(); err != nil || now.Value.Life != s.Life {
+		return err
+	}
+	for _, path := range leftovers {
+		if err := p.Home.FS.Remove(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

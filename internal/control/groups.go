@@ -1,0 +1,221 @@
+package control
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// settleGroups starts the groups whose turn has come, and ends those, and the run, that are done.
+func (v *view) settleGroups() {
+	// One group's end can settle another's, in any order in the spec.
+	for changed := true; changed && !v.state.Phase.Ended(); {
+		changed = false
+		for i := range v.run.Spec.Groups {
+			g := &v.run.Spec.Groups[i]
+			if gs := v.state.Groups[g.Name]; gs.Outcome == "" {
+				v.settle(g, gs)
+				changed = changed || gs.Outcome != ""
+			}
+		}
+	}
+	if timeout := v.run.Spec.QueueTimeout.D(); timeout > 0 && v.state.Started.IsZero() && v.now.Sub(v.state.Since) > timeout {
+		_, reason := v.run.Course(v.state, v.workers)
+		v.state.Enter(v.now, store.Errored, fmt.Sprintf("nothing started within queue_timeout (%s); %s", timeout, reason))
+	}
+	outcome, reason := store.Finished, "all workers finished"
+	if rounds := v.state.Rounds; rounds != nil {
+		reason = fmt.Sprintf("round %d of %d is committed", rounds.Committed(), rounds.Target)
+	}
+	for _, g := range v.run.Spec.Groups {
+		switch gs := v.state.Groups[g.Name]; {
+		case gs.Outcome == "":
+			return
+		case gs.Outcome == store.Errored && outcome != store.Errored, gs.Outcome == store.Aborted && outcome == store.Finished:
+			outcome, reason = gs.Outcome, gs.Reason
+		}
+	}
+	v.state.Enter(v.now, outcome, reason)
+}
+
+func (v *view) settle(g *spec.Group, gs *store.Group) {
+	if gs.Ready.IsZero() {
+		for _, name := range v.run.Before(g.Name) {
+			if before := v.state.Groups[name].Outcome; before == "" {
+				return
+			} else if before != store.Finished {
+				v.conclude(g, store.Aborted, fmt.Sprintf("%s was not started, because %s %s", g.Name, name, before))
+				return
+			}
+		}
+		gs.Ready = v.now
+	}
+	switch {
+	case v.run.Trains(g.Name):
+		v.settleTrainers(g, gs)
+	case v.run.Evaluates(g.Name):
+		v.settleEvaluator(g)
+	case g.Gang != "":
+		v.settleGang(g)
+	default:
+		v.settleBatch(g)
+	}
+	if hold := v.state.Holds[spec.Vast]; gs.Outcome == "" && v.run.Spec.Backend == spec.Vast && hold.Final && v.stranded(g) {
+		v.state.Enter(v.now, store.Errored, hold.Reason+"; `fedsub resume` continues the run, and takes --budget")
+	}
+}
+
+// conclude ends a group. A failure ends the run too, unless the group says to continue.
+func (v *view) conclude(g *spec.Group, outcome store.Phase, reason string) {
+	gs := v.state.Groups[g.Name]
+	if gs.Outcome != "" {
+		return
+	}
+	gs.Outcome, gs.Reason = outcome, reason
+	if len(v.run.Spec.Groups) > 1 {
+		v.state.Log(v.now, "group", "%s", reason)
+	}
+	if outcome == store.Errored && !v.run.Evaluates(g.Name) && (g.OnFailure != "continue" || v.run.Trains(g.Name)) {
+		v.state.Enter(v.now, store.Errored, reason)
+	}
+}
+
+// failure returns the reason of the first of the workers that has been given up on, and their number.
+func (v *view) failure(ids []store.WorkerID) (reason string, n int) {
+	for _, id := range ids {
+		if phase, why := v.run.Standing(v.state, id, v.workers[id]); phase == store.Errored {
+			if n++; n == 1 {
+				reason = why
+			}
+		}
+	}
+	return reason, n
+}
+
+func (v *view) settleBatch(g *spec.Group) {
+	ids := v.members(g)
+	reason, failed := v.failure(ids)
+	open := slices.ContainsFunc(ids, func(id store.WorkerID) bool { return !v.standing(id).Ended() })
+	switch {
+	case failed > 0 && (!open || g.OnFailure != "continue"):
+		if failed > 1 {
+			reason = fmt.Sprintf("%d of %d workers failed; %s", failed, len(ids), reason)
+		}
+		v.conclude(g, store.Errored, reason)
+	case !open:
+		v.conclude(g, store.Finished, g.Name+" finished")
+	}
+}
+
+// settleGang goes by the gang's newest job: what a member did in an earlier one no longer counts.
+func (v *view) settleGang(g *spec.Group) {
+	gang := v.run.Gang(g.Name)
+	var all []store.WorkerID
+	newest := 0
+	for _, member := range gang {
+		for _, id := range v.members(member) {
+			if all = append(all, id); v.workers[id].Last() != nil && v.workers[id].Last().Life == v.state.Life {
+				newest = max(newest, v.workers[id].Last().Job)
+			}
+		}
+	}
+	deciding := all
+	if gang[0].Leader {
+		deciding = v.members(gang[0])
+	}
+	done := !slices.ContainsFunc(deciding, func(id store.WorkerID) bool {
+		a := v.workers[id].In(newest)
+		return a == nil || a.Cause != store.Done
+	})
+	reason, failed := v.failure(all)
+	for _, member := range gang {
+		if done {
+			v.conclude(member, store.Finished, member.Name+" finished")
+		} else if failed > 0 {
+			v.conclude(member, store.Errored, reason)
+		}
+	}
+	for _, job := range v.state.Jobs {
+		if done || job.Parts[0].Group != gang[0].Name || v.tally(job).causes[store.Signalled] != nil {
+			continue
+		}
+		for _, id := range all {
+			// At the time limit every member stops by itself, in the time that it was promised.
+			if a := v.workers[id].In(job.N); v.vacated(job, id) && (a == nil || a.Cause != store.Done && a.Cause != store.Limit) {
+				job.Halt(v.now, "%s left the gang, which starts again together", id)
+			}
+		}
+	}
+}
+
+func (v *view) settleTrainers(g *spec.Group, gs *store.Group) {
+	ids, crew := v.members(g), v.crew()
+	if v.state.Rounds.Complete() {
+		if len(crew) == 0 {
+			v.conclude(g, store.Finished, g.Name+" finished")
+		}
+		return
+	}
+	able := round.Crew{}
+	for _, id := range ids {
+		if v.standing(id) != store.Errored {
+			able[id.Rank] = round.Place{}
+		}
+	}
+	if !v.quorate(able) {
+		reason, _ := v.failure(ids)
+		v.conclude(g, store.Errored, fmt.Sprintf("round %d cannot reach its quorum: %s", v.state.Rounds.Open(), reason))
+		return
+	}
+	idle := v.run.Spec.Federate.IdleTimeout.D()
+	switch {
+	case len(crew) == 0:
+		gs.Starved = time.Time{}
+	case v.quorate(crew):
+		gs.Starved, gs.Whole = time.Time{}, false
+	case gs.Starved.IsZero():
+		gs.Starved = v.now
+	case v.now.Sub(latest(gs.Starved, v.state.Rounds.Opened)) > idle:
+		gs.Starved, gs.Whole = time.Time{}, true
+		for _, job := range v.state.Jobs {
+			if job.Parts[0].Group == g.Name && v.tally(job).causes[store.Signalled] == nil {
+				job.Halt(v.now, "%d of %d workers could not make a quorum for %s, so the group gives its GPUs back and queues again whole", len(crew), len(ids), idle)
+			}
+		}
+	}
+}
+
+func (v *view) settleEvaluator(g *spec.Group) {
+	ids := v.members(g)
+	trainers := v.state.Groups[v.run.Spec.Federate.Group].Outcome
+	reason, failed := v.failure(ids)
+	switch {
+	case failed > 0:
+		v.conclude(g, store.Errored, reason)
+	case trainers == store.Aborted:
+		v.conclude(g, store.Aborted, "training was stopped")
+	case v.state.Rounds.Complete() && v.state.Rounds.Unscored() == nil && !v.live(ids[0]):
+		v.conclude(g, store.Finished, "evaluation finished")
+	}
+}
+
+// stranded reports that a group has work which only a new rental could do.
+func (v *view) stranded(g *spec.Group) bool {
+	crew := round.Crew{}
+	for _, job := range v.state.Jobs {
+		if id := job.Workers()[0]; id.Group == g.Name && (job.Stop == "" || v.live(id)) {
+			crew[id.Rank] = round.Place{Backend: job.Backend}
+		}
+	}
+	switch {
+	case v.run.Trains(g.Name):
+		return !v.state.Rounds.Complete() && !v.quorate(crew)
+	case v.run.Evaluates(g.Name):
+		return len(crew) == 0 && v.state.Rounds.Complete() && v.state.Rounds.Unscored() != nil
+	}
+	return len(crew) == 0
+}

@@ -1,0 +1,280 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/money"
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/vast"
+)
+
+const (
+	// imageGB is what a rental is assumed to download before it starts. vast does not say.
+	imageGB = 10
+	// assumedRound is the length of a round until the run has shown its own.
+	assumedRound = 5 * time.Minute
+	gigabyte     = 1e9
+)
+
+// Quote is an offer with what it would cost a run.
+type Quote struct {
+	vast.Offer
+	// Rate is dollars an hour for GPUs and disk. Total adds the run's traffic.
+	Rate  float64 `json:"rate"`
+	Total float64 `json:"total"`
+}
+
+// Quotes searches for machines that could run one worker of a group, the cheapest for this run first.
+func (c *Controller) Quotes(ctx context.Context, r *store.Run, s *store.State, group string) ([]Quote, error) {
+	if c.Market == nil {
+		return nil, errors.New(c.Absent[spec.Vast])
+	}
+	ledger, err := money.Read(c.Home)
+	if err != nil {
+		return nil, err
+	}
+	burst, resources := r.Burst(), r.Spec.Group(group).Resources
+	query := vast.Query{
+		GPUs: max(resources.WholeGPUs(), 1), GPUNames: burst.GPU.Names, MinVRAMGB: burst.GPU.MinVRAMGB, MinCUDA: burst.GPU.MinCUDA,
+		MinReliability: burst.MinReliability, MaxPrice: burst.MaxPrice, DiskGB: burst.DiskGB, Interruptible: burst.Interruptible,
+		MinCPUs: float64(resources.CPUs), MinRAMGB: float64(resources.MemoryMiB) / 1024, Arch: "amd64",
+	}
+	for _, machine := range ledger.Avoid(c.Home.Now()) {
+		query.Avoid = append(query.Avoid, vast.MachineID(machine))
+	}
+	offers, err := c.Market.Search(ctx, query)
+	usage := usageOf(r, s, group)
+	var quotes []Quote
+	for _, offer := range vast.Rank(offers, usage) {
+		quotes = append(quotes, Quote{offer, offer.Cost(vast.Usage{DiskGB: burst.DiskGB}), offer.Cost(usage)})
+	}
+	return quotes, err
+}
+
+// Estimate is Quotes for a run that has not been submitted.
+func (c *Controller) Estimate(ctx context.Context, r *store.Run) ([]Quote, error) {
+	s, group := c.unborn(r).state, r.Spec.Groups[len(r.Spec.Groups)-1].Name
+	if f := r.Spec.Federate; f != nil {
+		group = f.Group
+		if info, err := os.Stat(f.Init.File); err == nil {
+			s.Rounds.Models = []*store.Model{{Digest: weights.Digest{Size: info.Size()}}}
+		}
+	}
+	return c.Quotes(ctx, r, s, group)
+}
+
+// usageOf estimates what one worker asks of a rental: a model down and an update up in each round.
+func usageOf(r *store.Run, s *store.State, group string) vast.Usage {
+	usage := vast.Usage{DiskGB: r.Burst().DiskGB, SetupGB: imageGB}
+	if s.Rounds == nil || s.Rounds.Newest() == nil || r.Batch(group) {
+		return usage
+	}
+	length := assumedRound
+	if s.Rounds.Seconds > 0 {
+		length = time.Duration(max(s.Rounds.Seconds, 1) * float64(time.Second))
+	}
+	perHour := float64(s.Rounds.Newest().Digest.Size) / gigabyte / length.Hours()
+	usage.DownGBPerHour, usage.UpGBPerHour = perHour, perHour
+	usage.Hours = math.Max(float64(s.Rounds.Target-s.Rounds.Committed())*length.Hours(), 0.25)
+	return usage
+}
+
+// Limits are the budgets that bound a run's rentals.
+func Limits(s *store.State, config spec.Config) money.Limits {
+	return money.Limits{Budget: s.Budget, Daily: config.Vast.DailyBudget}
+}
+
+// leaseLimits leave a twentieth of each budget to traffic, since a lease cannot be taken back.
+func leaseLimits(s *store.State, config spec.Config) money.Limits {
+	limits := Limits(s, config)
+	limits.Spare = 0.05
+	return limits
+}
+
+// rentAll rents for the workers that the user's own machines had no room for.
+func (p *pass) rentAll(ctx context.Context) error {
+	problems := &multierror.Error{ErrorFormat: lines}
+	for _, id := range p.wanting {
+		if p.Backends[spec.Vast] == nil && p.Absent[spec.Vast] == "" {
+			break
+		}
+		r, err := p.Home.Run(id)
+		if err != nil || !slices.Contains(r.Burst().To, spec.Vast) {
+			continue
+		}
+		if err := p.rent(ctx, r); err != nil && !errors.Is(err, errOutdated) {
+			problems = multierror.Append(problems, fmt.Errorf("run %s: %w", id, err))
+		}
+	}
+	return problems.ErrorOrNil()
+}
+
+// rentable returns the first want that may be rented for, and those of its workers that may, highest rank first.
+func rentable(r *store.Run, s *store.State) (*store.Want, []store.WorkerID) {
+	for _, want := range s.Wants {
+		var ids []store.WorkerID
+		for _, rank := range slices.Backward(want.Parts[0].Ranks) {
+			id := store.WorkerID{Group: want.Parts[0].Group, Rank: rank}
+			if want.Backend == store.Elsewhere && (!r.Trains(id.Group) || round.Fits(&r.Spec, rank, round.Place{Backend: spec.Vast})) {
+				ids = append(ids, id)
+			}
+		}
+		if len(ids) > 0 {
+			return want, ids
+		}
+	}
+	return nil, nil
+}
+
+func (p *pass) rent(ctx context.Context, r *store.Run) error {
+	// The hold keeps other ticks from searching too, and this run from searching again too soon.
+	pause := max(2*p.Config.Vast.PollInterval.D(), time.Second)
+	s, err := r.Change(func(s *store.State) error {
+		want, _ := rentable(r, s)
+		if _, held := s.Holds[spec.Vast]; held || want == nil || want.Planned.IsZero() || s.Troubles[subjects[spec.Vast]] != "" && hasRental(s) {
+			return errOutdated
+		}
+		if s.Holds == nil {
+			s.Holds = map[string]store.Hold{}
+		}
+		s.Holds[spec.Vast] = store.Hold{Until: p.Home.Now().Add(pause), Reason: cmp.Or(s.Searched, "it is looking for a rental")}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	want, ids := rentable(r, s)
+	hold, err := p.rentFor(ctx, r, s, ids, want.Min)
+	if hold.Reason == "" {
+		return err
+	}
+	if hold.Until = p.Home.Now().Add(pause); hold.Final {
+		hold.Until = p.Home.Now().Add(time.Hour)
+	}
+	_, holdErr := r.Change(func(s *store.State) error {
+		s.Pause(p.Home.Now(), spec.Vast, hold)
+		if s.Searched = hold.Reason; hold.Final && r.Notify {
+			s.Tell(p.Home.Now(), "budget", "%s: %s", r.ID, hold.Reason)
+		}
+		return nil
+	})
+	return errors.Join(err, holdErr)
+}
+
+func hasRental(s *store.State) bool {
+	return slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Backend == spec.Vast })
+}
+
+// rentFor rents for as many of the workers as it can, but for none unless it can for least.
+// The hold says why some are left.
+func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []store.WorkerID, least int) (store.Hold, error) {
+	ledger, err := money.Read(p.Home)
+	if err != nil {
+		return store.Hold{Reason: "nothing is rented: " + err.Error()}, err
+	}
+	now := p.Home.Now()
+	left, refusal := ledger.Left(r.Submission, leaseLimits(s, p.Config), now)
+	// Money that open leases hold may yet come back.
+	spent := store.Hold{Reason: "nothing more is rented: " + refusal.Error(), Final: ledger.Spend(r, now).Open == 0}
+	if left == 0 {
+		return spent, nil
+	}
+	quotes, err := p.Quotes(ctx, r, s, ids[0].Group)
+	if err != nil {
+		return store.Hold{Reason: "cannot search vast.ai: " + err.Error()}, nil
+	}
+	if len(quotes) < least || len(ids) < least {
+		return store.Hold{Reason: fmt.Sprintf("%d offers on vast.ai match and %d are needed; `fedsub offers` shows them", len(quotes), least)}, nil
+	}
+	// The first leases share what is left, so that one rental does not take it all from the next.
+	lease := p.Config.Vast.Lease.D()
+	for n := min(len(ids), len(quotes)); ; n-- {
+		if n < least {
+			return spent, nil
+		}
+		var setup, rate float64
+		for _, quote := range quotes[:n] {
+			setup, rate = setup+imageGB*quote.Down, rate+quote.Rate
+		}
+		if hours := (left - setup) / rate; hours >= lease.Hours()/2 {
+			ids, lease = ids[:n], time.Duration(min(hours, lease.Hours())*float64(time.Hour))
+			break
+		}
+	}
+	for _, id := range ids {
+		err := backend.ErrTaken
+		for ; errors.Is(err, backend.ErrTaken) && len(quotes) > 0; quotes = quotes[1:] {
+			err = p.rentOne(ctx, r, id, quotes[0], lease)
+		}
+		switch {
+		case errors.Is(err, backend.ErrTaken):
+			return store.Hold{Reason: "every matching offer on vast.ai was taken: " + err.Error()}, nil
+		case errors.Is(err, money.ErrSpent):
+			spent.Final = false
+			return spent, nil
+		case errors.Is(err, backend.ErrLater), errors.Is(err, backend.ErrRefused):
+			return store.Hold{}, nil // answered has set the hold
+		case err != nil:
+			return store.Hold{}, err
+		}
+	}
+	return store.Hold{}, nil
+}
+
+// rentOne records a job, reserves its cost, and only then rents.
+func (p *pass) rentOne(ctx context.Context, r *store.Run, id store.WorkerID, quote Quote, lease time.Duration) error {
+	job := &store.Job{Backend: spec.Vast, Parts: []store.Part{{Group: id.Group, Ranks: []int{id.Rank}}}, Remote: &store.Remote{
+		Offer: int64(quote.ID), Machine: int64(quote.Machine), Model: fmt.Sprintf("%d x %s", quote.GPUs, quote.GPUName),
+		Rate: quote.Rate, Bid: quote.Bid, DownCost: quote.Down, UpCost: quote.Up,
+	}}
+	s, err := r.Change(func(s *store.State) error {
+		if _, ids := rentable(r, s); !slices.Contains(ids, id) {
+			return errOutdated
+		}
+		p.enlist(s, job, p.Home.Now())
+		job.Remote.Lease = job.Created.Add(lease)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	cell := money.Cell(p.Home)
+	if err = cell.Init(); err == nil {
+		_, err = cell.Update(func(l *money.Ledger) error {
+			l.Forget(r.ID, job.N)
+			account := &money.Rental{Run: r.ID, Job: job.N, Submission: r.Submission, Rate: quote.Rate}
+			err := l.Reserve(account, imageGB*quote.Down, lease*99/100, lease, leaseLimits(s, p.Config), job.Created)
+			job.Remote.Lease = account.Until
+			return err
+		})
+	}
+	instance, failure := "", err
+	if err == nil {
+		instance, failure = p.submit(ctx, r, job)
+	} else {
+		failure = backend.ErrTaken // no rental came of it
+	}
+	if answerErr := p.answered(ctx, r, job, instance, failure); answerErr != nil || err != nil {
+		return errors.Join(err, answerErr)
+	}
+	if !errors.Is(failure, backend.ErrTaken) && !errors.Is(failure, backend.ErrLater) && !errors.Is(failure, backend.ErrRefused) {
+		return nil
+	}
+	if _, err := cell.Update(func(l *money.Ledger) error { l.Forget(r.ID, job.N); return nil }); err != nil {
+		return err
+	}
+	return failure
+}

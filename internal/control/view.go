@@ -1,0 +1,178 @@
+package control
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// view is all that a decision about one run rests on.
+type view struct {
+	run     *store.Run
+	state   *store.State
+	workers store.Workers
+	config  spec.Config
+	now     time.Time
+
+	// listings are by backend, and were taken before the workers were read. So the record of a
+	// job's last act is at hand whenever its end is.
+	listings map[string]*listing
+	// recalled is what accounting knows of jobs that have left the queue, by job number.
+	recalled map[int]backend.Seen
+	// orphans are the jobs whose requester died before it recorded an answer.
+	orphans map[int]bool
+
+	// buried are the jobs that advance has forgotten.
+	buried []*store.Job
+}
+
+// advance brings the state in line with the workers and the listings.
+func (v *view) advance() {
+	v.buried = nil
+	v.followJobs()
+	if !v.state.Phase.Ended() {
+		v.settleGroups()
+	}
+	v.stopJobs()
+	v.findWants()
+	if v.state.Phase == store.Initializing {
+		v.state.Phase = store.Scheduling
+	}
+	phase, reason := v.run.Course(v.state, v.workers)
+	v.state.Enter(v.now, phase, reason)
+	if v.state.Phase.Ended() && v.run.Notify {
+		v.state.Tell(v.now, "ended", "%s %s: %s", v.run.ID, v.state.Phase, v.state.Reason)
+	}
+}
+
+// quiet reports that the run has ended and nothing of it is left anywhere.
+func (v *view) quiet() bool {
+	return v.state.Phase.Ended() && len(v.state.Jobs) == 0 && !slices.ContainsFunc(v.run.Workers(), v.live)
+}
+
+func (v *view) live(id store.WorkerID) bool { return v.workers[id].Last().Live() }
+
+func (v *view) standing(id store.WorkerID) store.Phase {
+	phase, _ := v.run.Standing(v.state, id, v.workers[id])
+	return phase
+}
+
+func (v *view) members(g *spec.Group) []store.WorkerID {
+	ids := make([]store.WorkerID, g.Count)
+	for rank := range ids {
+		ids[rank] = store.WorkerID{Group: g.Name, Rank: rank}
+	}
+	return ids
+}
+
+// crew is the federated group's workers that are running now.
+func (v *view) crew() round.Crew {
+	crew := round.Crew{}
+	for _, id := range v.members(v.run.Spec.Group(v.run.Spec.Federate.Group)) {
+		if last := v.workers[id].Last(); last.Live() {
+			crew[id.Rank] = round.PlaceOf(last)
+		}
+	}
+	return crew
+}
+
+func (v *view) quorate(crew round.Crew) bool {
+	return round.Quorate(&v.run.Spec, v.state.Rounds.Open(), crew)
+}
+
+// tally sums up the attempts made in one job.
+type tally struct {
+	attempts, live int
+	causes         map[store.Cause]*store.Attempt // one attempt for each
+	lastEnd        time.Time
+	lastBeat       time.Time // of those that are live
+}
+
+func (v *view) tally(job *store.Job) tally {
+	t := tally{causes: map[store.Cause]*store.Attempt{}}
+	for _, id := range job.Workers() {
+		a := v.workers[id].In(job.N)
+		if a == nil {
+			continue
+		}
+		if t.attempts++; a.Live() {
+			t.live++
+			t.lastBeat = latest(t.lastBeat, a.Beat)
+		} else {
+			t.causes[a.Cause], t.lastEnd = a, latest(t.lastEnd, a.End)
+		}
+	}
+	return t
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// look finds a job in its backend's listing. It is absent only if a good listing, which began
+// after the job was sure to show, lacks it. Otherwise nothing is known, and both results are zero.
+func (v *view) look(job *store.Job) (seen *backend.Seen, absent bool) {
+	l := v.listings[job.Backend]
+	if l == nil {
+		return nil, false
+	}
+	for _, s := range l.named(v.run.Home.JobName(v.run.ID, job.N)) {
+		if job.ID == "" || s.ID == job.ID {
+			return s, false
+		}
+	}
+	since := job.Recorded
+	if job.ID == "" {
+		since = job.Unclear
+	}
+	return nil, !since.IsZero() && l.Began.After(since.Add(store.ClockSlack)) && slices.Contains(l.Scopes, backend.Scope(job.ID))
+}
+
+// end says how a job ended, if that is known.
+func (v *view) end(job *store.Job) (backend.Seen, bool) {
+	seen, absent := v.look(job)
+	switch {
+	case seen != nil:
+		return *seen, seen.Stage == backend.Ended
+	case !absent || job.ID == "":
+		return backend.Seen{}, false
+	case job.Backend == spec.Vast:
+		// vast has been seen to leave a live instance out, so absence counts only after a destroy.
+		return backend.Seen{Detail: "is gone"}, !job.Cancelled.IsZero() && v.listings[spec.Vast].Began.After(job.Cancelled)
+	case v.tally(job).lastBeat.After(v.listings[job.Backend].Began.Add(store.ClockSlack)):
+		return backend.Seen{}, false // it is alive, so this is another cluster's queue
+	}
+	if recalled, ok := v.recalled[job.N]; ok && recalled.Stage == backend.Ended {
+		return recalled, true
+	}
+	return backend.Seen{Detail: vanished}, true
+}
+
+const vanished = "has left the queue"
+
+// vacated reports that a job, though it may exist, will not run the worker from here on.
+func (v *view) vacated(job *store.Job, id store.WorkerID) bool {
+	w := v.workers[id]
+	if a := w.In(job.N); a != nil {
+		return !a.Live() && a.Cause != store.Signalled
+	}
+	began, last := latest(job.Started, job.Running), w.Last()
+	switch {
+	case began.IsZero() || job.Remote != nil:
+		return false
+	case last.Live():
+		return !v.run.Trains(id.Group) || !isRemote(last.Backend) // else its agent stands by for the rank
+	case last != nil:
+		began = latest(began, last.End)
+	}
+	return v.now.Sub(began) > 2*v.config.HeartbeatTimeout.D()+store.ClockSlack
+}
+
+func isRemote(name string) bool { return name == spec.Vast || name == spec.SSH }

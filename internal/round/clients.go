@@ -1,0 +1,127 @@
+// Package round runs federated rounds through the shared filesystem: who trains which client,
+// where updates go, when a round closes, and what is kept. Any process may do any of it.
+package round
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+// Clients is the number of data shards.
+func Clients(s *spec.Spec) int {
+	if Pooled(s) {
+		return s.Federate.Clients
+	}
+	return s.Group(s.Federate.Group).Count
+}
+
+// Pooled reports whether any worker may train any client. Otherwise a rank trains its namesake.
+func Pooled(s *spec.Spec) bool { return s.Federate.Clients > 0 }
+
+// draw is a hash and not a generator, so that it stays the same in every version of Go.
+func draw(seed int64, purpose byte, round, client int) uint64 {
+	buf := binary.LittleEndian.AppendUint64([]byte{purpose}, uint64(seed))
+	buf = binary.LittleEndian.AppendUint64(buf, uint64(round))
+	return xxh3.Hash(binary.LittleEndian.AppendUint64(buf, uint64(client)))
+}
+
+// Seed is a client's FEDSUB_SEED in a round. It has 31 bits, which every library accepts.
+func Seed(s *spec.Spec, round, client int) int64 {
+	return int64(draw(s.Federate.Seed, 's', round, client) >> 33)
+}
+
+// Selected lists a round's clients in ascending order. Round 0 has the one that makes the first model.
+func Selected(s *spec.Spec, round int) []int {
+	if round == 0 {
+		return []int{0}
+	}
+	all := make([]int, Clients(s))
+	for i := range all {
+		all[i] = i
+	}
+	n := max(1, int(math.Round(s.Federate.Fraction*float64(len(all)))))
+	if n >= len(all) {
+		return all
+	}
+	for i := range n {
+		j := i + int(draw(s.Federate.Seed, 'c', round, i)%uint64(len(all)-i))
+		all[i], all[j] = all[j], all[i]
+	}
+	slices.Sort(all[:n])
+	return all[:n]
+}
+
+// Quorum is the fewest updates with which a round of that many clients may close.
+func Quorum(s *spec.Spec, selected int) int {
+	if q := s.Federate.Quorum; q > 0 {
+		return min(q, selected)
+	}
+	return selected
+}
+
+// Place is where a worker runs. The zero Place stands for wherever it may yet be put.
+type Place struct {
+	Backend string
+	Host    string // the name of one of the user's own machines
+}
+
+// Allowed reports whether a client's data may be trained on in a place.
+func Allowed(s *spec.Spec, client int, p Place) bool {
+	pin, pinned := s.Federate.Pin[client]
+	return !pinned || p == Place{} || slices.Contains(pin, p.Backend) || p.Host != "" && slices.Contains(pin, p.Host)
+}
+
+// Fits reports whether a worker of the federated group would be of any use in a place.
+func Fits(s *spec.Spec, rank int, p Place) bool {
+	if !Pooled(s) {
+		return Allowed(s, rank, p)
+	}
+	for client := range Clients(s) {
+		if Allowed(s, client, p) {
+			return true
+		}
+	}
+	return false
+}
+
+// Crew is a set of ranks and their places.
+type Crew map[int]Place
+
+// Quorate reports whether a crew alone could bring a round to its quorum.
+func Quorate(s *spec.Spec, round int, crew Crew) bool {
+	selected := Selected(s, max(round, 1))
+	able := 0
+	for _, client := range selected {
+		if crew.trains(s, client) {
+			able++
+		}
+	}
+	return able >= Quorum(s, len(selected))
+}
+
+func (crew Crew) trains(s *spec.Spec, client int) bool {
+	if !Pooled(s) {
+		_, ok := crew[client]
+		return ok
+	}
+	for _, place := range crew {
+		if Allowed(s, client, place) {
+			return true
+		}
+	}
+	return false
+}
+
+// Needed is the fewest workers with which every round can reach its quorum.
+func Needed(s *spec.Spec) int {
+	if Pooled(s) {
+		return 1
+	}
+	selected := len(Selected(s, 1))
+	return Clients(s) - selected + Quorum(s, selected)
+}

@@ -1,0 +1,104 @@
+package round
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+const (
+	// checkpoints is how many models always stay, with their optimizer state, to fall back on.
+	checkpoints = 2
+	// maxUnscored bounds the models that wait for a slow evaluation. The oldest go unscored.
+	maxUnscored = 16
+)
+
+// keep returns the models that stay on disk, oldest first.
+func keep(models []*store.Model, f *spec.Federate) []*store.Model {
+	best := best(models, f)
+	var kept []*store.Model
+	unscored := 0
+	for age := range models {
+		m := models[len(models)-1-age]
+		if m.Unscored {
+			unscored++
+			m.Unscored = unscored <= maxUnscored
+		}
+		if age >= checkpoints {
+			m.Optimizer, m.OptimizerDigest = "", nil
+		}
+		if age < max(checkpoints, f.Keep.Last) || m.Unscored || slices.Contains(best, m) {
+			kept = append(kept, m)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
+}
+
+// Best returns the kept model with the best value of keep.metric, or nil.
+func Best(rounds *store.Rounds, f *spec.Federate) *store.Model {
+	if models := best(rounds.Models, f); len(models) > 0 {
+		return models[0]
+	}
+	return nil
+}
+
+// best ranks by the evaluation's metric if that reports it, and else by the workers' own.
+func best(models []*store.Model, f *spec.Federate) []*store.Model {
+	metrics := func(m *store.Model) map[string]float64 { return m.Scores }
+	lacks := func(m *store.Model) bool { _, ok := metrics(m)[f.Keep.Metric]; return !ok }
+	ranked := slices.DeleteFunc(slices.Clone(models), lacks)
+	if len(ranked) == 0 {
+		metrics = func(m *store.Model) map[string]float64 { return m.Metrics }
+		ranked = slices.DeleteFunc(slices.Clone(models), lacks)
+	}
+	slices.SortStableFunc(ranked, func(a, b *store.Model) int {
+		if f.Keep.Mode == "max" {
+			a, b = b, a
+		}
+		return cmp.Compare(metrics(a)[f.Keep.Metric], metrics(b)[f.Keep.Metric])
+	})
+	return ranked[:min(len(ranked), f.Keep.Best)]
+}
+
+// Tidy removes used updates, old models, and what closers staged in vain. It is safe with a stale
+// state: it leaves alone whatever was staged for a later commit, and a model that a state has
+// dropped never comes back. Workers read a model through a link of their own, which outlives this.
+func Tidy(r *store.Run, s *store.State) error {
+	names, err := r.Home.FS.List(r.Models())
+	if err != nil {
+		return err
+	}
+	wanted := map[string]bool{s.Rounds.Inbox: true}
+	for _, m := range s.Rounds.Models {
+		wanted[m.File], wanted[m.Optimizer] = true, true
+	}
+	for _, name := range names {
+		prefix, _, _ := strings.Cut(name, ".")
+		if serial, err := strconv.Atoi(prefix); err == nil && serial <= s.Rounds.Serial && !wanted[name] {
+			if err := r.Home.FS.Remove(r.Models(name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Seal is Tidy for a run that has ended. It first moves the serial on, so that what a closer had
+// staged when it was killed goes too.
+func Seal(r *store.Run) error {
+	s, err := r.Change(func(s *store.State) error {
+		if s.Phase.Ended() {
+			s.Rounds.Serial++
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return Tidy(r, s)
+}
