@@ -45,9 +45,11 @@ type Setup struct {
 // Stop is a cause for cancelling the context of Run. Any other cause means SIGTERM.
 type Stop struct {
 	Signal syscall.Signal // zero: SIGTERM
-	// Spare lets a resident process end its task and live on. Only the context's deadline, or
-	// Runner.Signal, cuts that wait short.
+	// Spare lets a resident process end its task and live on, if it does so by the context's deadline.
 	Spare bool
+	// Until, if not nil, also ends a spared process, with the Stop that is its own cause. A context
+	// can be cancelled only once, so this is how a later, harder stop gets through.
+	Until context.Context
 }
 
 func (Stop) Error() string { return "the command was told to stop" }
@@ -167,12 +169,15 @@ func (r *Runner) await(ctx context.Context) Outcome {
 			return out
 		case <-cancelled:
 			stop := stopOf(ctx)
-			if !stop.Spare || !s.resident() {
+			if spared || !stop.Spare || !s.resident() {
 				return r.end(stop.Signal).stopped()
 			}
 			cancelled, spared = nil, true
 			if deadline, ok := ctx.Deadline(); ok {
 				overdue = time.After(time.Until(deadline))
+			}
+			if stop.Until != nil {
+				ctx, cancelled = stop.Until, stop.Until.Done()
 			}
 		case <-overdue:
 			return r.end(stopOf(ctx).Signal).stopped()

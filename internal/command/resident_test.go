@@ -196,6 +196,17 @@ func TestADeadlineEndsASparedResident(t *testing.T) {
 	b.expectCode(<-ended, signalBase+int(syscall.SIGTERM))
 }
 
+func TestALaterStopEndsASparedResident(t *testing.T) {
+	t.Parallel()
+	b := resident(t, waitsInRoundOne)
+	outer, leave := context.WithCancelCause(t.Context())
+	ctx, stop := context.WithCancelCause(outer)
+	ended := b.background(ctx, b.runner(), b.task(1))
+	stop(Stop{Spare: true, Until: outer})
+	leave(Stop{Signal: syscall.SIGHUP})
+	b.expectCode(<-ended, signalBase+int(syscall.SIGHUP))
+}
+
 func TestCloseStopsAResidentThatLingers(t *testing.T) {
 	t.Parallel()
 	b := resident(t, "for task in fedsub.rounds(model): task.submit()\nopen('pid', 'w').write(str(os.getpid()))\nuntil('never')")
