@@ -53,9 +53,9 @@ func BenchmarkPeers(b *testing.B) {
 		ratio(b, load, oursPT)
 		ratio(b, torch, ours)
 		ratio(b, numpy, ours)
-		for _, c := range []*contender{load, torch, numpy} {
-			wantClose(b, c.output, r.Output)
-		}
+		wantClose(b, load.output, pt.Output)
+		wantClose(b, torch.output, r.Output)
+		wantClose(b, numpy.output, r.Output)
 	}, kernel.F32, kernel.BF16)
 }
 
@@ -109,18 +109,15 @@ func cycled(r aggregate.Request, n int) aggregate.Request {
 	return r
 }
 
-// BenchmarkLargeModel goes from 100M to a billion values, and then to 64 threads.
+// BenchmarkLargeModel goes from 100M to a billion values.
 func BenchmarkLargeModel(b *testing.B) {
-	request := func(values int) aggregate.Request {
-		return asRound(cycled(updates(b, 2, weights.Safetensors, kernel.BF16, values), 8), "")
+	sized := func(name string, values int) *contender {
+		return child(name, task{Request: asRound(cycled(updates(b, 2, weights.Safetensors, kernel.BF16, values), 8), "")})
 	}
-	r := request(1000 * million)
-	ranked := asRound(r, "median")
-	small, large := child("100M", task{Request: request(100 * million)}), child("1B", task{Request: r})
-	wide, wideMedian := child("1B-64-threads", task{Request: r, Cores: 64}), child("1B-64-median", task{Request: ranked, Cores: 64})
-	race(b, small, large, wide, wideMedian)
+	small, large := sized("100M", 100*million), sized("1B", 1000*million)
+	race(b, small, large)
 	ratio(b, large, small)
-	b.ReportMetric(max(large.mib, wide.mib, wideMedian.mib), "MiB")
+	b.ReportMetric(large.mib, "MiB")
 }
 
 // BenchmarkManyUpdates goes from 100 to 1,000 updates of 5M values, with 256 open files.
@@ -128,15 +125,28 @@ func BenchmarkManyUpdates(b *testing.B) {
 	for _, format := range []weights.Format{weights.Safetensors, weights.Torch} {
 		b.Run(string(format), func(b *testing.B) {
 			r := updates(b, 100, format, kernel.F32, 5*million)
-			many := func(name, strategy string, n, cores int) *contender {
-				return child(name, task{Request: asRound(cycled(r, n), strategy), OpenFiles: 256, Cores: cores})
-			}
-			small, large := many("100", "", 100, 0), many("1000", "", 1000, 0)
-			wide, wideMedian := many("1000-64-threads", "", 1000, 64), many("1000-64-median", "median", 1000, 64)
-			race(b, small, large, wide, wideMedian)
+			small := child("100", task{Request: asRound(r, ""), OpenFiles: 256})
+			large := child("1000", task{Request: asRound(cycled(r, 1000), ""), OpenFiles: 256})
+			race(b, small, large)
 			ratio(b, large, small)
-			b.ReportMetric(max(large.mib, wide.mib, wideMedian.mib), "MiB")
+			b.ReportMetric(large.mib, "MiB")
 		})
+	}
+}
+
+// BenchmarkWideMachine shows the memory that 64 threads take. Its times mean little.
+func BenchmarkWideMachine(b *testing.B) {
+	few := cycled(updates(b, 2, weights.Torch, kernel.F32, 100*million), 8)
+	many := cycled(updates(b, 2, weights.Torch, kernel.F32, 5*million), 1000)
+	var all []*contender
+	for _, r := range []aggregate.Request{few, many} {
+		for _, strategy := range []string{"fedadam", "median"} {
+			all = append(all, child(fmt.Sprint(len(r.Inputs), "-", strategy), task{Request: asRound(r, strategy), OpenFiles: 256, Cores: 64}))
+		}
+	}
+	race(b, all...)
+	for _, c := range all {
+		b.ReportMetric(c.mib, c.name+"-MiB")
 	}
 }
 

@@ -147,6 +147,11 @@ func median(values []float64) float64 {
 
 // race runs the contenders in turn, b.N times over, and prints their figures.
 func race(b *testing.B, contenders ...*contender) {
+	// A first turn does not count: on a virtual machine, memory is slow the first time it is used.
+	for _, c := range contenders {
+		c.run(b)
+		c.walls, c.cpus = nil, nil
+	}
 	for b.Loop() {
 		for _, c := range contenders {
 			c.run(b)

@@ -60,7 +60,7 @@ func unzip(path string) zipped {
 // the count of NaNs and infinities that the audit gave, and can be laid out in a file like this one.
 func exercise(t *testing.T, data []byte) (accepted bool) {
 	f, err := parseBytes(data)
-	defer f.Close()
+	t.Cleanup(f.Close) // an index may have opened some shards before it failed
 	if err != nil || slices.ContainsFunc(f.Tensors, func(t Tensor) bool { return t.Bytes() > 1<<20 }) {
 		return false
 	}

@@ -124,21 +124,50 @@ func (s *Source) read(p []byte, offset int64) error {
 		copy(p, s.data[offset:])
 		return nil
 	}
-	file := s.file
-	if file == nil {
-		reopened, info, err := openRegular(s.path)
-		if err != nil {
-			return err
-		}
-		defer reopened.Close()
-		if info.Size() != s.Size || !os.SameFile(info, s.Info) {
-			return errors.New("the file changed while it was being read")
-		}
-		file = reopened
+	if s.file == nil {
+		return s.reopenAndRead(p, offset)
 	}
-	_, err := file.ReadAt(p, offset)
+	_, err := s.file.ReadAt(p, offset)
 	if errors.Is(err, io.EOF) {
 		return errCutOff
 	}
 	return err
+}
+
+// reopenAndRead uses bare system calls, since an os.File would double their number and make garbage.
+func (s *Source) reopenAndRead(p []byte, offset int64) error {
+	fd, err := s.call("open", func() (int, error) {
+		return syscall.Open(s.path, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	})
+	if err != nil {
+		return err
+	}
+	defer syscall.Close(fd)
+	var now syscall.Stat_t
+	if _, err := s.call("stat", func() (int, error) { return 0, syscall.Fstat(fd, &now) }); err != nil {
+		return err
+	}
+	if was, ok := s.Info.Sys().(*syscall.Stat_t); !ok || now.Ino != was.Ino || now.Size != was.Size {
+		return errors.New("the file changed while it was being read")
+	}
+	for len(p) > 0 {
+		n, err := s.call("read", func() (int, error) { return syscall.Pread(fd, p, offset) })
+		if err != nil {
+			return err
+		} else if n == 0 {
+			return errCutOff
+		}
+		p, offset = p[n:], offset+int64(n)
+	}
+	return nil
+}
+
+func (s *Source) call(op string, call func() (int, error)) (int, error) {
+	for {
+		if n, err := call(); err == nil {
+			return n, nil
+		} else if !errors.Is(err, syscall.EINTR) {
+			return 0, &fs.PathError{Op: op, Path: s.path, Err: err}
+		}
+	}
 }

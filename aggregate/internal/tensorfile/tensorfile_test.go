@@ -151,3 +151,20 @@ func TestCRCsCombineInAnyOrder(t *testing.T) {
 		t.Error("the CRC does not match")
 	}
 }
+
+func TestAFileThatIsReopenedMustStayTheSame(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "w")
+	data := safetensorsFile("{"+entry("a", 1, 0, 1)+"}", 1)
+	must(0, os.WriteFile(path, data, 0o644))
+	tensor := must(new(Budget).Open(path)).Tensors[0] // this budget keeps nothing open
+	must(0, tensor.Read(make([]byte, 1), 0))
+	must(0, os.Rename(path, path+".old"))
+	err := tensor.Read(make([]byte, 1), 0)
+	if _, system := errors.AsType[*fs.PathError](err); !system || !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a vanished file gave %v", err)
+	}
+	must(0, os.WriteFile(path, data, 0o644))
+	if err := tensor.Read(make([]byte, 1), 0); err == nil || !strings.Contains(err.Error(), "changed") {
+		t.Errorf("a replaced file gave %v", err)
+	}
+}
