@@ -370,6 +370,8 @@ func mishap(err error, otherwise store.Cause, prefix string) ending {
 		return ending{cause: store.Lost, reason: err.Error()}
 	case errors.Is(err, executor.ErrStopped):
 		return ending{cause: store.Stopped, reason: err.Error()}
+	case errors.Is(err, executor.ErrSync):
+		return ending{cause: store.Failed, reason: err.Error()}
 	}
 	return ending{cause: otherwise, reason: prefix + err.Error()}
 }

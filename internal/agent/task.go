@@ -31,7 +31,7 @@ func (a *Agent) watched(moot func(*store.State) bool, work func(context.Context)
 				if a.Run.Trains(a.ID.Group) && s.Rounds.Complete() {
 					a.halt(ending{cause: store.Done, reason: "the last round closed without it"})
 				}
-				cancel(command.Stop{Spare: true})
+				cancel(command.Stop{Spare: true, Until: a.stopped})
 			}
 		}
 	})

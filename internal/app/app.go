@@ -154,6 +154,9 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 	}
 	ferries := backend.Ferries{Config: config, Env: os.Environ()}
 	a.Backends[spec.SSH] = backend.Hosts{Ferries: ferries}
+	if address := strings.TrimRight(VastURL(), "/"); address != vast.DefaultURL {
+		a.MarketURL = address
+	}
 	key, _ := vast.FindKey(os.Getenv)
 	if key == "" {
 		a.Absent[spec.Vast] = "there is no vast.ai key: set VAST_API_KEY, or put it in ~/.config/vastai/vast_api_key"

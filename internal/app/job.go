@@ -13,10 +13,9 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// Supervise is a task of a job, or with a negative task the whole of a local one.
-func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
-	var job *store.Job
-	err := Patiently(ctx, func() error {
+// findJob returns a job's record, or nil if the job is over.
+func findJob(ctx context.Context, r *store.Run, n int) (job *store.Job, err error) {
+	err = Patiently(ctx, func() error {
 		v, err := r.State().Read()
 		if err == nil && v.Value.LastJob < n {
 			err = fmt.Errorf("job %d: %w", n, os.ErrNotExist)
@@ -25,6 +24,12 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
 		}
 		return err
 	})
+	return job, err
+}
+
+// Supervise is a task of a job, or with a negative task the whole of a local one.
+func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
+	job, err := findJob(ctx, r, n)
 	if job == nil {
 		return err
 	}
@@ -32,13 +37,13 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
 	return launch.Supervise(ctx, argv, launch.Slots(r, job, task), r.Config.StopGrace.D()+10*time.Second, a.Log)
 }
 
-// NewAgent returns an agent that still lacks a machine to run on.
-func (a *App) NewAgent(r *store.Run, job int, id store.WorkerID) *agent.Agent {
+// newAgent returns an agent that still lacks a machine to run on. own is the job that its process is part of.
+func (a *App) newAgent(r *store.Run, job int, id store.WorkerID, own int) *agent.Agent {
 	log := a.Log.WithField("worker", id.String())
 	return &agent.Agent{
 		Run: r, Config: r.Settings(a.Config), Job: job, ID: id, Weights: a.Weights, Log: log,
 		Tick: func(ctx context.Context, eager bool) {
-			if err := a.Tick(ctx, control.Scope{Runs: []string{r.ID}, Eager: eager, Own: job}); err != nil && ctx.Err() == nil {
+			if err := a.Tick(ctx, control.Scope{Runs: []string{r.ID}, Eager: eager, Own: own}); err != nil && ctx.Err() == nil {
 				log.Warn(err)
 			}
 		},
@@ -51,7 +56,7 @@ func (a *App) Work(ctx context.Context, r *store.Run, job int, id store.WorkerID
 	if err := Patiently(ctx, func() (err error) { frozen, err = r.Env(); return err }); err != nil {
 		return err
 	}
-	worker := a.NewAgent(r, job, id)
+	worker := a.newAgent(r, job, id, job)
 	worker.Restarted = restarted
 	launch.Equip(worker, frozen, watch)
 	worker.Work(ctx)

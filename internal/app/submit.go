@@ -40,7 +40,7 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 		}
 		r := &store.Run{
 			Home: a.Home, ID: a.Home.NewID(s.Name), Spec: s, Build: "BUILD", Config: a.Config, ConfigPath: spec.ConfigPath(os.Getenv),
-			Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",
+			Market: a.MarketURL, Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",
 		}
 		r.ConfigPath, _ = filepath.Abs(r.ConfigPath)
 		runs = append(runs, r)

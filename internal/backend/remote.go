@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -74,7 +75,7 @@ func (Hosts) List(_ context.Context, q Query) ([]Seen, error) {
 		s := Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: Running}
 		patience := q.Run.Config.StopGrace.D() + q.Run.Config.HeartbeatTimeout.D()
 		if job.Remote.Over || job.Stop != "" && home.Now().Sub(job.Stopped) > patience {
-			s.Stage, s.Detail = Ended, "is over"
+			s.Stage, s.Detail = Ended, strings.TrimSuffix("is over: "+job.Remote.Doing, ": ")
 		}
 		seen = append(seen, s)
 	}

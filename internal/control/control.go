@@ -33,6 +33,8 @@ type Controller struct {
 	Absent   map[string]string
 	Cluster  backend.Cluster
 	Market   backend.Market
+	// MarketURL is where Market is, in the terms of Run.Market.
+	MarketURL string
 	// LocalGPUs lists the cards that a run's local workers may have.
 	LocalGPUs func(*store.Run) []string
 	Weights   round.Weights
@@ -128,6 +130,14 @@ func (c *Controller) Exclusive(ctx context.Context, scope Scope) (err error) {
 		return c.Tick(ctx, scope) // the lock only saves work, and a full disk must not stop a tick
 	}
 	return err
+}
+
+// backendFor returns the backend for a run's job, or nil if this process must leave that alone.
+func (c *Controller) backendFor(r *store.Run, name string) backend.Backend {
+	if name == spec.Vast && r.Market != c.MarketURL {
+		return nil
+	}
+	return c.Backends[name]
 }
 
 func (c *Controller) closer(r *store.Run) round.Closer {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,10 @@ func (p *pass) drive(ctx context.Context, r *store.Run, lives []int) error {
 		} else {
 			problems = multierror.Append(problems, p.finish(v, lives))
 		}
+	}
+	// An agent's tick has no remote backend at all, and nothing to say about that.
+	if r.Market != p.MarketURL && p.Backends[spec.SSH] != nil && slices.Contains(r.Burst().To, spec.Vast) && !v.state.Clean {
+		problems = multierror.Append(problems, fmt.Errorf("it rents from %s, so its rentals are left to ticks with that VAST_URL", cmp.Or(r.Market, "vast.ai itself")))
 	}
 	if len(v.state.Wants) > 0 && err == nil {
 		p.wanting = append(p.wanting, r.ID)
@@ -116,7 +121,7 @@ func (p *pass) observe(ctx context.Context, v *view) (ended bool) {
 		q := queries[name]
 		// A request that waits for an answer is not worth a query yet.
 		ripe := slices.ContainsFunc(q.Jobs, func(job *store.Job) bool { return job.ID != "" || !job.Unclear.IsZero() })
-		if ripe {
+		if ripe && (name != spec.Vast || v.run.Market == p.MarketURL) {
 			v.listings[name] = p.survey(ctx, name, q, v.awaited(name))
 		}
 	}
@@ -167,7 +172,7 @@ func (p *pass) amend(v *view) (problem error) {
 func (p *pass) cancel(ctx context.Context, v *view, rentalsOnly bool) error {
 	problems := &multierror.Error{ErrorFormat: lines}
 	for _, job := range v.state.Jobs {
-		b := p.Backends[job.Backend]
+		b := p.backendFor(v.run, job.Backend)
 		if b == nil || !v.cancelDue(job) && (!rentalsOnly || job.Stop == "" || job.ID == "") || rentalsOnly && job.Backend != spec.Vast {
 			continue
 		}
@@ -195,7 +200,7 @@ func (p *pass) start(ctx context.Context, v *view) error {
 	for _, job := range v.state.Jobs {
 		l := v.listings[job.Backend]
 		switch {
-		case p.Backends[job.Backend] == nil || job.ID == "" || !job.Cancelled.IsZero() && job.Backend != spec.SSH:
+		case p.backendFor(v.run, job.Backend) == nil || job.ID == "" || !job.Cancelled.IsZero() && job.Backend != spec.SSH:
 		case job.Remote != nil, !job.Released && job.Stop == "" && l != nil && l.Trouble == "":
 			problems = multierror.Append(problems, p.release(ctx, v.run, job))
 		}

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -113,6 +114,7 @@ func (v *view) bury(job *store.Job, end backend.Seen) {
 	}
 	v.state.Drop(job.N)
 	v.buried = append(v.buried, job)
+	delete(v.state.Troubles, job.String())
 	if job.Stop != "" {
 		v.state.Log(v.now, "job", "%s is gone: %s", job, job.Stop)
 	} else {
@@ -228,10 +230,10 @@ func (v *view) stopRemote(job *store.Job, t tally) {
 	case t.live > 0:
 	case t.attempts > 0:
 		last := v.workers[id].In(job.N)
-		job.Halt(v.now, "%s", last.Reason)
+		job.Halt(v.now, "%s", cmp.Or(last.Reason, "its worker has finished"))
 		remote.Faulty = last.Cause == store.Unfit || last.Cause == store.Lost
 	case remote.Over:
-		job.Halt(v.now, "%s", remote.Doing)
+		job.Halt(v.now, "%s", cmp.Or(remote.Doing, "its worker did not need it"))
 	case back || v.useless(job):
 		job.Halt(v.now, "%s no longer needs it", id)
 	case v.now.Sub(job.Created) > boot:

@@ -14,12 +14,12 @@ const nearBudget = 0.8
 // renew extends, in the ledger, the leases of the run's useful rentals. It returns what copies them
 // into the state, from where the ferries pass them on.
 func (p *pass) renew(v *view) func(*store.State) {
-	if !hasRental(v.state) || p.Backends[spec.Vast] == nil {
+	if !hasRental(v.state) || p.backendFor(v.run, spec.Vast) == nil {
 		return func(*store.State) {}
 	}
 	r, lease := v.run, p.Config.Vast.Lease.D()
 	var refusal error
-	_ = p.changeLedger(func(account *money.Rental) bool {
+	_ = p.changeLedger(v.run.Market, func(account *money.Rental) bool {
 		job := v.state.Job(account.Job)
 		return account.Run == r.ID && !account.Closed && job != nil && (job.Remote.Rate > account.Rate ||
 			job.Stop == "" && job.ID != "" && account.Until.After(v.now) && account.Until.Sub(v.now) < lease*2/3)
@@ -29,7 +29,7 @@ func (p *pass) renew(v *view) func(*store.State) {
 			refusal = l.Renew(account, v.now.Add(lease), leaseLimits(v.state, p.Config), v.now)
 		}
 	})
-	ledger, err := money.Read(p.Home)
+	ledger, err := money.ReadOf(p.Home, v.run.Market)
 	if err != nil {
 		return func(s *store.State) { s.Trouble(v.now, "the ledger", "no lease can be renewed: "+err.Error()) }
 	}
@@ -60,7 +60,7 @@ func (p *pass) account(v *view) error {
 	if v.state.Clean || !slices.Contains(v.run.Burst().To, spec.Vast) {
 		return nil
 	}
-	return p.changeLedger(func(account *money.Rental) bool {
+	return p.changeLedger(v.run.Market, func(account *money.Rental) bool {
 		return account.Run == v.run.ID && !account.Closed && account.Job <= v.state.LastJob && v.state.Job(account.Job) == nil
 	}, func(_ *money.Ledger, account *money.Rental) {
 		end := p.Home.Now()
@@ -79,7 +79,7 @@ func (p *pass) blameMachines(v *view) error {
 		if job.Backend != spec.Vast || !job.Remote.Faulty || !job.Cancelled.IsZero() {
 			continue
 		}
-		_, err := money.Cell(p.Home).Update(func(l *money.Ledger) error {
+		_, err := money.Cell(p.Home, v.run.Market).Update(func(l *money.Ledger) error {
 			l.Blame(job.Remote.Machine, v.now)
 			return nil
 		})
@@ -91,12 +91,12 @@ func (p *pass) blameMachines(v *view) error {
 }
 
 // changeLedger applies change to the accounts that match. It writes only if there are any.
-func (p *pass) changeLedger(match func(*money.Rental) bool, change func(*money.Ledger, *money.Rental)) error {
-	ledger, err := money.Read(p.Home)
+func (p *pass) changeLedger(market string, match func(*money.Rental) bool, change func(*money.Ledger, *money.Rental)) error {
+	ledger, err := money.ReadOf(p.Home, market)
 	if err != nil || !slices.ContainsFunc(ledger.Rentals, match) {
 		return err
 	}
-	_, err = money.Cell(p.Home).Update(func(l *money.Ledger) error {
+	_, err = money.Cell(p.Home, market).Update(func(l *money.Ledger) error {
 		for _, account := range l.Rentals {
 			if match(account) {
 				change(l, account)

@@ -42,7 +42,7 @@ func (c *Controller) Quotes(ctx context.Context, r *store.Run, s *store.State, g
 	if c.Market == nil {
 		return nil, errors.New(c.Absent[spec.Vast])
 	}
-	ledger, err := money.Read(c.Home)
+	ledger, err := money.ReadOf(c.Home, c.MarketURL)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func (p *pass) rentAll(ctx context.Context) error {
 			break
 		}
 		r, err := p.Home.Run(id)
-		if err != nil || !slices.Contains(r.Burst().To, spec.Vast) {
+		if err != nil || !slices.Contains(r.Burst().To, spec.Vast) || r.Market != p.MarketURL {
 			continue
 		}
 		if err := p.rent(ctx, r); err != nil && !errors.Is(err, errOutdated) {
@@ -181,7 +181,7 @@ func hasRental(s *store.State) bool {
 // rentFor rents for as many of the workers as it can, but for none unless it can for least.
 // The hold says why some are left.
 func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []store.WorkerID, least int) (store.Hold, error) {
-	ledger, err := money.Read(p.Home)
+	ledger, err := money.ReadOf(p.Home, p.MarketURL)
 	if err != nil {
 		return store.Hold{Reason: "nothing is rented: " + err.Error()}, err
 	}
@@ -251,7 +251,7 @@ func (p *pass) rentOne(ctx context.Context, r *store.Run, id store.WorkerID, quo
 	if err != nil {
 		return err
 	}
-	cell := money.Cell(p.Home)
+	cell := money.Cell(p.Home, p.MarketURL)
 	if err = cell.Init(); err == nil {
 		_, err = cell.Update(func(l *money.Ledger) error {
 			l.Forget(r.ID, job.N)

@@ -185,7 +185,7 @@ func (c *Controller) Cancel(ctx context.Context, r *store.Run, group string, sig
 	}
 	// There is no room to say so, but the jobs can still be ended. A later tick sees that as a scancel.
 	for _, job := range s.Jobs {
-		if b := c.Backends[job.Backend]; b != nil && job.ID != "" {
+		if b := c.backendFor(r, job.Backend); b != nil && job.ID != "" {
 			err = errors.Join(err, b.Cancel(ctx, r, job))
 		}
 	}

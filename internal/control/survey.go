@@ -86,7 +86,11 @@ func (p *pass) survey(ctx context.Context, name string, q backend.Query, awaited
 
 // share reads the shared listing, and renews it if that is due and no other process is doing so.
 func (p *pass) share(ctx context.Context, name string, q backend.Query, poll time.Duration, awaited time.Time) *listing {
-	cell := store.NewCell[listing](p.Home.System, p.Home.Path("cache", name))
+	file := name
+	if name == spec.Vast {
+		file = store.MarketFile(name, p.MarketURL)
+	}
+	cell := store.NewCell[listing](p.Home.System, p.Home.Path("cache", file))
 	v, err := cell.Read()
 	if errors.Is(err, store.ErrDamaged) {
 		_ = cell.Reset()

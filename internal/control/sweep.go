@@ -20,7 +20,7 @@ import (
 func (p *pass) sweep(ctx context.Context) error {
 	problems := &multierror.Error{ErrorFormat: lines}
 	if p.Backends[spec.Vast] != nil && p.listings[spec.Vast] == nil && (p.Runs == nil || p.Sweep) {
-		ledger, err := money.Read(p.Home)
+		ledger, err := money.ReadOf(p.Home, p.MarketURL)
 		if err != nil || p.Sweep || ledger.Lately(p.Home.Now()) {
 			p.survey(ctx, spec.Vast, backend.Query{Scopes: []string{""}}, p.Home.Now().Add(-time.Second))
 		}
@@ -73,7 +73,7 @@ func (p *pass) lapsed(name, run string, n int) bool {
 	if name != spec.Vast {
 		return false
 	}
-	ledger, err := money.Read(p.Home)
+	ledger, err := money.ReadOf(p.Home, p.MarketURL)
 	if err != nil {
 		return false
 	}
@@ -86,5 +86,5 @@ func (p *pass) closeLapsed(l *listing) error {
 	lapsed := func(account *money.Rental) bool {
 		return !account.Closed && l.Began.After(account.Until) && len(l.named(p.Home.JobName(account.Run, account.Job))) == 0
 	}
-	return p.changeLedger(lapsed, func(_ *money.Ledger, account *money.Rental) { account.Close(p.Home.Now()) })
+	return p.changeLedger(p.MarketURL, lapsed, func(_ *money.Ledger, account *money.Rental) { account.Close(p.Home.Now()) })
 }

@@ -13,8 +13,8 @@ import (
 // Executor serves one attempt. Only Warn may be called beside the other methods. Cancelling a
 // context with a command.Stop stops the command, and with ErrDetached leaves a remote one running.
 type Executor interface {
-	// Check makes the machine ready and tests its GPUs. An error that matches neither ErrLost nor
-	// ErrStopped means that the machine is unfit.
+	// Check makes the machine ready and tests its GPUs. An error that matches none of
+	// those below means that the machine is unfit.
 	Check(ctx context.Context) error
 	// Run does one task. Afterwards the task's Output and Result are in place, if they were written.
 	Run(ctx context.Context, task Task) Outcome
@@ -29,6 +29,8 @@ var (
 	ErrDetached = errors.New("detached from the attempt")
 	// ErrLost means that the machine has lost the attempt, as by a reboot.
 	ErrLost = errors.New("the machine lost the worker")
+	// ErrSync means that the project's files could not be put on the machine.
+	ErrSync = errors.New("`sync` failed")
 	// ErrStopped means that the attempt may not go on there, through no fault of the machine.
 	ErrStopped = errors.New("the worker must leave the machine")
 )

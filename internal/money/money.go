@@ -53,20 +53,25 @@ type Limits struct {
 	Spare float64
 }
 
-// Cell is the home's ledger.
-func Cell(h *store.Home) store.Cell[Ledger] { return store.NewCell[Ledger](h.System, h.Path("money")) }
+// Cell is the home's ledger for a market.
+func Cell(h *store.Home, market string) store.Cell[Ledger] {
+	return store.NewCell[Ledger](h.System, h.Path(store.MarketFile("money", market)))
+}
 
-// Read returns the ledger, which is empty if nothing was ever rented.
-func Read(h *store.Home) (*Ledger, error) {
+// Read returns the ledger of vast itself.
+func Read(h *store.Home) (*Ledger, error) { return ReadOf(h, "") }
+
+// ReadOf returns a market's ledger, which is empty if nothing was ever rented there.
+func ReadOf(h *store.Home, market string) (*Ledger, error) {
 	// The home is listed first, as asking for a missing name can hide it for a while.
 	names, err := h.FS.List(h.Dir)
-	if !slices.Contains(names, "money") {
+	if !slices.Contains(names, store.MarketFile("money", market)) {
 		if errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
 		return &Ledger{}, err
 	}
-	v, err := Cell(h).Read()
+	v, err := Cell(h, market).Read()
 	return v.Value, err
 }
 

@@ -173,6 +173,15 @@ func (h *Home) Retire(id string, life int) error {
 	return h.FS.Remove(h.Path("active", fmt.Sprint(id, ".", life)))
 }
 
+// MarketFile names a file of which each market has its own, so that a rehearsal's listings and
+// accounts never mix with real ones.
+func MarketFile(name, market string) string {
+	if market == "" {
+		return name
+	}
+	return name + "-" + checksum([]byte(market))
+}
+
 // JobName is the unique name of a run's nth job: its Slurm name, or its label on vast.ai.
 func (h *Home) JobName(run string, n int) string {
 	return fmt.Sprintf("%s.%d.fedsub-%s", run, n, h.Installation)

@@ -14,10 +14,8 @@ type Machine struct {
 	Desk   sys.Process `json:"desk,omitzero"`
 	Beat   time.Time   `json:"beat,omitzero"`
 	// Identity tells a machine that comes back from another that has the same name.
-	Identity string            `json:"identity,omitempty"`
-	Slots    int               `json:"slots,omitempty"`
-	Env      map[string]string `json:"env,omitempty"`
-	Shared   bool              `json:"shared,omitempty"`
+	Identity string `json:"identity,omitempty"`
+	Slots    int    `json:"slots,omitempty"`
 	// Jobs are those that ticks have asked the desk to serve.
 	Jobs []JobRef `json:"jobs,omitempty"`
 

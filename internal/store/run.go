@@ -30,7 +30,10 @@ type Run struct {
 	// Config is the configuration at submit, for agents that cannot read ConfigPath.
 	Config     spec.Config `json:"config"`
 	ConfigPath string      `json:"config_path,omitempty"`
-	Notify     bool        `json:"notify,omitempty"`
+	// Market is the address of the vast.ai stand-in that the run rents from, or empty for vast
+	// itself. Only a process with the same address may touch its rentals.
+	Market string `json:"market,omitempty"`
+	Notify bool   `json:"notify,omitempty"`
 
 	Home *Home `json:"-"`
 }

@@ -1,0 +1,252 @@
+package far
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/gpu"
+	"github.com/fedsub/fedsub/internal/remote"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/templates"
+)
+
+// Server answers a ferry.
+type Server struct {
+	// Root is fedsub's own folder on this machine. Nothing outside it is written.
+	Root string
+	// Offer is set on a machine that has joined.
+	Offer *Offer
+
+	starting sync.Mutex
+}
+
+// Serve answers until the connection ends.
+func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
+	methods := map[string]func(context.Context, json.RawMessage) (any, error){
+		MethodHello: method(s.hello), MethodPulse: method(s.pulse), MethodEnter: method(s.enter),
+		MethodStart: method(s.start), MethodDo: method(s.do), MethodClear: method(s.clear), MethodMeasure: method(s.measure),
+	}
+	return remote.Serve(ctx, in, out, s.Root, func(ctx context.Context, name string, body json.RawMessage) (any, error) {
+		if methods[name] == nil {
+			return nil, fmt.Errorf("this fedsub does not know %q; use the same version at both ends", name)
+		}
+		return methods[name](ctx, body)
+	})
+}
+
+func method[In, Out any](f func(context.Context, In) (Out, error)) func(context.Context, json.RawMessage) (any, error) {
+	return func(ctx context.Context, body json.RawMessage) (any, error) {
+		var in In
+		if err := json.Unmarshal(body, &in); err != nil {
+			return nil, err
+		}
+		return f(ctx, in)
+	}
+}
+
+// path resolves a name from a call. An empty name stays empty.
+func (s *Server) path(name string) string {
+	if name == "" {
+		return ""
+	}
+	return filepath.Join(s.Root, filepath.Clean("/"+name))
+}
+
+// environment is this session's, under that of a rental's container, which SSH sessions lack.
+func (s *Server) environment() []string {
+	env := os.Environ()
+	if saved, err := os.ReadFile(s.path("env")); err == nil {
+		env = append(env, strings.Split(string(saved), "\x00")...)
+	}
+	return slices.DeleteFunc(env, func(entry string) bool {
+		return !strings.Contains(entry, "=") || strings.HasPrefix(entry, "VAST_API_KEY=") || strings.HasPrefix(entry, "CONTAINER_API_KEY=")
+	})
+}
+
+func (s *Server) hello(ctx context.Context, _ struct{}) (Hello, error) {
+	hello := Hello{Protocol: store.Protocol, Offer: s.Offer}
+	var err error
+	if hello.Cards, err = gpu.List(ctx, s.environment()); err != nil {
+		hello.NoCards = err.Error()
+	}
+	verdict, _ := os.ReadFile(s.path("watchdog"))
+	hello.Watchdog = strings.TrimSpace(string(verdict))
+	return hello, nil
+}
+
+func (s *Server) pulse(_ context.Context, p Pulse) (ok bool, err error) {
+	if p.Lease > 0 {
+		err = replace(s.path("lease"), fmt.Appendln(nil, int64(p.Lease.Seconds())))
+	}
+	if err == nil {
+		err = os.MkdirAll(s.path(p.Slot), 0o700)
+	}
+	if err == nil {
+		err = replace(filepath.Join(s.path(p.Slot), "pulse"), strconv.AppendInt(nil, time.Now().UnixNano(), 10))
+	}
+	return err == nil, err
+}
+
+func (s *Server) enter(ctx context.Context, a Attempt) (started bool, err error) {
+	entries, _ := os.ReadDir(s.path(a.Slot))
+	for _, entry := range entries {
+		dir := filepath.Join(s.path(a.Slot), entry.Name())
+		switch {
+		case a.Name != "" && dir == s.path(a.Dir()):
+			_, err := os.Stat(filepath.Join(dir, "runner.json"))
+			started = err == nil
+			continue
+		case strings.HasPrefix(entry.Name(), attemptPrefix):
+			evict(ctx, dir)
+		case a.Name != "" || !strings.Contains(entry.Name(), "params"):
+			continue
+		}
+		if err := os.RemoveAll(dir); err != nil {
+			return false, err
+		}
+	}
+	return started, nil
+}
+
+// evict kills an attempt's runner and command. Whatever they were at is no longer wanted.
+func evict(ctx context.Context, dir string) {
+	machine := sys.Real()
+	for _, name := range []string{"runner.json", "command.json"} {
+		var p sys.Process
+		if load(filepath.Join(dir, name), &p) != nil || p.PID <= 1 || !machine.Self.Near(p) || machine.Gone(p) {
+			continue
+		}
+		_ = syscall.Kill(-p.PID, syscall.SIGKILL) // each leads a process group
+		for tries := 0; tries < 500 && !machine.Gone(p) && machine.Clock.Sleep(ctx, 10*time.Millisecond) == nil; tries++ {
+		}
+	}
+}
+
+func (s *Server) start(ctx context.Context, start Start) (ok bool, err error) {
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	dir, plan := s.path(start.Dir()), &start.Plan
+	if _, err := os.Stat(filepath.Join(dir, "runner.json")); err == nil {
+		return true, nil
+	}
+	resolve := func(name string) string {
+		if filepath.IsAbs(name) {
+			return name // a machine that shares the project's files
+		}
+		return s.path(name)
+	}
+	plan.Workdir, plan.States, plan.Log, plan.Mounts = resolve(plan.Workdir), s.path(plan.States), s.path(start.Log()), []string{s.Root}
+	for i, output := range plan.Outputs {
+		plan.Outputs[i] = resolve(output)
+	}
+	python := filepath.Join(dir, "python")
+	dirs := []string{python}
+	if strings.HasPrefix(plan.Workdir, s.Root) {
+		dirs = append(dirs, plan.Workdir)
+	}
+	for _, dir := range dirs {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return false, err
+		}
+	}
+	env := s.environment()
+	if cards, _ := gpu.List(ctx, env); len(cards) > 0 && len(start.Cards) > 0 {
+		var ids []string
+		for _, position := range start.Cards {
+			ids = append(ids, strconv.Itoa(cards[position%len(cards)].Index))
+		}
+		env = append(env, gpu.Visible(ids)...)
+	}
+	// A machine's own variables come after the spec's, since they say where things are on it.
+	if plan.Env = append(plan.Env, start.Env...); s.Offer != nil {
+		plan.Env = append(plan.Env, s.Offer.Env...)
+	}
+	plan.Settle(env, python, dir)
+	self, err := os.Executable()
+	if err = errors.Join(err, replace(filepath.Join(python, "fedsub.py"), templates.Python()), save(filepath.Join(dir, "plan.json"), start)); err != nil {
+		return false, err
+	}
+	// The runner does nothing until this record names it, so a second start cannot double it.
+	runner, err := sys.Detach([]string{self, "runner", dir}, os.Environ(), plan.Log)
+	if err == nil {
+		err = save(filepath.Join(dir, "runner.json"), runner)
+	}
+	return err == nil, err
+}
+
+func (s *Server) do(ctx context.Context, order Order) (reply Reply, err error) {
+	dir, machine := s.path(order.Dir()), sys.Real()
+	outcome := filepath.Join(s.path(order.OrderDir(order.Task.Key)), "outcome.json")
+	if load(outcome, &reply) == nil {
+		return reply, nil
+	}
+	var runner sys.Process
+	if err := load(filepath.Join(dir, "runner.json"), &runner); err != nil {
+		return Reply{Dead: true}, nil
+	}
+	task := &order.Task
+	task.Params, task.Output, task.Result = s.path(task.Params), s.path(task.Output), s.path(task.Result)
+	if err := save(filepath.Join(dir, "order.json"), order); err != nil {
+		return reply, err
+	}
+	for start := time.Now(); time.Since(start) < 5*time.Second; {
+		// After a reboot the runner's place is another, and it is gone all the same.
+		dead := machine.Gone(runner) || !machine.Self.Near(runner)
+		if load(outcome, &reply) == nil || dead {
+			reply.Dead = !reply.Done
+			break
+		}
+		if err := machine.Clock.Sleep(ctx, min(sys.Backoff(time.Since(start), time.Millisecond), 50*time.Millisecond)); err != nil {
+			return reply, err
+		}
+	}
+	return reply, nil
+}
+
+func (s *Server) clear(_ context.Context, c Clear) (ok bool, err error) {
+	root, err := os.OpenRoot(s.Root)
+	if err != nil {
+		return false, err
+	}
+	defer root.Close()
+	aside := filepath.Join(c.Slot, "unfetched", time.Now().UTC().Format("2006-01-02T150405.000"))
+	for _, name := range c.Paths {
+		from, to := filepath.Join(c.Code, name), filepath.Join(aside, name)
+		if _, err = root.Lstat(from); errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if c.Fetched {
+			err = root.RemoveAll(from)
+		} else if err = root.MkdirAll(filepath.Dir(to), 0o700); err == nil {
+			err = root.Rename(from, to)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (s *Server) measure(_ context.Context, c Clear) (size int64, _ error) {
+	for _, name := range c.Paths {
+		_ = filepath.Walk(s.path(filepath.Join(c.Code, name)), func(_ string, info fs.FileInfo, err error) error {
+			if err == nil && info.Mode().IsRegular() {
+				size += info.Size()
+			}
+			return nil
+		})
+	}
+	return size, nil
+}
