@@ -1,27 +1,37 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/sirupsen/logrus"
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 var _ = register(&cli.Command{
 	Name: "wait", Category: categoryRun, Usage: "Drive runs and show their progress until they end", ArgsUsage: "RUN...",
 	Description: `Exits 0 if all finished, 3 if one errored, 4 if one was aborted, and 5 after --timeout.
-Ctrl-C leaves the runs going.
+Ctrl-C leaves the runs going. Progress goes to standard error: a live view on a terminal,
+and one line for each event elsewhere.
 
 Examples:
   fedsub wait digits
   fedsub wait $(fedsub submit sweep.yaml) --timeout 2h`,
 	Flags: []cli.Flag{&cli.DurationFlag{Name: "timeout", Usage: "give up after this `DURATION`, such as 90s or 2h", DefaultText: "never"}},
 	Action: func(c *cli.Context) error {
+		if c.Duration("timeout") < 0 {
+			return usageError(c, "--timeout cannot be negative")
+		}
 		a, runs, err := openRuns(c, 0)
 		if err != nil {
 			return err
@@ -30,7 +40,8 @@ Examples:
 	},
 })
 
-// follow drives runs until nothing is left of them, and turns their endings into an exit code.
+// follow drives runs until nothing is left of them, shows their progress on standard error, and
+// turns their endings into an exit code.
 func follow(c *cli.Context, a *app.App, runs []*store.Run, timeout time.Duration) error {
 	ctx := c.Context
 	if timeout > 0 {
@@ -38,29 +49,66 @@ func follow(c *cli.Context, a *app.App, runs []*store.Run, timeout time.Duration
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	switch err := a.Drive(ctx, runs, app.Clean); {
+	display := view.NewDisplay(runs, c.App.ErrWriter)
+	// Progress is a remark like any other: it heeds --log-level and --log-format.
+	if _, forPeople := log.Formatter.(remarkFormatter); !forPeople || !log.IsLevelEnabled(logrus.InfoLevel) {
+		display.Screen, display.Tell = nil, func(item view.Item) {
+			log.WithFields(logrus.Fields{"run": item.Run, "kind": item.Kind}).WithTime(item.Time).Info(item.Text)
+		}
+	}
+	if display.Screen != nil {
+		log.SetOutput(display.Screen)
+		defer log.SetOutput(c.App.ErrWriter)
+	}
+	// A tick can block on Slurm for a long time, and the display goes on meanwhile.
+	driven := make(chan error, 1)
+	go func() { driven <- a.Drive(ctx, runs, app.Clean) }()
+	var err error
+	for driving := true; driving; {
+		_ = display.Show() // Drive reports a run that stays unreadable
+		select {
+		case err = <-driven:
+			driving = false
+		case <-time.After(display.Pause()):
+		}
+	}
+	unread := display.Show()
+	conclude(display, tty.Detect(c.App.ErrWriter))
+	switch {
+	case err != nil && c.Context.Err() != nil:
+		return exitError{exitInterrupted, "the run goes on; `fedsub cancel` stops it"}
 	case errors.Is(err, context.DeadlineExceeded):
 		return exitError{exitTimeout, fmt.Sprintf("still not done after %s; the run goes on", timeout)}
-	case c.Context.Err() != nil:
-		return exitError{exitInterrupted, "the run goes on; `fedsub cancel` stops it"}
-	case err != nil:
-		return err
+	case err != nil || unread != nil:
+		return cmp.Or(err, unread)
 	}
-	code := 0
-	for _, r := range runs {
-		v, err := r.State().Read()
-		if err != nil {
-			return err
+	for _, ending := range []struct {
+		phase store.Phase
+		code  int
+	}{{store.Errored, exitErrored}, {store.Aborted, exitAborted}} {
+		if slices.ContainsFunc(display.Statuses, func(s *view.Status) bool { return s.State == ending.phase }) {
+			return exitError{code: ending.code}
 		}
-		log.Infof("%s %s: %s", r.ID, v.Value.Phase, v.Value.Reason)
-		if v.Value.Phase == store.Errored {
-			code = exitErrored
-		} else if v.Value.Phase == store.Aborted && code == 0 {
-			code = exitAborted
-		}
-	}
-	if code != 0 {
-		return exitError{code: code}
 	}
 	return nil
+}
+
+// conclude says where the runs stand, and what failed.
+func conclude(display *view.Display, style tty.Style) {
+	if display.Screen != nil {
+		_ = display.Leave(display.Page(style))
+		return
+	}
+	if _, forPeople := log.Formatter.(remarkFormatter); forPeople && log.IsLevelEnabled(logrus.WarnLevel) {
+		_ = display.Leave(display.Failures(style))
+	}
+	for _, s := range display.Statuses {
+		level, state := logrus.InfoLevel, string(s.State)
+		if s.State == store.Errored {
+			level = logrus.ErrorLevel
+		} else if !s.State.Ended() {
+			state = "is " + state
+		}
+		log.Log(level, strings.TrimSuffix(s.ID+" "+state+": "+tty.Clean(s.Reason), ": "))
+	}
 }

@@ -3,12 +3,9 @@ package view
 
 import (
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/money"
-	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -35,23 +32,40 @@ type Status struct {
 	Model     string             `json:"model"`
 	BestModel string             `json:"best_model,omitempty"`
 	Metrics   map[string]float64 `json:"metrics"`
+	// Reported and Selected count the open round's clients, and Owing lists those yet to report.
+	Reported int   `json:"reported"`
+	Selected int   `json:"selected"`
+	Owing    []int `json:"owing,omitempty"`
+	// SecondsLeft estimates the time until the last round commits.
+	SecondsLeft float64 `json:"seconds_left,omitempty"`
+	// Fallback tells of the last time that a damaged model was given up for an older one.
+	Fallback string `json:"fallback,omitempty"`
+	// Series are the recent rounds' values of each metric.
+	Series map[string][]float64 `json:"-"`
 
 	Cost   float64 `json:"cost_usd"`
 	Rate   float64 `json:"rate_usd_per_hour"`
 	Budget float64 `json:"budget_usd"`
 	Left   float64 `json:"budget_left_usd"`
 
-	Workers []Worker  `json:"workers"`
-	Jobs    []Job     `json:"jobs"`
-	Spec    spec.Spec `json:"spec"`
+	Failures []Failure `json:"failures"`
+	Workers  []Worker  `json:"workers"`
+	Jobs     []Job     `json:"jobs"`
+	Spec     spec.Spec `json:"spec"`
 }
 
 // Worker is one rank.
 type Worker struct {
 	store.WorkerID
-	State    store.Phase `json:"state"`
-	Reason   string      `json:"reason"`
-	Attempts []Attempt   `json:"attempts"`
+	State  store.Phase `json:"state"`
+	Reason string      `json:"reason"`
+	// Activity is what a running worker, or its ferry, is at.
+	Activity string `json:"activity,omitempty"`
+	// Metrics are those of its latest result. Progress holds what the spec's patterns last matched
+	// in its log, as numbers where they are that and else as text.
+	Metrics  map[string]float64 `json:"metrics"`
+	Progress map[string]any     `json:"progress"`
+	Attempts []Attempt          `json:"attempts"`
 }
 
 // Attempt is one try at running a worker.
@@ -83,73 +97,11 @@ type Job struct {
 	Log     string   `json:"log"`
 }
 
-// Read returns a run's status.
-func Read(r *store.Run) (*Status, error) {
-	v, err := r.State().Read()
-	if err != nil {
-		return nil, err
-	}
-	s := v.Value
-	workers, err := r.ReadWorkers()
-	if err != nil {
-		return nil, err
-	}
-	status := &Status{
-		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
-		Cleaning: s.Phase.Ended() && !s.Clean, Troubles: []string{}, Metrics: map[string]float64{}, Jobs: []Job{}, Spec: r.Spec,
-	}
-	status.State, status.Reason = r.Course(s, workers)
-	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {
-		status.Troubles = append(status.Troubles, s.Troubles[subject])
-	}
-	status.addRounds(r, s.Rounds)
-	status.addMoney(r, s)
-	for _, id := range r.Workers() {
-		status.Workers = append(status.Workers, worker(r, s, id, workers[id]))
-	}
-	for _, job := range s.Jobs {
-		status.Jobs = append(status.Jobs, describeJob(r, job))
-	}
-	if !s.Clean {
-		// A full disk cannot be written down, so it is looked for.
-		if free := min(r.Home.FS.Free(r.Path()), r.Home.FS.Free(r.Data())); free < 64<<10 {
-			status.Troubles = append(status.Troubles, "the disk is full: no space left for "+r.Data()+"; the run continues once there is room")
-		}
-		status.Reason = strings.Trim(strings.Join(append([]string{status.Reason}, status.Troubles...), "; "), "; ")
-	}
-	return status, nil
-}
-
-func (status *Status) addRounds(r *store.Run, rounds *store.Rounds) {
-	if rounds == nil {
-		return
-	}
-	status.Round, status.Rounds, status.Epoch = rounds.Committed(), rounds.Target, rounds.Epoch
-	if model := rounds.Newest(); model != nil {
-		status.Model = r.Models(model.File)
-		maps.Copy(status.Metrics, model.Metrics)
-	}
-	maps.Copy(status.Metrics, rounds.Scores)
-	if best := round.Best(rounds, r.Spec.Federate); best != nil {
-		status.BestModel = r.Models(best.File)
-	}
-}
-
-func (status *Status) addMoney(r *store.Run, s *store.State) {
-	if status.Budget = s.Budget; s.Budget == 0 {
-		return
-	}
-	ledger, err := money.Read(r.Home)
-	if err != nil {
-		status.Troubles = append(status.Troubles, "the cost is unknown: "+err.Error())
-		return
-	}
-	spend := ledger.Spend(r, r.Home.Now())
-	status.Cost, status.Rate, status.Left = spend.Run, spend.Rate, max(s.Budget-spend.Submission, 0)
-}
+// Read returns a run's status. A Watcher does that repeatedly for less.
+func Read(r *store.Run) (*Status, error) { return Watch(r).Read() }
 
 func worker(r *store.Run, s *store.State, id store.WorkerID, w *store.Worker) Worker {
-	out := Worker{WorkerID: id, Attempts: []Attempt{}}
+	out := Worker{WorkerID: id, Attempts: []Attempt{}, Metrics: map[string]float64{}, Progress: map[string]any{}}
 	if out.State, out.Reason = r.Standing(s, id, w); out.State == store.Pending {
 		out.Reason = r.Waiting(s, id, w)
 	}

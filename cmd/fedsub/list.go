@@ -1,0 +1,129 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/money"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/view/tty"
+)
+
+var _ = register(&cli.Command{
+	Name: "list", Aliases: []string{"ls"}, Category: categoryLook, Usage: "List runs, newest first", ArgsUsage: "[GLOB]",
+	Description: `GLOB is matched against each run's name and id. Besides the states that "fedsub status"
+shows, --state takes active and ended.
+
+Examples:
+  fedsub list
+  fedsub list 'digits*' --state errored --state aborted
+  fedsub list --state active --json | jq -r '.[].id'`,
+	Flags: []cli.Flag{
+		jsonFlag(),
+		&cli.StringSliceFlag{Name: "state", Usage: "only runs in this `STATE`; may be repeated"},
+		&cli.StringFlag{Name: "name", Usage: "only runs whose name or id matches this `GLOB`"},
+	},
+	Action: listRuns,
+})
+
+func listRuns(c *cli.Context) error {
+	states, err := chooseStates(c)
+	if err != nil {
+		return err
+	}
+	matches, err := chooseNames(c)
+	if err != nil {
+		return err
+	}
+	a, err := app.Open(log, false)
+	if err != nil {
+		return err
+	}
+	ids, err := a.Home.Runs()
+	if err != nil {
+		return err
+	}
+	var runs []*store.Run
+	for _, id := range ids {
+		if r, err := a.Home.Run(id); err == nil && (matches(r.Spec.Name) || matches(id)) {
+			runs = append(runs, r)
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) { // without a record it is being submitted
+			log.Warnf("run %s cannot be read: %v", tty.Clean(id), err)
+		}
+	}
+	a.Confirm(c.Context, runs)
+	ledger, err := money.Read(a.Home)
+	if err != nil {
+		ledger = nil
+		log.Warnf("costs are unknown: %v", err)
+	}
+	summaries := []view.Summary{}
+	for _, r := range runs {
+		if s, err := view.Summarize(r, ledger); err != nil {
+			log.Warnf("run %s cannot be read: %v", r.ID, err)
+		} else if len(states) == 0 || slices.Contains(states, s.State) {
+			summaries = append(summaries, s)
+		}
+	}
+	slices.SortStableFunc(summaries, func(a, b view.Summary) int { return b.Created.Compare(a.Created) })
+	style := tty.Detect(c.App.Writer)
+	switch {
+	case c.Bool("json"):
+		return printJSON(c, summaries)
+	case len(summaries) > 0:
+		return style.Print(c.App.Writer, view.List(style, summaries, a.Home.Now())...)
+	case style.Width > 0 && len(ids) > 0:
+		log.Info("no run matches")
+	case style.Width > 0:
+		log.Info("there are no runs yet; try `fedsub demo`")
+	}
+	return nil
+}
+
+func chooseStates(c *cli.Context) (states []store.Phase, err error) {
+	active := []store.Phase{store.Initializing, store.Scheduling, store.Running, store.Restarting, store.Resizing}
+	ended := []store.Phase{store.Finished, store.Errored, store.Aborted}
+	for _, flag := range c.StringSlice("state") {
+		for name := range strings.SplitSeq(strings.ToLower(flag), ",") {
+			switch state := store.Phase(strings.TrimSpace(name)); {
+			case state == "active":
+				states = append(states, active...)
+			case state == "ended":
+				states = append(states, ended...)
+			case state.Ended() || slices.Contains(active, state):
+				states = append(states, state)
+			default:
+				return nil, usageError(c, "there is no state %q; give active, ended or one of %s", name, slices.Concat(active, ended))
+			}
+		}
+	}
+	return states, nil
+}
+
+func chooseNames(c *cli.Context) (matches func(string) bool, err error) {
+	globs := c.Args().Slice()
+	if c.IsSet("name") {
+		globs = append(globs, c.String("name"))
+	}
+	if len(globs) > 1 {
+		return nil, usageError(c, "give one pattern, in quotes so that the shell leaves it alone")
+	} else if len(globs) == 0 {
+		return func(string) bool { return true }, nil
+	}
+	// A name is no path, so * must match its slashes too.
+	flat := strings.NewReplacer("/", "\x00").Replace
+	if _, err := path.Match(flat(globs[0]), ""); err != nil {
+		return nil, usageError(c, "%q is no pattern: close its [, or write \\[", globs[0])
+	}
+	return func(name string) bool {
+		ok, _ := path.Match(flat(globs[0]), flat(name))
+		return ok || name == globs[0]
+	}, nil
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/view/tty"
+)
+
+var _ = register(&cli.Command{
+	Name: "logs", Category: categoryLook, Usage: "Show the workers' output", ArgsUsage: "RUN",
+	Description: `Shows every attempt, wherever it ran. With several workers each line names its own, as in
+main.3, or main.3#2 for a second attempt. Escape sequences are dropped, and a progress bar
+shows as it was last drawn.
+
+Examples:
+  fedsub logs digits -f
+  fedsub logs digits --rank 0 --tail 20
+  fedsub logs digits --group evaluate`,
+	Flags: []cli.Flag{
+		&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "keep printing until the run ends"},
+		&cli.IntFlag{Name: "rank", Usage: "only the worker with this `RANK`", DefaultText: "all"},
+		&cli.StringFlag{Name: "group", Usage: "only the workers of this `GROUP`"},
+		&cli.IntFlag{Name: "attempt", Usage: "only the attempt with this `NUMBER`, from 1", DefaultText: "all"},
+		&cli.IntFlag{Name: "tail", Aliases: []string{"n"}, Value: -1, Usage: "start with this `NUMBER` of each worker's last lines", DefaultText: "all"},
+	},
+	Action: showLogs,
+})
+
+func showLogs(c *cli.Context) error {
+	if c.IsSet("attempt") && c.Int("attempt") < 1 {
+		return usageError(c, "attempts count from 1")
+	} else if c.IsSet("tail") && c.Int("tail") < 0 {
+		return usageError(c, "--tail cannot be negative")
+	}
+	_, runs, err := openRuns(c, 1)
+	if err != nil {
+		return err
+	}
+	workers, err := chooseWorkers(c, runs[0])
+	if err != nil {
+		return err
+	}
+	logs := view.Logs{
+		Run: runs[0], Workers: workers, Attempt: c.Int("attempt"), Tail: c.Int("tail"), Follow: c.Bool("follow"), Style: tty.Detect(c.App.Writer),
+	}
+	found, err := logs.Print(c.Context, c.App.Writer)
+	switch {
+	case err != nil || found:
+		return err
+	case c.IsSet("attempt"):
+		return usageError(c, "there has been no attempt %d", c.Int("attempt"))
+	}
+	log.Infof("nothing has started; `fedsub status %s` says why", runs[0].ID)
+	return nil
+}
+
+// chooseWorkers takes a rank without a group to mean that rank of every group but the evaluator's.
+func chooseWorkers(c *cli.Context, r *store.Run) ([]store.WorkerID, error) {
+	group := c.String("group")
+	if c.IsSet("group") && r.Spec.Group(group) == nil {
+		var names []string
+		for _, g := range r.Spec.Groups {
+			names = append(names, g.Name)
+		}
+		return nil, usageError(c, "run %s has no group %q, only %s", r.ID, group, strings.Join(names, ", "))
+	}
+	highest := 0
+	workers := slices.DeleteFunc(r.Workers(), func(id store.WorkerID) bool {
+		if group != "" && id.Group != group || group == "" && c.IsSet("rank") && r.Evaluates(id.Group) {
+			return true
+		}
+		highest = max(highest, id.Rank)
+		return c.IsSet("rank") && id.Rank != c.Int("rank")
+	})
+	if len(workers) == 0 {
+		return nil, usageError(c, "there is no rank %d; they go from 0 to %d", c.Int("rank"), highest)
+	}
+	return workers, nil
+}

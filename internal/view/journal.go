@@ -1,0 +1,119 @@
+package view
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// whole refuses a state that lacks what its run must have, and so was not written for it.
+func whole(r *store.Run, s *store.State) error {
+	lacks := r.Spec.Federate != nil && s.Rounds == nil
+	for _, g := range r.Spec.Groups {
+		lacks = lacks || s.Groups[g.Name] == nil
+	}
+	if lacks {
+		return fmt.Errorf("%s is %w: it is not this run's state", r.Path("state"), store.ErrDamaged)
+	}
+	return nil
+}
+
+// journal reads a run's entries as they come. It starts a bounded way back, so its cost does not
+// grow with the length of the run, and opens no file while the state's outbox has all that is new.
+type journal struct {
+	last    int // the number of the last entry that was given out
+	offsets map[string]int64
+	ahead   map[int]store.Entry
+}
+
+// window is how many entries back a reader starts: about 2 MB of rounds' records at most.
+func window(r *store.Run) int {
+	if r.Spec.Federate == nil {
+		return 50
+	}
+	return min(max(10_000/len(round.Selected(&r.Spec, 1)), 10), 500)
+}
+
+// next returns the entries that are new, up to those of the state. What it cannot read it leaves out.
+func (j *journal) next(r *store.Run, s *store.State) (entries []store.Entry) {
+	if j.offsets == nil {
+		j.last, j.offsets, j.ahead = max(s.LastEntry-window(r), 0), map[string]int64{}, map[int]store.Entry{}
+	}
+	if s.LastEntry-len(s.Outbox) > j.last {
+		names, _ := r.Home.FS.List(r.Path("journal"))
+		for _, name := range names {
+			j.readFile(r.Path("journal", name))
+		}
+	}
+	for _, entry := range s.Outbox {
+		if entry.N > j.last {
+			j.ahead[entry.N] = entry
+		}
+	}
+	for _, n := range slices.Sorted(maps.Keys(j.ahead)) {
+		if n <= s.LastEntry {
+			entries = append(entries, j.ahead[n])
+			delete(j.ahead, n)
+		}
+	}
+	j.last = max(j.last, s.LastEntry)
+	return entries
+}
+
+func (j *journal) readFile(path string) {
+	f, size, err := openLog(path)
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	offset := j.skip(f, j.offsets[path], size)
+	for in := bufio.NewReader(io.NewSectionReader(f, offset, size-offset)); ; {
+		line, err := in.ReadBytes('\n')
+		if err != nil { // the rest is still being written
+			j.offsets[path] = offset
+			return
+		}
+		offset += int64(len(line))
+		var entry store.Entry
+		if entryNumber(line) > j.last && json.Unmarshal(line, &entry) == nil {
+			j.ahead[entry.N] = entry
+		}
+	}
+}
+
+// skip steps back from a file's end, in growing strides, to a place before every entry that is
+// new. That may be in the middle of a line, which then does not parse.
+func (j *journal) skip(f *os.File, known, size int64) int64 {
+	for stride := int64(16 << 10); size-stride > known; stride *= 2 {
+		in := bufio.NewReader(io.NewSectionReader(f, size-stride, stride))
+		for n := 0; n == 0; {
+			line, err := in.ReadBytes('\n')
+			if err != nil {
+				break
+			}
+			if n = entryNumber(line); n > 0 && n <= j.last {
+				return size - stride
+			}
+		}
+	}
+	return known
+}
+
+// entryNumber reads a line's number without decoding the rest. It is 0 for what is no entry.
+func entryNumber(line []byte) int {
+	text, ok := strings.CutPrefix(string(line[:min(len(line), 32)]), `{"n":`)
+	text, _, isEntry := strings.Cut(text, `,"time"`)
+	if n, err := strconv.Atoi(text); ok && isEntry && err == nil {
+		return n
+	}
+	return 0
+}
