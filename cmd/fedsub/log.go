@@ -4,10 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/sirupsen/logrus"
 	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 func setUpLog(c *cli.Context) error {
@@ -45,15 +49,29 @@ func (remarkFormatter) Format(entry *logrus.Entry) ([]byte, error) {
 	for _, key := range slices.Sorted(maps.Keys(entry.Data)) {
 		line += fmt.Sprint(": ", entry.Data[key])
 	}
-	return []byte(line + "\n"), nil
+	var out []byte
+	for part := range strings.SplitSeq(line, "\n") {
+		out = append(append(out, tty.CleanLine(part)...), '\n')
+	}
+	return out, nil
 }
 
 // jsonFlag is the --json of every command that looks.
 func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print JSON"} }
 
+// rawControls are those that JSON allows in a string, and that some terminals obey.
+var rawControls = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
+
 func printJSON(c *cli.Context, value any) error {
-	out := json.NewEncoder(c.App.Writer)
+	var text strings.Builder
+	out := json.NewEncoder(&text)
 	out.SetIndent("", "  ")
 	out.SetEscapeHTML(false)
-	return out.Encode(value)
+	if err := out.Encode(value); err != nil {
+		return err
+	}
+	_, err := fmt.Fprint(c.App.Writer, rawControls.ReplaceAllStringFunc(text.String(), func(control string) string {
+		return fmt.Sprintf(`\u%04x`, []rune(control)[0])
+	}))
+	return err
 }

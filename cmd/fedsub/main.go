@@ -20,6 +20,7 @@ import (
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 // Exit codes.
@@ -71,7 +72,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 	err := root.RunContext(ctx, reorder(root, args))
 	if err != nil && err.Error() != "" && !errors.Is(err, agent.ErrSignalled) {
 		for line := range strings.Lines(strings.TrimSpace(err.Error())) {
-			fmt.Fprintln(stderr, "fedsub:", strings.TrimRight(line, "\n"))
+			fmt.Fprintln(stderr, "fedsub:", tty.CleanLine(strings.TrimRight(line, "\n")))
 		}
 	}
 	return exitCode(err)

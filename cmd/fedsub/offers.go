@@ -12,6 +12,7 @@ import (
 	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 var _ = register(&cli.Command{
@@ -58,7 +59,7 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 	fmt.Fprintln(table, "OFFER\tGPUS\tVRAM\tCUDA\tRELIABILITY\tLOCATION\tGPU+DISK/H\tWITH TRAFFIC/H")
 	for _, q := range quotes[:min(len(quotes), most)] {
 		fmt.Fprintf(table, "%d\t%d x %s\t%.0f GB\t%.1f\t%.1f%%\t%s\t$%.3f\t$%.3f\n",
-			q.ID, q.GPUs, q.GPUName, q.VRAMMB/1024, q.CUDA, 100*q.Reliability, q.Location, q.Rate, q.Total)
+			q.ID, q.GPUs, tty.Clean(q.GPUName), q.VRAMMB/1024, q.CUDA, 100*q.Reliability, tty.Clean(q.Location), q.Rate, q.Total)
 	}
 	if err := table.Flush(); err != nil {
 		return err

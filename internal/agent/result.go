@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"unicode"
 )
 
@@ -35,13 +36,24 @@ func (a *Agent) readResult(path string) (result, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return result{}, nil
 	} else if err != nil {
-		return result{}, err
+		return result{}, unreadable("$FEDSUB_RESULT", err)
 	}
 	r, err := parseResult(data)
 	if err != nil {
 		return r, fmt.Errorf("$FEDSUB_RESULT (%s): %w", path, err)
 	}
 	return r, nil
+}
+
+// unreadable blames the command for a file that it has made impossible to read. Other errors are
+// the filesystem's, and stay sys.Passing.
+func unreadable(what string, err error) error {
+	for _, errno := range []syscall.Errno{syscall.EISDIR, syscall.EACCES, syscall.EPERM, syscall.ELOOP, syscall.ENOTDIR, syscall.ENAMETOOLONG, syscall.ENXIO} {
+		if errors.Is(err, errno) {
+			return fmt.Errorf("%s cannot be read: %s", what, errno.Error())
+		}
+	}
+	return err
 }
 
 // parseResult is strict about samples, which weigh the model, and drops metrics that are no

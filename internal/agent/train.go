@@ -207,8 +207,8 @@ func (t *trainer) inspect(u *round.Update, task executor.Task) error {
 		return fmt.Errorf("%w: %w", syscall.EIO, err)
 	case (fault == nil || fault.Index >= 0) && errors.Is(err, fs.ErrNotExist):
 		return errors.New("it wrote no model to $FEDSUB_OUTPUT")
-	case (fault == nil || fault.Index >= 0) && errors.Is(err, fs.ErrPermission):
-		return errors.New("$FEDSUB_OUTPUT cannot be read")
+	case fault == nil || fault.Index >= 0:
+		return unreadable("$FEDSUB_OUTPUT", err)
 	}
 	return err
 }

@@ -142,7 +142,7 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		Backends: map[string]backend.Backend{spec.Local: backend.Local{Env: withoutSecrets(os.Environ())}},
 		Absent:   map[string]string{},
 	}}
-	a.Notify = a.notify
+	a.Notify = func(r *store.Run) { a.notify(r, !reachRemote) }
 	if a.Slurm = a.findSlurm(); a.Slurm != nil {
 		cluster := backend.Slurm{Home: home, Client: *a.Slurm}
 		a.Backends[spec.Slurm], a.Cluster = cluster, cluster
@@ -279,9 +279,15 @@ func localGPUs() func(*store.Run) []string {
 	}
 }
 
-// notify delivers in a process of its own, so that a slow webhook never holds up a tick.
-func (a *App) notify(r *store.Run) {
-	if _, err := sys.Detach([]string{r.Agent(), "notify", a.Home.Dir, r.ID}, withoutSecrets(os.Environ()), r.Path("notify.log")); err != nil {
+// notify delivers in a process of its own, so that a slow webhook never holds up a tick. An agent
+// does give it a moment, since Slurm ends that process with the job.
+func (a *App) notify(r *store.Run, inJob bool) {
+	p, err := sys.Detach([]string{r.Agent(), "notify", a.Home.Dir, r.ID}, withoutSecrets(os.Environ()), r.Path("notify.log"))
+	if err != nil {
 		a.Log.WithError(err).Warnf("run %s: cannot send its notices", r.ID)
+		return
+	}
+	for start := time.Now(); inJob && r.Spec.Backend == spec.Slurm && !a.Home.Gone(p) && time.Since(start) < 5*time.Second; {
+		time.Sleep(20 * time.Millisecond)
 	}
 }

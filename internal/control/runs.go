@@ -212,6 +212,8 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 	_, err = r.Change(func(s *store.State) error {
 		if s.Life >= life {
 			return nil // someone else has just resumed it
+		} else if err := resumable(r, s, rounds); err != nil {
+			return err
 		}
 		now := c.Home.Now()
 		s.Life, s.Phase, s.Reason, s.Clean = life, store.Initializing, "resumed", false
@@ -242,6 +244,8 @@ func resumable(r *store.Run, s *store.State, rounds int) error {
 		return fmt.Errorf("run %s is still %s", r.ID, s.Phase)
 	case !s.Clean:
 		return fmt.Errorf("run %s is still being cleaned up; try again when `fedsub wait` returns", r.ID)
+	case s.Rounds != nil && s.Rounds.Newest() != nil && s.Rounds.Newest().File == "":
+		return fmt.Errorf("`fedsub gc --models` has removed the models of run %s, so there is nothing to continue from", r.ID)
 	case rounds > 0 && s.Rounds == nil:
 		return fmt.Errorf("run %s has no rounds", r.ID)
 	case rounds > 0 && rounds <= s.Rounds.Committed():

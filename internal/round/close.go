@@ -186,11 +186,5 @@ func (c Closer) discard(in *Inbox, client int, why error) (*store.State, error) 
 	if in.slots[client].try >= tries {
 		return nil, badRound{fmt.Errorf("client %d's update was unusable again and again: %w", client, why)}
 	}
-	if err := in.Void(client); err != nil {
-		return nil, err
-	}
-	return c.Run.Change(func(s *store.State) error {
-		s.Log(c.Run.Home.Now(), "trouble", "client %d trains round %d again: %v", client, in.Round, why)
-		return nil
-	})
+	return in.void(client, why.Error())
 }

@@ -131,6 +131,17 @@ func (in *Inbox) Owing() []int {
 	return slices.DeleteFunc(slices.Clone(in.selected), func(client int) bool { return in.slots[client].done })
 }
 
+// Contributions returns the parts of the clients that have reported, but for any that cannot be read.
+func (in *Inbox) Contributions() (parts []store.Contribution) {
+	for _, client := range in.selected {
+		var u Update
+		if in.slots[client].done && in.read(in.name(client, "done"), &u) == nil {
+			parts = append(parts, u.Contribution)
+		}
+	}
+	return parts
+}
+
 // Take finds the next client for a worker to train, and keeps others from training it too.
 func (in *Inbox) Take(rank, attempt int, place Place) (client int, ok bool, err error) {
 	s := &in.run.Spec
@@ -187,12 +198,16 @@ func (in *Inbox) Deliver(u *Update, path string) error {
 	return nil
 }
 
-// Void discards a client's present try, so that it is trained again.
-func (in *Inbox) Void(client int) error {
-	if err := in.publish(in.name(client, "void"), struct{}{}); !errors.Is(err, fs.ErrExist) {
-		return err
+// void discards a client's present try, so that it is trained again. The entry in the journal is
+// also what wakes idle workers.
+func (in *Inbox) void(client int, why string) (*store.State, error) {
+	if err := in.publish(in.name(client, "void"), struct{}{}); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
 	}
-	return nil
+	return in.run.Change(func(s *store.State) error {
+		s.Log(in.run.Home.Now(), "trouble", "client %d trains round %d again: %s", client, in.Round, why)
+		return nil
+	})
 }
 
 // Free voids the takes of attempts that have ended.
@@ -223,7 +238,7 @@ func (in *Inbox) Free() error {
 		if slices.Contains(names, in.name(client, "done")) {
 			continue
 		}
-		if err := in.Void(client); err != nil {
+		if _, err := in.void(client, fmt.Sprintf("rank %d left it unfinished", t.Rank)); err != nil {
 			return err
 		}
 	}

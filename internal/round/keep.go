@@ -50,7 +50,7 @@ func Best(rounds *store.Rounds, f *spec.Federate) *store.Model {
 // best ranks by the evaluation's metric if that reports it, and else by the workers' own.
 func best(models []*store.Model, f *spec.Federate) []*store.Model {
 	metrics := func(m *store.Model) map[string]float64 { return m.Scores }
-	lacks := func(m *store.Model) bool { _, ok := metrics(m)[f.Keep.Metric]; return !ok }
+	lacks := func(m *store.Model) bool { _, ok := metrics(m)[f.Keep.Metric]; return !ok || m.Round == 0 }
 	ranked := slices.DeleteFunc(slices.Clone(models), lacks)
 	if len(ranked) == 0 {
 		metrics = func(m *store.Model) map[string]float64 { return m.Metrics }

@@ -124,7 +124,9 @@ type Notice struct {
 	At    time.Time `json:"at"`
 	Tries int       `json:"tries,omitempty"`
 	Next  time.Time `json:"next,omitzero"`
-	Done  bool      `json:"done,omitempty"`
+	// Sent names the channels that have taken it: "webhook" and "command".
+	Sent []string `json:"sent,omitempty"`
+	Done bool     `json:"done,omitempty"`
 }
 
 // Rounds is the progress of federated training. It changes by whole rounds.
@@ -153,7 +155,7 @@ type Rounds struct {
 // Model is a committed round's result. Round 0 is the first model.
 type Model struct {
 	Round  int            `json:"round"`
-	File   string         `json:"file"`
+	File   string         `json:"file"` // empty once gc has removed it
 	Digest weights.Digest `json:"digest"`
 	// Optimizer is the strategy's state, if it has any and this is one of the last two models.
 	Optimizer       string          `json:"optimizer,omitempty"`
