@@ -1,0 +1,111 @@
+//go:build linux
+
+package survive
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/view"
+)
+
+func TestStaleViews(t *testing.T) {
+	parallel(t)
+	testenv.Need(t, "bindfs")
+	s := newSite(t, watchful)
+	s.must(os.Mkdir(s.Home, 0o700))
+	s.must(os.Chown(s.Home, int(s.As.Uid), int(s.As.Gid)))
+	// Each node has caches of its own for names, sizes and "no such file". Locks do not leave it.
+	for _, node := range []string{"a1", "a2"} {
+		if out, err := s.lab.On(node, "bindfs", "-o", "attr_timeout=3,entry_timeout=3,negative_timeout=3", s.Home, s.Home).CombinedOutput(); err != nil {
+			testenv.Missing(t, fmt.Sprintf("needs FUSE: %v: %s", err, out))
+		}
+	}
+	spec := func(top string) string { return toySpec(3, 8, top, "clients: 5, strategy: fedadam") }
+	_, want := undisturbed(t, spec(""))
+	fourth := s.shut("before.4")
+	s.id = s.Submit(spec("resources: {gpus: 2}\nslurm: {placement: spread}"))
+	s.Start("wait", s.id)
+	hosts := map[string]view.Worker{}
+	for _, w := range fourth.await(1).Workers {
+		hosts[last(w).Host] = w
+	}
+	if len(hosts) != 3 {
+		t.Fatalf("the workers are on %d nodes, not on both stale ones and a fresh one", len(hosts))
+	}
+	agent, _ := s.processesOf(hosts["a1"])
+	s.must(syscall.Kill(agent, syscall.SIGKILL))
+	fourth.open()
+
+	status := s.end(0)
+	s.checkBytes(status, want)
+	s.checkRounds(status, 5)
+	checkCauses(t, status.Workers[hosts["a2"].Rank], store.Done)
+	for _, entry := range s.journal("trouble") {
+		t.Errorf("a late file was taken for a fault: %s", entry.Text)
+	}
+}
+
+func TestStaleFileHandles(t *testing.T) {
+	parallel(t)
+	f := interpose(t)
+	s := newSite(t, watchful)
+	spec := func(top string) string { return toySpec(3, 12, top, "clients: 4, strategy: fedadam") }
+	_, want := undisturbed(t, spec(""))
+	first := s.shut("before.1")
+	s.id = s.Submit(spec(spread))
+	chance := rand.New(rand.NewPCG(seed(t), 0))
+	f.fail(s.Home, func(call) syscall.Errno {
+		if chance.IntN(25) == 0 {
+			return syscall.ESTALE
+		}
+		return 0
+	})
+	first.open()
+	s.await("the last round", func(status *view.Status) bool { return status.Round == 12 })
+	f.mend()
+
+	status := s.Wait(0, s.id)
+	s.checkBytes(status, want)
+	s.checkRounds(status, 4)
+	s.checkNothingLeft()
+	if n := f.failed.Load(); n < 30 {
+		t.Errorf("only %d calls failed", n)
+	}
+}
+
+// Lustre without its flock option has no locks at all.
+func TestFilesystemWithoutFlock(t *testing.T) {
+	parallel(t)
+	f := interpose(t)
+	s := newSite(t, patient)
+	f.fail(s.Home, func(c call) syscall.Errno {
+		if c.number == unix.SYS_FLOCK {
+			return syscall.ENOSYS
+		}
+		return 0
+	})
+	// Waiters race to queue a run whose first job is lost.
+	second := s.shut("before.2")
+	s.id = s.Submit(toySpec(2, 3, "", ""))
+	for range 3 {
+		s.Start("wait", s.id)
+	}
+	for _, w := range second.await(1).Workers {
+		s.lose(w)
+	}
+	second.await(2)
+	second.open()
+
+	s.finish(2)
+	if jobs := s.squeue("JobID", "-t", "all"); len(jobs) != 2 || f.failed.Load() == 0 {
+		t.Errorf("Slurm has had jobs %v, after %d calls of flock; want one job and one replacement", jobs, f.failed.Load())
+	}
+}

@@ -1,0 +1,202 @@
+//go:build linux
+
+package survive
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/view"
+)
+
+var (
+	fixedSeed   = flag.Uint64("seed", 1, "seed of the tests' random choices, or 0 for a new one; timing adds chance of its own")
+	stormRounds = flag.Int("storm-rounds", 30, "rounds of the kill storm, each with at least seven kills")
+)
+
+func seed(t *testing.T) uint64 {
+	n := *fixedSeed
+	if n == 0 {
+		n = rand.Uint64()
+	}
+	t.Logf("-seed=%d", n)
+	return n
+}
+
+// storm kills a site's processes, and counts the kills that hit a live one.
+type storm struct {
+	*site
+	chance *rand.Rand
+	mu     sync.Mutex
+	kills  map[string]int
+}
+
+func TestKillStorm(t *testing.T) {
+	parallel(t)
+	const workers, clients = 3, 4
+	s := &storm{site: newSite(t, rig.Quick+"heartbeat_timeout: 6s\n"), chance: rand.New(rand.NewPCG(seed(t), 0)), kills: map[string]int{}}
+	spec := func(top string) string {
+		return toySpec(workers, *stormRounds, "env: {TOY_SIZE: '100000'}\n"+top, fmt.Sprintf("clients: %d, strategy: fedadam", clients))
+	}
+	calm, want := undisturbed(t, spec(""))
+	var gates []gate
+	for round := 1; round <= *stormRounds; round++ {
+		gates = append(gates, s.shut(fmt.Sprint("before.", round)))
+	}
+	s.id = s.Submit(spec(spread))
+
+	ctx, stop := context.WithCancel(t.Context())
+	var login sync.WaitGroup
+	defer login.Wait()
+	defer stop()
+	for i, args := range [][]string{{"tick"}, {"wait", s.id}} {
+		chance := rand.New(rand.NewPCG(s.chance.Uint64(), uint64(i)))
+		login.Go(func() { s.harass(ctx, chance, args) })
+	}
+	for i, gate := range gates {
+		round := i + 1
+		s.await("kills", func(status *view.Status) bool { return status.Round == i && s.total() >= 7*round })
+		gate.open()
+		s.killCloser(round)
+		switch {
+		case round%10 == 5:
+			s.killNode()
+		case round%10 == 2 || round%10 == 8:
+			s.killOne("supervisor", "agent")
+		}
+		s.killOne("agent", "worker")
+	}
+	s.await("the end", rig.Ended)
+	stop()
+	login.Wait()
+
+	status := s.end(0)
+	s.checkBytes(status, want)
+	s.checkRounds(status, clients)
+	// An early fault could fade from the final model, so every task's model is compared too.
+	for round, sums := range s.tasks() {
+		if want := calm.tasks()[round][0]; slices.ContainsFunc(sums, func(sum string) bool { return sum != want }) {
+			t.Errorf("tasks of round %s had models %v, and in the undisturbed run %s", round, sums, want)
+		}
+	}
+	t.Logf("%d kills: %v", s.total(), s.kills)
+	for _, kind := range []string{"tick", "wait", "supervisor", "agent", "closer", "node"} {
+		if s.kills[kind] == 0 {
+			t.Errorf("no %s was killed", kind)
+		}
+	}
+}
+
+func (s *storm) count(kind string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.kills[kind]++
+}
+
+func (s *storm) total() (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, kills := range s.kills {
+		n += kills
+	}
+	return n
+}
+
+// harass starts a command on the login node again and again, and kills it at a random moment.
+func (s *storm) harass(ctx context.Context, chance *rand.Rand, args []string) {
+	// The span follows how long the command takes, so that kills fall all over its work on any machine.
+	span := time.Second
+	for ctx.Err() == nil {
+		cmd, start := s.Command(args...), time.Now()
+		if err := cmd.Start(); err != nil {
+			s.t.Error(err)
+			return
+		}
+		timer := time.AfterFunc(time.Duration(chance.Int64N(int64(span))), func() { _ = cmd.Process.Kill() })
+		_ = cmd.Wait()
+		timer.Stop()
+		if cmd.ProcessState.Exited() {
+			span = time.Since(start)
+		} else {
+			s.count(args[0])
+			span = min(span*5/4, 1500*time.Millisecond)
+		}
+		time.Sleep(time.Duration(chance.IntN(400)) * time.Millisecond)
+	}
+}
+
+// killOne kills one of the processes with a command, at a random moment.
+func (s *storm) killOne(kind, command string) {
+	time.Sleep(time.Duration(s.chance.IntN(150)) * time.Millisecond)
+	if found := s.find(command); len(found) > 0 && syscall.Kill(found[s.chance.IntN(len(found))].pid, syscall.SIGKILL) == nil {
+		s.count(kind)
+	}
+}
+
+// killNode cuts the power of a node with a worker, and boots it again.
+func (s *storm) killNode() {
+	var hosts []string
+	s.await("a worker", func(status *view.Status) bool {
+		for _, w := range status.Workers {
+			if w.State == store.Running {
+				hosts = append(hosts, last(w).Host)
+			}
+		}
+		return len(hosts) > 0
+	})
+	node := hosts[s.chance.IntN(len(hosts))]
+	s.lab.KillNode(s.t, node)
+	s.lab.StartNode(s.t, node)
+	s.count("node")
+}
+
+// killCloser kills the first agent that is seen with the lease on a round, or returns when the
+// round has committed. The kill counts as a closer's only if the round was still open afterwards.
+func (s *storm) killCloser(round int) {
+	run := s.Open(s.id)
+	var agents []process
+	for i, deadline := 0, time.Now().Add(3*time.Minute); time.Now().Before(deadline); i++ {
+		v, err := run.State().Read()
+		s.must(err)
+		if v.Value.Rounds.Open() > round || v.Value.Phase.Ended() {
+			return
+		}
+		if i%200 == 0 {
+			agents = s.find("worker")
+		}
+		var lease struct{ By sys.Process }
+		data, _ := os.ReadFile(filepath.Join(run.Models(v.Value.Rounds.Inbox), "closer.1"))
+		if json.Unmarshal(data, &lease) == nil {
+			for _, agent := range agents {
+				if p, _ := sys.Find(agent.pid); p.Birth != lease.By.Birth || agent.inner != fmt.Sprint(lease.By.PID) {
+					continue
+				}
+				time.Sleep(time.Duration(s.chance.IntN(8000)) * time.Microsecond)
+				if syscall.Kill(agent.pid, syscall.SIGKILL) != nil {
+					return
+				}
+				if s.state().Rounds.Open() == round {
+					s.count("closer")
+				} else {
+					s.count("agent")
+				}
+				return
+			}
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
+	s.t.Fatalf("round %d did not close", round)
+}
