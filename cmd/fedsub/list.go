@@ -59,14 +59,15 @@ func listRuns(c *cli.Context) error {
 		}
 	}
 	a.Confirm(c.Context, runs)
-	ledger, err := money.Read(a.Home)
-	if err != nil {
-		ledger = nil
-		log.Warnf("costs are unknown: %v", err)
-	}
-	summaries := []view.Summary{}
+	summaries, ledgers := []view.Summary{}, map[string]*money.Ledger{}
 	for _, r := range runs {
-		if s, err := view.Summarize(r, ledger); err != nil {
+		if _, read := ledgers[r.Market]; !read {
+			if ledgers[r.Market], err = money.ReadOf(a.Home, r.Market); err != nil {
+				ledgers[r.Market] = nil
+				log.Warnf("costs are unknown: %v", err)
+			}
+		}
+		if s, err := view.Summarize(r, ledgers[r.Market]); err != nil {
 			log.Warnf("run %s cannot be read: %v", r.ID, err)
 		} else if len(states) == 0 || slices.Contains(states, s.State) {
 			summaries = append(summaries, s)

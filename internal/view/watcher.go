@@ -111,7 +111,7 @@ func (w *Watcher) sweep(s *store.State) error {
 	w.failures, w.troubles = failures(r, s, w.workers), nil
 	if s.Budget > 0 {
 		var err error
-		if w.ledger, err = money.Read(r.Home); err != nil {
+		if w.ledger, err = money.ReadOf(r.Home, r.Market); err != nil {
 			w.ledger, w.troubles = nil, append(w.troubles, "the cost is unknown: "+err.Error())
 		}
 	}
@@ -126,10 +126,10 @@ func (w *Watcher) addRounds(status *Status, rounds *store.Rounds, now time.Time)
 	r := w.run
 	status.Round, status.Rounds, status.Epoch, status.Fallback = rounds.Committed(), rounds.Target, rounds.Epoch, rounds.Fallback
 	status.Metrics, status.Series = latestMetrics(rounds), w.history.series()
-	if model := rounds.Newest(); model != nil {
+	if model := rounds.Newest(); model != nil && model.File != "" {
 		status.Model = r.Models(model.File)
 	}
-	if best := round.Best(rounds, r.Spec.Federate); best != nil {
+	if best := round.Best(rounds, r.Spec.Federate); best != nil && best.File != "" {
 		status.BestModel = r.Models(best.File)
 	}
 	if status.State.Ended() || rounds.Complete() {
