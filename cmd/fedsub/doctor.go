@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/doctor"
+)
+
+var _ = register(&cli.Command{
+	Name: "doctor", Category: categorySetUp, Usage: "Check this machine and cluster, and say how to fix what is wrong",
+	Description: `Looks at the configuration, the binary, Slurm, the state folder with its space and locks, cron
+and ssh. If there is a vast.ai key, it asks for the credit. It exits 1 if something is broken.
+
+Examples:
+  fedsub doctor
+  fedsub doctor --submit --set slurm.partition=debug
+  fedsub doctor --host box1`,
+	Flags: []cli.Flag{
+		&cli.BoolFlag{Name: "submit", Usage: "prove with a tiny job that compute nodes see the state folder and can run the agent"},
+		&cli.StringSliceFlag{Name: "host", Usage: "train one tiny round on this `HOST` of yours; may be repeated"},
+		&cli.DurationFlag{Name: "timeout", Value: 5 * time.Minute, DefaultText: "5m", Usage: "how `LONG` to wait for each of those"},
+		&cli.StringSliceFlag{Name: "set", KeepSpace: true, Usage: "override a key of the tiny job's spec, as `KEY=VALUE`; may be repeated"},
+		jsonFlag(),
+	},
+	Before: noArguments,
+	Action: runDoctor,
+})
+
+var _ = register(&cli.Command{
+	Name: "probe", Hidden: true,
+	Action: func(c *cli.Context) error { return doctor.Probe(c.Context, c.App.Writer, c.Args().Slice()) },
+})
+
+func runDoctor(c *cli.Context) error {
+	if c.Duration("timeout") <= 0 {
+		return usageError(c, "--timeout must be above zero")
+	} else if c.IsSet("set") && !c.Bool("submit") {
+		return usageError(c, "--set is for the job of --submit")
+	}
+	var all []doctor.Finding
+	// A trial may wait in the queue, so what is known is printed first.
+	add := func(findings ...doctor.Finding) {
+		if all = append(all, findings...); !c.Bool("json") && c.Context.Err() == nil {
+			_ = doctor.Print(c.App.Writer, findings)
+		}
+	}
+	trial := func(run func(context.Context) []doctor.Finding) {
+		ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
+		defer cancel()
+		if ctx.Err() == nil {
+			add(run(ctx)...)
+		}
+	}
+	if a, err := app.Open(log, c.Bool("submit") || c.IsSet("host")); err != nil {
+		add(doctor.Unopened(err))
+	} else {
+		// The job settles what could only be guessed without it.
+		add(slices.DeleteFunc(doctor.Examine(c.Context, a), func(f doctor.Finding) bool {
+			return c.Bool("submit") && (f.Check == "locks" || f.Level == doctor.Warning && slices.Contains([]string{"state", "storage", "lock_dir"}, f.Check))
+		})...)
+		if c.Bool("submit") {
+			trial(func(ctx context.Context) []doctor.Finding { return doctor.Submit(ctx, a, c.StringSlice("set")) })
+		}
+		for _, host := range c.StringSlice("host") {
+			trial(func(ctx context.Context) []doctor.Finding { return doctor.Trial(ctx, a, host) })
+		}
+	}
+	if c.Context.Err() != nil {
+		return context.Cause(c.Context)
+	} else if c.Bool("json") {
+		return errors.Join(printJSON(c, map[string]any{"ok": doctor.Verdict(all) == nil, "findings": all}), doctor.Verdict(all))
+	}
+	return doctor.Verdict(all)
+}

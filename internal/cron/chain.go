@@ -1,0 +1,221 @@
+package cron
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/slurm"
+)
+
+// jobTime is the time limit of a tick's job: short, so that it fits the gaps in a busy cluster.
+const jobTime = 15 * time.Minute
+
+// jobOptions asks for the least that a tick needs, in the place that the site's defaults name.
+func jobOptions(site spec.SlurmOptions) ([]string, error) {
+	options := []string{
+		"--ntasks=1", "--cpus-per-task=1", "--mem-per-cpu=256M", fmt.Sprintf("--time=%.0f", jobTime.Minutes()),
+		"--chdir=/", "--output=/dev/null",
+	}
+	for _, o := range [][2]string{
+		{"partition", site.Partition}, {"account", site.Account}, {"qos", site.QOS},
+		{"constraint", site.Constraint}, {"nodelist", site.Nodelist}, {"exclude", site.Exclude},
+	} {
+		if o[1] != "" {
+			options = append(options, "--"+o[0]+"="+o[1])
+		}
+	}
+	options = append(options, site.Options...)
+	for i, option := range options {
+		if strings.ContainsAny(option, "\"\\\n\r") {
+			return nil, fmt.Errorf("the Slurm option %q has a quote, a backslash or a line break; override it with --set", option)
+		}
+		if name, value, ok := strings.Cut(option, "="); ok && strings.ContainsAny(value, " \t#'") {
+			options[i] = name + `="` + value + `"`
+		}
+	}
+	return options, nil
+}
+
+// baton names the one job that may tick and queue a successor. Jobs are submitted held and released
+// only once they have it, and it moves by compare-and-swap, so the chain can never fork.
+type baton struct {
+	Job slurm.JobID `json:"job,omitempty"`
+}
+
+func batonOf(home *store.Home) store.Cell[baton] {
+	return store.NewCell[baton](home.System, home.Path("cron", "baton"))
+}
+
+// submitLink queues a held job that ticks after a delay.
+func submitLink(ctx context.Context, a *app.App, r *Record, delay time.Duration) (slurm.JobID, error) {
+	// With singleton it also waits for the job before it, which may be staying for its ferries.
+	options := slices.Concat([]string{"--job-name=" + r.Name, "--dependency=singleton", fmt.Sprintf("--begin=now+%.0f", delay.Seconds())}, r.Options)
+	script := "#!/bin/sh\n#SBATCH " + strings.Join(options, "\n#SBATCH ") + "\nexec " + command(a.Home) + "\n"
+	path := a.Home.Path("cron", "job.sh")
+	if err := replace(a.Home.System, path, []byte(script)); err != nil {
+		return "", err
+	}
+	// The job gets no more than a crontab's entry would.
+	client := *a.Slurm
+	client.Env = nil
+	for name, value := range r.Env {
+		client.Env = append(client.Env, name+"="+value)
+	}
+	return client.Submit(ctx, path)
+}
+
+// liveLinks lists the jobs of that name which have not ended.
+func liveLinks(ctx context.Context, a *app.App, name string, near slurm.JobID) ([]slurm.Job, error) {
+	if err := Available(a, Job); err != nil {
+		return nil, err
+	}
+	jobs, err := a.Slurm.Queue(ctx, near.Cluster())
+	return slices.DeleteFunc(jobs, func(job slurm.Job) bool { return job.Name != name || job.State.Ended() }), err
+}
+
+// cancelLinks cancels the jobs of that name, but for those to spare, and says how many there were.
+func cancelLinks(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) (int, error) {
+	jobs, err := liveLinks(ctx, a, name, near)
+	if err != nil {
+		return 0, err
+	}
+	var ids []slurm.JobID
+	for _, job := range jobs {
+		if !slices.Contains(spare, job.ID.Number()) {
+			ids = append(ids, job.ID)
+		}
+	}
+	return len(ids), a.Slurm.Cancel(ctx, ids...)
+}
+
+func startChain(ctx context.Context, a *app.App, r *Record) error {
+	cell := batonOf(a.Home)
+	if err := errors.Join(Available(a, Job), cell.Init()); err != nil {
+		return err
+	}
+	id, err := submitLink(ctx, a, r, 0)
+	if err != nil {
+		return err
+	}
+	if _, err = cell.Update(func(b *baton) error { b.Job = id; return nil }); errors.Is(err, store.ErrDamaged) {
+		if err = cell.Reset(); err == nil {
+			_, err = cell.Update(func(b *baton) error { b.Job = id; return nil })
+		}
+	}
+	if err != nil {
+		return errors.Join(err, a.Slurm.Cancel(ctx, id))
+	}
+	// The old chain goes before the new one starts, or the new job's successor would go with it.
+	if _, err := cancelLinks(ctx, a, r.Name, id, id.Number()); err != nil {
+		a.Log.Warnf("an earlier job may still be queued, and will do nothing: %v", err)
+	}
+	return a.Slurm.Release(ctx, id)
+}
+
+func stopChain(ctx context.Context, a *app.App, r *Record) error {
+	// Asking first keeps the chain whole if Slurm cannot be reached.
+	var last slurm.JobID
+	cell := batonOf(a.Home)
+	v, readErr := cell.Read()
+	if readErr == nil {
+		last = v.Value.Job
+	}
+	if _, err := liveLinks(ctx, a, r.Name, last); err != nil {
+		return err
+	}
+	if readErr == nil {
+		if _, err := cell.Update(func(b *baton) error { b.Job = ""; return nil }); err != nil {
+			return err
+		}
+	}
+	// A job may have queued its successor just as it was cancelled, so look until none is left.
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute, fmt.Errorf("the job %s is cancelled, but has not ended yet; try again shortly", r.Name))
+	defer cancel()
+	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
+		if n, err := cancelLinks(ctx, a, r.Name, last); n == 0 || err != nil {
+			return err
+		}
+		if err := a.Home.Clock.Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+var errNoBaton = errors.New("this job has been replaced")
+
+// awaitBaton reports whether this job has the baton. A stale cache may show an earlier job's number,
+// so only a later one is believed at once.
+func awaitBaton(ctx context.Context, home *store.Home) bool {
+	own, err := strconv.Atoi(os.Getenv("SLURM_JOB_ID"))
+	if err != nil {
+		return false
+	}
+	return app.Patiently(ctx, func() error {
+		v, err := batonOf(home).Read()
+		if err != nil {
+			return err
+		}
+		switch holder, _ := strconv.Atoi(v.Value.Job.Number()); {
+		case holder < own:
+			return fs.ErrNotExist
+		case holder > own:
+			return errNoBaton
+		}
+		return nil
+	}) == nil
+}
+
+// passBaton queues this job's successor. The chain ends if it fails, so it keeps trying until ctx ends.
+func passBaton(ctx context.Context, a *app.App, r *Record) error {
+	own, cell := os.Getenv("SLURM_JOB_ID"), batonOf(a.Home)
+	var next slurm.JobID
+	unclear := false
+	try := func() error {
+		var err error
+		if next == "" {
+			if err := Available(a, Job); err != nil {
+				return err
+			}
+			if next, err = submitLink(ctx, a, r, r.Every); err != nil {
+				unclear = unclear || errors.Is(err, slurm.ErrUnclear)
+				return err
+			}
+		}
+		_, err = cell.Update(func(b *baton) error {
+			if b.Job.Number() != own && b.Job != next {
+				return errNoBaton
+			}
+			b.Job = next
+			return nil
+		})
+		if err == nil && unclear {
+			_, err = cancelLinks(ctx, a, r.Name, next, own, next.Number())
+		}
+		if err != nil {
+			return err
+		}
+		return a.Slurm.Release(ctx, next)
+	}
+	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
+		err := try()
+		if errors.Is(err, errNoBaton) && next != "" {
+			_ = a.Slurm.Cancel(ctx, next) // it is held, and the next install or remove takes it too
+		}
+		if err == nil || errors.Is(err, errNoBaton) {
+			return err
+		}
+		if a.Home.Clock.Sleep(ctx, pause) != nil {
+			return fmt.Errorf("queue the next tick: %w", err)
+		}
+	}
+}

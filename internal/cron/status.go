@@ -1,0 +1,165 @@
+package cron
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/slurm"
+	"github.com/fedsub/fedsub/vast"
+)
+
+// Problem is something wrong with unattended ticks.
+type Problem struct {
+	What string `json:"problem"`
+	Fix  string `json:"fix"`
+}
+
+func (p Problem) String() string { return p.What + "; " + p.Fix }
+
+// Status is what `cron status --json` prints.
+type Status struct {
+	Installed bool    `json:"installed"`
+	Via       string  `json:"via,omitempty"`
+	Every     float64 `json:"every_seconds,omitempty"`
+	Host      string  `json:"host,omitempty"`
+	// NextJob is the queued job, for the way that has one.
+	NextJob  string `json:"next_job,omitempty"`
+	LastTick *Pass  `json:"last_tick"`
+	// Stopped means that no further tick will come.
+	Stopped  bool      `json:"stopped"`
+	Problems []Problem `json:"problems"`
+}
+
+const reinstall = "run `fedsub cron install`"
+
+// Inspect checks the record against the table or the queue, and against the ticks that have come.
+func Inspect(ctx context.Context, a *app.App) (*Status, error) {
+	s := &Status{Problems: []Problem{}}
+	r, err := Read(a.Home.Dir)
+	if r == nil {
+		return s, err
+	}
+	s.Installed, s.Via, s.Every, s.Host, s.LastTick = true, r.Via, r.Every.Seconds(), r.Host, lastPass(a.Home)
+	report := func(fix, format string, args ...any) {
+		s.Problems = append(s.Problems, Problem{fmt.Sprintf(format, args...), fix})
+	}
+	late := "check that the cron daemon runs on " + r.Host + ", or try `fedsub cron install --via job`"
+	switch {
+	case r.Via == Job:
+		late = "`squeue --me` says why the job " + r.Name + " waits; try `fedsub cron install --set slurm.partition=NAME`"
+		var holder slurm.JobID
+		if v, err := batonOf(a.Home).Read(); err == nil {
+			holder = v.Value.Job
+		}
+		jobs, err := liveLinks(ctx, a, r.Name, holder)
+		// A held job with no running one to release it waits for ever.
+		jobs = slices.DeleteFunc(jobs, func(job slurm.Job) bool { return strings.HasPrefix(job.Reason, "JobHeld") })
+		if err != nil {
+			report("try again later", "cannot tell whether the next job is queued: %v", err)
+		} else if s.Stopped = len(jobs) == 0; s.Stopped {
+			report(reinstall, "no job is waiting to tick: it was cancelled, or could not queue its successor")
+		} else {
+			s.NextJob = holder.Number()
+		}
+	case r.Via == Scrontab || r.Host == a.Home.Self.Host:
+		if r.Via == Scrontab {
+			late = "`squeue --me` says why the job " + r.Name + " waits"
+		}
+		if text, err := table(r.Via).read(ctx); err != nil {
+			report("try again later", "cannot tell whether the entry is there: %v", err)
+		} else if s.Stopped = !enabled(text, r.Name); s.Stopped {
+			report(reinstall, "the entry in the %s has been deleted or disabled", r.Via)
+		}
+	}
+	if _, err := os.Stat(program(a.Home)); err != nil {
+		s.Stopped = true
+		report(reinstall, "the program that ticks is missing: %v", err)
+	} else if build := ownBuild(); build != "" && build != r.Build {
+		report(reinstall, "ticks run another build of fedsub than this one")
+	}
+	_ = a.Home.Sync() // without it, this host's clock has to do
+	since := r.Installed
+	if s.LastTick != nil && s.LastTick.Time.After(since) {
+		if since = s.LastTick.Time; s.LastTick.Error != "" {
+			report("`fedsub tick` shows whether it still does", "the last tick failed: %s", s.LastTick.Error)
+		}
+	}
+	if silence := a.Home.Now().Sub(since); !s.Stopped && silence > 2*r.Every+2*time.Minute {
+		report(late, "no tick has come for %v", silence.Round(time.Minute))
+	}
+	s.Problems = append(s.Problems, Unfit(a)...)
+	return s, nil
+}
+
+// ownBuild is this program's name among the home's copies, or "" if it cannot be read.
+func ownBuild() string {
+	path, _ := app.Executable()
+	self, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer self.Close()
+	hash := xxh3.New()
+	if _, err := io.Copy(hash, self); err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%016x", hash.Sum64())
+}
+
+// Renting reports whether an active run may rent.
+func Renting(home *store.Home) (found bool) {
+	eachActive(home, func(r *store.Run, _ *store.State) { found = found || slices.Contains(r.Burst().To, spec.Vast) })
+	return found
+}
+
+// Unfit says why the installed ticks could not look after rentals, if there may be any. It asks no server.
+func Unfit(a *app.App) []Problem {
+	r, _ := Read(a.Home.Dir)
+	if r == nil {
+		return nil
+	}
+	return r.Unfit(a)
+}
+
+// Vast returns the address and the key that ticks will have.
+func (r *Record) Vast() (address, key string) {
+	key, _ = vast.FindKey(r.getenv)
+	return cmp.Or(r.Env["VAST_URL"], vast.DefaultURL), key
+}
+
+// Unfit is the function of that name for a record that need not be installed yet.
+func (r *Record) Unfit(a *app.App) (problems []Problem) {
+	own, _ := vast.FindKey(os.Getenv)
+	address, key := r.Vast()
+	if own == "" && key == "" && !Renting(a.Home) {
+		return nil
+	}
+	const save = `(umask 077; mkdir -p "${XDG_CONFIG_HOME:-$HOME/.config}/vastai"; printenv VAST_API_KEY >"${XDG_CONFIG_HOME:-$HOME/.config}/vastai/vast_api_key")`
+	switch {
+	case address != app.VastURL():
+		problems = append(problems, Problem{"ticks use another VAST_URL than this shell", reinstall + " with the right one set"})
+	case key == "":
+		problems = append(problems, Problem{"ticks will have no vast.ai key, as they do not get VAST_API_KEY", "with that set, save it where they look: " + save})
+	case own != "" && key != own:
+		problems = append(problems, Problem{"ticks will use another vast.ai key than this shell", "if this one is right, save it: " + save})
+	}
+	// Two ticks may then be missed before a rental destroys itself.
+	if lease := a.Config.Vast.Lease.D(); r.Every > lease/3 {
+		problems = append(problems, Problem{
+			fmt.Sprintf("a tick every %v is too seldom for a vast.lease of %v", r.Every, lease),
+			fmt.Sprintf("tick at least three times in a lease: lower --every, or raise vast.lease to %v", 3*r.Every),
+		})
+	}
+	return problems
+}

@@ -1,0 +1,122 @@
+package cron
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/slurm"
+)
+
+// Pass is how an unattended tick went.
+type Pass struct {
+	Time  time.Time `json:"time"`
+	Host  string    `json:"host"`
+	Error string    `json:"error,omitempty"`
+}
+
+func lastPass(home *store.Home) *Pass {
+	var last Pass
+	if data, err := os.ReadFile(home.Path("cron", "last.json")); err != nil || json.Unmarshal(data, &last) != nil {
+		return nil
+	}
+	return &last
+}
+
+// Tick is what an entry or a job runs: it takes on the recorded environment, ticks, and notes how
+// that went.
+func Tick(ctx context.Context, log logrus.FieldLogger, dir string) error {
+	var r *Record
+	err := app.Patiently(ctx, func() (err error) {
+		// A compute node may be slow to see a new record.
+		if r, err = Read(dir); r == nil && err == nil && os.Getenv("SLURM_JOB_ID") != "" {
+			return fs.ErrNotExist
+		}
+		return err
+	})
+	if r == nil {
+		if sys.Late(err) {
+			return nil
+		}
+		return err
+	}
+	for name, value := range r.Env {
+		if err := os.Setenv(name, value); err != nil {
+			return fmt.Errorf("set %s: %w", name, err)
+		}
+	}
+	home, err := store.Open(sys.Real(), dir)
+	if err != nil {
+		return err
+	}
+	// The job ends by itself well before its limit, and its successor takes over.
+	stay, cancel := context.WithTimeout(ctx, jobTime-2*time.Minute)
+	defer cancel()
+	passed := make(chan error, 1)
+	if r.Via != Job {
+		passed <- nil
+	} else if !awaitBaton(ctx, home) {
+		return nil
+	} else {
+		// The chain needs no configuration, so a mistake in that cannot break it.
+		bare := &app.App{Controller: &control.Controller{Home: home, Log: log}, Slurm: &slurm.Client{}}
+		go func() { passed <- passBaton(stay, bare, r) }()
+	}
+	note := func(err error) {
+		_ = home.Sync() // the tick reports what is wrong with the disk
+		pass := Pass{Time: home.Now(), Host: home.Self.Host}
+		if err != nil {
+			pass.Error = err.Error()
+		}
+		_ = writeJSON(home, home.Path("cron", "last.json"), pass)
+	}
+	for {
+		var a *app.App
+		if a, err = app.Open(log, false); err == nil {
+			err = a.Exclusive(ctx, control.Scope{})
+		}
+		note(err)
+		// Slurm ends a job's processes with it, so the job stays while its ferries have work.
+		if a == nil || !r.OnCluster() || !ferrying(home) || home.Clock.Sleep(stay, min(a.Config.Vast.PollInterval.D(), r.Every)) != nil {
+			break
+		}
+	}
+	if chainErr := <-passed; chainErr != nil && !errors.Is(chainErr, errNoBaton) {
+		err = errors.Join(err, chainErr)
+		note(err)
+	}
+	return err
+}
+
+// ferrying reports whether this host runs a ferry.
+func ferrying(home *store.Home) (found bool) {
+	eachActive(home, func(_ *store.Run, s *store.State) {
+		found = found || slices.ContainsFunc(s.Jobs, func(job *store.Job) bool {
+			return job.Remote != nil && !job.Remote.Joined && job.Remote.Ferry.Host == home.Self.Host
+		})
+	})
+	return found
+}
+
+// eachActive visits the active runs that can be read.
+func eachActive(home *store.Home, visit func(*store.Run, *store.State)) {
+	active, _ := home.Active()
+	for id := range active {
+		if r, err := home.Run(id); err == nil {
+			if v, err := r.State().Read(); err == nil {
+				visit(r, v.Value)
+			}
+		}
+	}
+}
