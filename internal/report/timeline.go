@@ -1,0 +1,257 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// activity is what a worker does at one moment.
+type activity uint8
+
+const (
+	queued activity = iota
+	booting
+	transferring
+	working
+	// unreported is time on a round for which the worker gave no update: not yet, too late, or never.
+	unreported
+	waiting
+	activities
+)
+
+func (a activity) String() string {
+	return [activities]string{"queued", "booting", "transferring", "working", "unreported", "waiting"}[a]
+}
+
+// name is the activity in the worker's own terms.
+func (w *worker) name(a activity) string {
+	if a == working {
+		return w.verb
+	}
+	return a.String()
+}
+
+// none is the round or client of a span that has none.
+const none = -1
+
+// span is a stretch of one activity. A worker's spans are in order and never overlap.
+// A large run has millions, so it is kept small.
+type span struct {
+	from, to      time.Duration // since submit
+	round, client int32
+	activity      activity
+}
+
+// trace fills in every worker's spans.
+func (r *Report) trace(f facts) {
+	tasks := r.tasks(f)
+	for _, w := range r.workers {
+		own := tasks[w.WorkerID]
+		delete(tasks, w.WorkerID)
+		slices.SortStableFunc(own, func(a, b span) int { return cmp.Compare(a.from, b.from) })
+		r.lay(f, w, own)
+	}
+}
+
+// tasks lists what each worker did in rounds, and works out its pace.
+func (r *Report) tasks(f facts) map[store.WorkerID][]span {
+	tasks := map[store.WorkerID][]span{}
+	federate := f.run.Spec.Federate
+	if federate == nil || f.state.Rounds == nil {
+		return tasks
+	}
+	trainers := slices.DeleteFunc(slices.Clone(r.workers), func(w *worker) bool { return w.Group != federate.Group })
+	byRank := make([][]span, len(trainers))
+	open := &commit{RoundRecord: &store.RoundRecord{Round: f.state.Rounds.Open(), Opened: f.state.Rounds.Opened, Clients: f.open}, closed: r.Until}
+	rounds := r.rounds
+	if !f.state.Rounds.Complete() {
+		rounds = append(slices.Clone(rounds), open)
+	}
+	for _, c := range rounds {
+		owing := owing(&f.run.Spec, c, c == open, len(trainers))
+		for _, part := range c.Clients {
+			if part.Rank >= 0 && part.Rank < len(trainers) {
+				byRank[part.Rank] = append(byRank[part.Rank], r.split(c.Round, part)...)
+			}
+		}
+		for _, rank := range owing {
+			from := r.offset(c.Opened)
+			if own := byRank[rank]; len(own) > 0 {
+				from = max(from, own[len(own)-1].to)
+			}
+			byRank[rank] = append(byRank[rank], span{from, r.offset(c.closed), int32(c.Round), none, unreported})
+		}
+		if c != open && c.Round > 0 {
+			notePace(trainers, c, owing)
+		}
+	}
+	for rank, w := range trainers {
+		tasks[w.WorkerID] = byRank[rank]
+		w.pace.sum()
+	}
+	evaluator := store.WorkerID{Group: spec.EvaluateGroup}
+	for _, entry := range f.journal {
+		if record := entry.Round; entry.Kind == "score" && record != nil {
+			from := r.offset(record.Opened)
+			tasks[evaluator] = append(tasks[evaluator], span{from, from + seconds(record.Seconds), int32(record.Round), none, working})
+		}
+	}
+	return tasks
+}
+
+// owing lists the ranks that a round has, or had when it closed, no update from. Where any worker
+// may train any client, as in round 0, all may be at work on an open round, and a closed one
+// blames nobody.
+func owing(s *spec.Spec, c *commit, open bool, count int) (ranks []int) {
+	reported := map[int]bool{}
+	for _, part := range c.Clients {
+		reported[part.Client] = true
+	}
+	missing := slices.DeleteFunc(round.Selected(s, c.Round), func(client int) bool { return reported[client] })
+	if !round.Pooled(s) && c.Round > 0 {
+		return missing
+	}
+	if open && len(missing) > 0 {
+		for rank := range count {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// split divides a contribution into download, training and upload.
+func (r *Report) split(number int, part store.Contribution) []span {
+	from, to := r.offset(part.Start), r.offset(part.End)
+	start := min(from+seconds(part.Download), to)
+	end := max(to-seconds(part.Upload), start)
+	n, client := int32(number), int32(part.Client)
+	return slices.DeleteFunc([]span{
+		{from, start, n, client, transferring}, {start, end, n, client, working}, {end, to, n, client, transferring},
+	}, func(s span) bool { return s.to <= s.from })
+}
+
+// lay draws a worker's line from left to right. What overlaps with the line so far is cut off: a
+// successor job queues while the last attempt runs, and two hosts' times can differ a little.
+func (r *Report) lay(f facts, w *worker, tasks []span) {
+	var pen time.Duration
+	add := func(s span) {
+		if s.from = max(s.from, pen); s.to > s.from {
+			w.spans, pen = append(w.spans, s), s.to
+		}
+	}
+	plain := func(a activity, from, to time.Duration) { add(span{from, to, none, none, a}) }
+	idle := waiting
+	if f.run.Batch(w.Group) {
+		idle = working
+	}
+	var last *store.Attempt
+	for _, a := range w.attempts {
+		start, end := r.offset(a.Start), r.offset(r.end(a))
+		asked, booted := r.offset(cmp.Or(a.Queued, a.Start)), r.offset(cmp.Or(a.Booted, a.Start))
+		if a.Backend != spec.Slurm {
+			booted = asked // only Slurm has a queue of its own
+		}
+		if since := wanted(f, w, last, a.Life); !since.IsZero() {
+			asked = min(asked, r.offset(since))
+		}
+		plain(queued, asked, min(booted, start))
+		plain(booting, booted, start)
+		for ; len(tasks) > 0 && tasks[0].from < end; tasks = tasks[1:] {
+			task := tasks[0]
+			task.from, task.to = max(task.from, start), min(task.to, end)
+			plain(idle, start, task.from)
+			if add(task); tasks[0].to > end {
+				break // the next attempt has the rest
+			}
+		}
+		// A task that the attempt's end cut short is in no record, but for being done again.
+		if number, opened := r.openAt(f, r.end(a)); f.run.Trains(w.Group) && !a.Live() && (a.Cause == store.Failed || len(tasks) > 0 && int(tasks[0].round) == number) {
+			from := min(max(r.offset(opened), start), end)
+			plain(idle, start, from)
+			add(span{from, end, int32(number), none, unreported})
+		}
+		plain(idle, start, end)
+		last = a
+	}
+	neverRan := last == nil && w.State == store.Aborted
+	if since := wanted(f, w, last, f.state.Life); !since.IsZero() && (w.State == store.Pending || neverRan) {
+		plain(queued, r.offset(since), r.offset(r.Until))
+	}
+}
+
+// openAt returns the round that took updates at a moment, and since when.
+func (r *Report) openAt(f facts, t time.Time) (number int, opened time.Time) {
+	if i, _ := slices.BinarySearchFunc(r.rounds, t, func(c *commit, t time.Time) int { return c.closed.Compare(t) }); i < len(r.rounds) {
+		return r.rounds[i].Round, r.rounds[i].Opened
+	} else if f.state.Rounds == nil {
+		return none, t
+	}
+	return f.state.Rounds.Open(), f.state.Rounds.Opened
+}
+
+// wanted is since when a worker has needed a place in that life of the run, if that is known.
+func wanted(f facts, w *worker, last *store.Attempt, life int) time.Time {
+	switch group := f.state.Groups[w.Group]; {
+	case f.run.Evaluates(w.Group), last.Live(), last != nil && last.Life == life && last.Cause == store.Done:
+	case last != nil && last.Life == life:
+		return last.End
+	case life == f.state.Life && group != nil:
+		return group.Ready
+	}
+	return time.Time{}
+}
+
+// totals is time by activity.
+type totals [activities]time.Duration
+
+func (t totals) sum() (sum time.Duration) {
+	for _, d := range t {
+		sum += d
+	}
+	return sum
+}
+
+func (w *worker) totals() (t totals) {
+	for _, s := range w.spans {
+		t[s.activity] += s.to - s.from
+	}
+	return t
+}
+
+// window is a part of the timeline.
+type window struct{ from, to time.Duration }
+
+func (r *Report) whole() window { return window{0, max(r.offset(r.Until), time.Millisecond)} }
+
+// within returns the spans that reach into the window.
+func (v window) within(spans []span) []span {
+	first, _ := slices.BinarySearchFunc(spans, v.from+1, func(s span, t time.Duration) int { return cmp.Compare(s.to, t) })
+	end, _ := slices.BinarySearchFunc(spans, v.to, func(s span, t time.Duration) int { return cmp.Compare(s.from, t) })
+	return spans[first:max(first, end)]
+}
+
+// step is the length of each of n equal parts that cover the window.
+func (v window) step(n int) time.Duration {
+	return (v.to - v.from + time.Duration(n) - 1) / time.Duration(n)
+}
+
+// condense sums spans over n equal parts of the window, for when they are too many to show.
+func (v window) condense(spans []span, n int) []totals {
+	parts, step := make([]totals, n), v.step(n)
+	for _, s := range v.within(spans) {
+		for at, end := max(s.from, v.from), min(s.to, v.to); at < end; {
+			i := (at - v.from) / step
+			next := min(end, v.from+(i+1)*step)
+			parts[i][s.activity] += next - at
+			at = next
+		}
+	}
+	return parts
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

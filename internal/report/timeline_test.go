@@ -1,0 +1,88 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+func checkLanes(t *testing.T, r *Report, want ...string) {
+	t.Helper()
+	for i, w := range r.workers {
+		var got []string
+		for _, s := range w.spans {
+			got = append(got, fmt.Sprintf("%s %g-%g", w.name(s.activity), s.from.Seconds(), s.to.Seconds()))
+		}
+		if line := strings.Join(got, ", "); line != want[i] {
+			t.Errorf("%s:\n got %s\nwant %s", w.WorkerID, line, want[i])
+		}
+	}
+}
+
+func TestLiveTimeline(t *testing.T) {
+	s := newStory(t, 4, 3)
+	s.attempt(0, store.Attempt{Backend: spec.Slurm, Queued: at(1), Booted: at(8), Start: at(10)})
+	s.attempt(1, store.Attempt{Backend: spec.Vast, Queued: at(3), Booted: at(7), Start: at(10)})
+	// Slurm was not asked before the agent started, and the first attempt failed in its round.
+	s.attempt(2, store.Attempt{Backend: spec.Slurm, Queued: at(1), Start: at(10), End: at(12), Cause: store.Failed})
+	s.attempt(2, store.Attempt{Backend: spec.Slurm, Start: at(12)})
+	rented := part(1, 10, 19)
+	rented.Download, rented.Upload = 2, 3
+	s.close(20, nil, part(0, 10, 14), rented, part(2, 12, 16))
+	s.close(30, nil, part(0, 21, 24), part(2, 21, 26))
+	s.open = []store.Contribution{part(0, 30, 33)}
+	r := s.report(36)
+	checkLanes(t, r,
+		"queued 0-8, booting 8-10, training 10-14, waiting 14-21, training 21-24, waiting 24-30, training 30-33, waiting 33-36",
+		"queued 0-3, booting 3-10, transferring 10-12, training 12-16, transferring 16-19, waiting 19-20, unreported 20-30, unreported 30-36",
+		"queued 0-10, unreported 10-12, training 12-16, waiting 16-21, training 21-26, waiting 26-30, unreported 30-36",
+		"queued 0-36")
+	if got, want := r.totalGPUHours()*3600, 3*2*26.0; got < want-1e-6 || got > want+1e-6 {
+		t.Errorf("%g GPU-seconds, want %g", got, want)
+	}
+	slow, typical := r.stragglers()
+	var got []string
+	for _, w := range slow {
+		got = append(got, fmt.Sprintf("%s last %d by %s missed %d", w.WorkerID, w.pace.last, w.pace.delay, w.pace.missed))
+	}
+	const want = "main.1 last 1 by 3s missed 1; main.2 last 1 by 2s missed 0; main.3 last 0 by 0s missed 2"
+	if line := strings.Join(got, "; "); line != want || typical != 4*time.Second {
+		t.Errorf("stragglers are %s, and %s is typical; want %s, and 4s", line, typical, want)
+	}
+}
+
+func TestBatchTimeline(t *testing.T) {
+	s := newStory(t, 2, 0)
+	// The successor was queued while the first job ran.
+	s.attempt(0, store.Attempt{Backend: spec.Slurm, Queued: at(0), Start: at(5), End: at(20), Cause: store.Limit})
+	s.attempt(0, store.Attempt{Backend: spec.Slurm, Queued: at(15), Start: at(25), End: at(30), Cause: store.Done})
+	// The time between an end and a resume is nobody's wait.
+	s.attempt(1, store.Attempt{Backend: spec.Local, Queued: at(0), Start: at(1), End: at(31), Cause: store.Stopped})
+	s.attempt(1, store.Attempt{Backend: spec.Local, Life: 1, Queued: at(100), Start: at(101), End: at(110), Cause: store.Done})
+	s.state.Life, s.state.Groups["main"].Ready, s.state.Phase, s.state.Ended = 1, at(100), store.Finished, at(111)
+	r := s.report(5000)
+	checkLanes(t, r, "queued 0-5, running 5-20, queued 20-25, running 25-30", "booting 0-1, running 1-31, booting 100-101, running 101-110")
+	if !r.Until.Equal(at(111)) {
+		t.Errorf("an ended run's report goes on to %s", r.Until)
+	}
+}
+
+func TestPooledClients(t *testing.T) {
+	s := newStory(t, 2, 1)
+	s.run.Spec.Federate.Clients = 3
+	for rank := range 2 {
+		s.attempt(rank, store.Attempt{Backend: spec.Local, Start: at(0), End: at(10), Cause: store.Done})
+	}
+	third := part(0, 4, 9)
+	third.Client = 2
+	s.close(10, nil, part(0, 0, 4), part(1, 0, 3), third)
+	r := s.report(10)
+	checkLanes(t, r, "training 0-4, training 4-9, waiting 9-10", "training 0-3, waiting 3-10")
+	if p := r.workers[0].pace; p.updates != 2 || p.delay != 6*time.Second || p.missed != 0 {
+		t.Errorf("the worker with two clients has the pace %+v", p)
+	}
+}
