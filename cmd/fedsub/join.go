@@ -7,10 +7,12 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/doctor"
 	"github.com/fedsub/fedsub/internal/far"
 	"github.com/fedsub/fedsub/internal/ferry"
 	"github.com/fedsub/fedsub/internal/gpu"
@@ -97,7 +99,9 @@ var _ = register(&cli.Command{
 		err = a.Desk(ctx, conn, func(name string) {
 			log.Infof("%s has joined %s", name, a.Home.Self.Host)
 			if c.Bool("test") {
-				verdict = tryHost(ctx, c.App.ErrWriter, a, name)
+				trial, cancel := context.WithTimeout(ctx, 5*time.Minute)
+				defer cancel()
+				verdict = doctor.Print(c.App.ErrWriter, doctor.Trial(trial, a, name))
 				leave()
 			}
 		})
@@ -107,5 +111,3 @@ var _ = register(&cli.Command{
 		return errors.Join(err, verdict)
 	},
 })
-
-func tryHost(context.Context, any, *app.App, string) error { return errors.ErrUnsupported }

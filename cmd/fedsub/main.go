@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/agext/levenshtein"
 	"github.com/sirupsen/logrus"
 	"github.com/urfave/cli/v2"
 
@@ -81,7 +82,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 func newRoot(stdout, stderr io.Writer) *cli.App {
 	slices.SortFunc(commands, func(a, b *cli.Command) int { return strings.Compare(a.Name, b.Name) })
 	root := &cli.App{
-		Name: "fedsub", Usage: "batch jobs and federated training on Slurm, vast.ai and your own machines",
+		Name: "fedsub", Version: version(), Usage: "batch jobs and federated training on Slurm, vast.ai and your own machines",
 		Writer: stdout, ErrWriter: stderr, Commands: commands, DisableSliceFlagSeparator: true,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "log-level", Value: "info", EnvVars: []string{"FEDSUB_LOG_LEVEL"}, Usage: "how much to remark on standard error: debug, info, warn or error"},
@@ -123,8 +124,10 @@ func unknownCommand(c *cli.Context) error {
 		return cli.ShowAppHelp(c)
 	}
 	hint := ""
-	if guess := cli.SuggestCommand(c.App.VisibleCommands(), c.Args().First()); guess != "" {
-		hint = " (" + strings.ToLower(guess[:1]) + guess[1:] + ")"
+	for _, known := range c.App.VisibleCommands() {
+		if levenshtein.Distance(known.Name, c.Args().First(), nil) <= min(2, len(known.Name)/2) {
+			hint = fmt.Sprintf(" (did you mean %q?)", known.Name)
+		}
 	}
 	return usageError(c, "there is no command %q%s", c.Args().First(), hint)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/cron"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -140,6 +141,11 @@ func advise(a *app.App, runs []*store.Run) error {
 			return exitError{exitErrored, fmt.Sprintf("%s errored: %s", r.ID, s.Reason)}
 		} else if need == "" {
 			need = a.NeedsTicks(r, s)
+		}
+	}
+	if a.Cronned() && slices.Contains(runs[0].Burst().To, spec.Vast) {
+		for _, problem := range cron.Unfit(a) {
+			log.Warn(problem)
 		}
 	}
 	if need != "" && !a.Cronned() {

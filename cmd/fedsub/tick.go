@@ -1,6 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"errors"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
@@ -15,12 +19,21 @@ if another tick is in mid-pass.
 Examples:
   fedsub tick
   fedsub tick --log-level debug`,
+	Flags:  []cli.Flag{&cli.StringFlag{Name: "metrics-file", Usage: "then write Prometheus metrics to this `FILE`", DefaultText: "metrics_file"}},
 	Before: noArguments,
 	Action: func(c *cli.Context) error {
 		a, err := app.Open(log, false)
 		if err != nil {
 			return err
 		}
-		return a.Exclusive(c.Context, control.Scope{})
+		return tick(c.Context, a, cmp.Or(c.String("metrics-file"), a.Config.MetricsFile))
 	},
 })
+
+func tick(ctx context.Context, a *app.App, metricsFile string) error {
+	err := a.Exclusive(ctx, control.Scope{})
+	if metricsFile != "" {
+		err = errors.Join(err, writeMetricsFile(a, metricsFile))
+	}
+	return err
+}

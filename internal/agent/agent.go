@@ -287,7 +287,8 @@ func (a *Agent) join() bool {
 func (a *Agent) leave(end ending) {
 	ctx := context.WithoutCancel(a.stopped)
 	s := a.look()
-	if s == nil || end.cause != store.Failed && end.cause != store.Unfit && end.cause != store.Lost && !a.last(s) {
+	news := end.cause == store.Failed || end.cause == store.Unfit || end.cause == store.Lost || a.Run.Spec.Group(a.ID.Group).Leader
+	if s == nil || !news && !a.last(s) {
 		return
 	}
 	a.Tick(ctx, false)

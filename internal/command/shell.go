@@ -78,8 +78,12 @@ func shSetup(lines string) string {
 }
 
 // evaluate keeps an open quote in the lines from swallowing the command, and a last line such as
-// "test -f x && . x" from counting as a failure.
-func evaluate(lines string) string { return "eval " + quote(lines+"\n\n:") + "; " }
+// "test -f x && . x" from counting as a failure. An "exit 0" among them must not pass for the
+// command's success. That trap disarms itself, since the lines may have set one of their own.
+func evaluate(lines string) string {
+	const early = `[ "$?${fedsub_ready:-}" != 0 ] || { echo "fedsub: setup ended the shell before the command" >&2; exit 1; }`
+	return "trap " + quote(early) + " EXIT; eval " + quote(lines+"\n\n:") + "; fedsub_ready=yes; "
+}
 
 // execFirst is a script that becomes the first of the programs that exists.
 func execFirst(programs, args []string) string {

@@ -94,7 +94,7 @@ func (c *Controller) demands(r *store.Run, s *store.State) (demands []*demand) {
 
 // allocate plans and records jobs under the global lock, and then requests them.
 func (p *pass) allocate(ctx context.Context) error {
-	if len(p.wanting) == 0 {
+	if len(p.wanting) == 0 && !p.freed {
 		return nil
 	}
 	demands, l, err := p.gather()

@@ -68,7 +68,9 @@ type pass struct {
 	listings map[string]*listing
 	// wanting are the runs with work that has no job.
 	wanting []string
-	last    func()
+	// freed means that a job has given up what another run may be waiting for.
+	freed bool
+	last  func()
 }
 
 // Tick drives runs one step. A run that fails does not stop the others; the error lists them all.

@@ -48,6 +48,7 @@ func (p *pass) drive(ctx context.Context, r *store.Run, lives []int) error {
 	if r.Market != p.MarketURL && p.Backends[spec.SSH] != nil && slices.Contains(r.Burst().To, spec.Vast) && !v.state.Clean {
 		problems = multierror.Append(problems, fmt.Errorf("it rents from %s, so its rentals are left to ticks with that VAST_URL", cmp.Or(r.Market, "vast.ai itself")))
 	}
+	p.freed = p.freed || len(v.buried) > 0 || p.Own != 0 && v.state.Job(p.Own) != nil && v.state.Job(p.Own).Spent && r.Spec.Backend == spec.Local
 	if len(v.state.Wants) > 0 && err == nil {
 		p.wanting = append(p.wanting, r.ID)
 	}

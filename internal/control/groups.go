@@ -179,7 +179,7 @@ func (v *view) settleTrainers(g *spec.Group, gs *store.Group) {
 		gs.Starved, gs.Whole = time.Time{}, false
 	case gs.Starved.IsZero():
 		gs.Starved = v.now
-	case v.now.Sub(latest(gs.Starved, v.state.Rounds.Opened)) > idle:
+	case v.now.Sub(latest(gs.Starved, v.state.Rounds.Opened)) > idle && !v.bursting(g, gs.Starved):
 		gs.Starved, gs.Whole = time.Time{}, true
 		for _, job := range v.state.Jobs {
 			if job.Parts[0].Group == g.Name && v.tally(job).causes[store.Signalled] == nil {
@@ -187,6 +187,17 @@ func (v *view) settleTrainers(g *spec.Group, gs *store.Group) {
 			}
 		}
 	}
+}
+
+// bursting reports that workers from elsewhere have not yet had their time to complete a quorum.
+func (v *view) bursting(g *spec.Group, since time.Time) bool {
+	burst := v.run.Burst()
+	waited := v.now.Sub(since) - v.run.Spec.Federate.IdleTimeout.D()
+	booting := slices.ContainsFunc(v.state.Jobs, func(job *store.Job) bool {
+		return job.Remote != nil && job.Parts[0].Group == g.Name && job.Stop == "" && job.Started.IsZero()
+	})
+	queued := !isRemote(v.run.Spec.Backend) && burst.MaxWorkers > burst.MinWorkers && !v.state.Holds[spec.Vast].Final
+	return queued && waited < burst.After.D() || booting && waited < burst.After.D()+burst.BootTimeout.D()
 }
 
 func (v *view) settleEvaluator(g *spec.Group) {

@@ -135,7 +135,7 @@ func (v *view) mayLeave(id store.WorkerID) bool {
 
 func (v *view) wantHome(g *spec.Group, cover cover) {
 	want := &store.Want{Backend: v.run.Spec.Backend, Min: 1, Parts: []store.Part{{Group: g.Name}}}
-	coming := 0
+	coming, spare := 0, 0
 	for _, id := range v.members(g) {
 		// A trainer that works elsewhere keeps a place in the queue, to move back to.
 		away := v.run.Trains(g.Name) && v.live(id) && isRemote(v.workers[id].Last().Backend)
@@ -144,6 +144,8 @@ func (v *view) wantHome(g *spec.Group, cover cover) {
 		}
 		if v.live(id) || !v.atHome(id) {
 			coming++
+		} else if v.mayLeave(id) {
+			spare++
 		}
 	}
 	n := len(want.Parts[0].Ranks)
@@ -151,6 +153,10 @@ func (v *view) wantHome(g *spec.Group, cover cover) {
 		return
 	}
 	if v.run.Trains(g.Name) {
+		// A part of the group is of use on the cluster if bursting can make up its quorum.
+		if burst := v.run.Burst(); !v.state.Holds[spec.Vast].Final {
+			coming += min(spare, max(burst.MaxWorkers-max(burst.MinWorkers, len(cover.remote)), 0))
+		}
 		want.Min, want.Whole = min(max(round.Needed(&v.run.Spec)-coming, 1), n), v.state.Groups[g.Name].Whole
 		// While the group is leaving its jobs, wait for all of it, so that it is queued as one.
 		leaving := slices.ContainsFunc(v.state.Jobs, func(job *store.Job) bool {

@@ -58,9 +58,6 @@ func Cell(h *store.Home, market string) store.Cell[Ledger] {
 	return store.NewCell[Ledger](h.System, h.Path(store.MarketFile("money", market)))
 }
 
-// Read returns the ledger of vast itself.
-func Read(h *store.Home) (*Ledger, error) { return ReadOf(h, "") }
-
 // ReadOf returns a market's ledger, which is empty if nothing was ever rented there.
 func ReadOf(h *store.Home, market string) (*Ledger, error) {
 	// The home is listed first, as asking for a missing name can hide it for a while.
