@@ -45,7 +45,7 @@ type Agent struct {
 	Open    func(*store.Attempt) executor.Executor
 	Weights round.Weights
 	// Tick ticks for this run.
-	Tick func(ctx context.Context, eager bool)
+	Tick func(ctx context.Context, eager bool) error
 	// FreePort finds the port for a gang's rendezvous.
 	FreePort func() int
 	Log      logrus.FieldLogger
@@ -276,7 +276,7 @@ func (a *Agent) join() bool {
 	settled := func(s *store.State) bool { return s.Job(a.Job) != nil && s.Job(s.Job(a.Job).After) == nil }
 	for pause := 400 * time.Millisecond; a.await(start, home.Now(), settled) && !settled(a.look()); pause = min(2*pause, a.Config.Beat()) {
 		if job := a.look().Job(a.Job); job != nil && (job.Workers()[0] == a.ID || pause > 4*time.Second) {
-			a.Tick(a.stopped, true)
+			_ = a.Tick(a.stopped, true)
 		}
 		a.await(start, home.Now().Add(pause), settled)
 	}
@@ -291,11 +291,17 @@ func (a *Agent) leave(end ending) {
 	if s == nil || !news && !a.last(s) {
 		return
 	}
-	a.Tick(ctx, false)
+	// No other tick may ever come, so one that the filesystem fails is repeated for a while.
+	for start, pause := a.Run.Home.Now(), 100*time.Millisecond; sys.Passing(a.Tick(ctx, false)); pause = min(2*pause, 5*time.Second) {
+		if a.Run.Home.Now().Sub(start) > a.Config.HeartbeatTimeout.D() {
+			break
+		}
+		_ = a.Run.Home.Clock.Sleep(ctx, pause)
+	}
 	// Slurm forgets an ended job within minutes, so find out now whether it was preempted.
 	for try := 0; end.cause == store.Signalled && a.last(s) && try < 2 && a.Run.Spec.Backend == spec.Slurm; try++ {
 		_ = a.Run.Home.Clock.Sleep(ctx, 550*time.Millisecond)
-		a.Tick(ctx, true)
+		_ = a.Tick(ctx, true)
 		if w, err := a.Run.Worker(a.ID).Read(); err != nil || w.Value.In(a.Job).Cause != store.Signalled {
 			break
 		}

@@ -193,7 +193,7 @@ func (a *Agent) watch(s *store.State, now bool) {
 			return nil
 		})
 		if err == nil {
-			a.Tick(a.stopped, false)
+			_ = a.Tick(a.stopped, false)
 		}
 	})
 }

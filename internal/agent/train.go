@@ -32,6 +32,8 @@ type trainer struct {
 	// held is a client that this attempt has taken and not delivered, and heldIn its inbox.
 	held   int
 	heldIn string
+	// unsure means that a take of this attempt may stand though it does not know of one.
+	unsure bool
 }
 
 func (a *Agent) closer() round.Closer {
@@ -105,13 +107,13 @@ func (t *trainer) next(s *store.State, first bool) (in *round.Inbox, client int,
 	if t.heldIn == in.Name && slices.Contains(in.Owing(), t.held) {
 		return in, t.held, true, nil
 	}
-	if first && t.Reachable != nil {
+	if first && t.Reachable != nil || t.unsure {
 		client, found, err = in.Held(t.ID.Rank, attempt.N)
 	}
 	if !found && err == nil && (in.Round > 0 || t.ID.Rank == 0 || t.Run.Home.Now().Sub(attempt.Start) > firstModelWait) {
 		client, found, err = in.Take(t.ID.Rank, attempt.N, round.PlaceOf(&attempt))
 	}
-	if found {
+	if t.unsure = err != nil; found {
 		t.held, t.heldIn = client, in.Name
 	}
 	return in, client, found, err
@@ -156,6 +158,13 @@ func (t *trainer) turn(s *store.State, in *round.Inbox, client int) (*ending, er
 		_ = home.FS.Remove(dir)
 		t.awaitRoom(size)
 		return nil, full
+	}
+	// Nor has one that was given a damaged model.
+	if model != nil && outcome.Err == nil {
+		if err := t.closer().Verify(s.Rounds, model); err != nil {
+			t.whole = ""
+			return nil, err
+		}
 	}
 	return new(t.failed(outcome, during)), nil
 }

@@ -42,10 +42,12 @@ func (a *App) newAgent(r *store.Run, job int, id store.WorkerID, own int) *agent
 	log := a.Log.WithField("worker", id.String())
 	return &agent.Agent{
 		Run: r, Config: r.Settings(a.Config), Job: job, ID: id, Weights: a.Weights, Log: log,
-		Tick: func(ctx context.Context, eager bool) {
-			if err := a.Tick(ctx, control.Scope{Runs: []string{r.ID}, Eager: eager, Own: own}); err != nil && ctx.Err() == nil {
+		Tick: func(ctx context.Context, eager bool) error {
+			err := a.Tick(ctx, control.Scope{Runs: []string{r.ID}, Eager: eager, Own: own})
+			if err != nil && ctx.Err() == nil {
 				log.Warn(err)
 			}
+			return err
 		},
 	}
 }

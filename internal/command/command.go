@@ -84,7 +84,9 @@ func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
 	for ctx.Err() == nil {
 		fresh := r.current.Load() == nil
 		if fresh {
-			if err := r.start(env); err != nil {
+			if err := r.start(env); Hindered(ctx, err) {
+				continue
+			} else if err != nil {
 				return Outcome{Failure: "could not start: " + err.Error()}
 			}
 		}
@@ -102,6 +104,19 @@ func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
 		// A resident process left in good order after an earlier task. A new one takes this task.
 	}
 	return Outcome{}.stopped()
+}
+
+// Hindered reports, after a pause, that err is a full disk or a stale file handle. A command that
+// cannot start for that has not failed.
+func Hindered(ctx context.Context, err error) bool {
+	if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) && !errors.Is(err, syscall.ESTALE) {
+		return false
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(500 * time.Millisecond):
+	}
+	return true
 }
 
 // Signal sends sig to the whole group of the running command, if there is one.

@@ -169,7 +169,7 @@ func (c *Controller) plan(ctx context.Context, demands []*demand, l *load, forei
 		var cluster inventory
 		var err error
 		room := c.Config.Slurm.MaxJobs == 0 || l.used.Jobs < c.Config.Slurm.MaxJobs
-		if room && slices.ContainsFunc(queued, func(d *demand) bool { return d.want.After == 0 }) {
+		if room && slices.ContainsFunc(queued, func(d *demand) bool { return d.want.After == 0 || len(d.want.Suspect) > 0 }) {
 			cluster.nodes, cluster.partitions, err = c.Cluster.Inventory(ctx)
 		}
 		if err == nil {

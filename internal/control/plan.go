@@ -193,21 +193,25 @@ func planSlurm(demands []*demand, cluster inventory, l *load, foreign []allocate
 	}
 	for _, d := range demands {
 		if d.want.After != 0 {
-			planSuccessor(d, l, limits)
+			planSuccessor(d, snapshot, l, limits)
 		}
 	}
 }
 
 // planSuccessor asks for what the job before has, on whichever nodes are free by then.
-func planSuccessor(d *demand, l *load, limits spec.SlurmConfig) {
+func planSuccessor(d *demand, snapshot allocate.Snapshot, l *load, limits spec.SlurmConfig) {
 	before := d.state.Job(d.want.After)
 	if limits.MaxJobs > 0 && l.used.Jobs >= limits.MaxJobs {
 		d.reason = fmt.Sprintf("slurm.max_jobs is %d", limits.MaxJobs)
 		return
 	}
+	avoid := d.want.Unfit
+	if wary := slices.Concat(avoid, d.want.Suspect); len(d.want.Suspect) > 0 && allocate.Refuse(snapshot, d.request(wary, true)) == nil {
+		avoid = wary
+	}
 	job := d.take([]int{d.minTasks(true)})
 	job.AfterID = before.ID
-	job.Parts[0].Exclude = strings.Trim(before.Parts[0].Exclude+","+strings.Join(d.want.Unfit, ","), ",")
+	job.Parts[0].Exclude = strings.Trim(before.Parts[0].Exclude+","+strings.Join(avoid, ","), ",")
 	l.used.Jobs++
 }
 

@@ -128,7 +128,11 @@ func (l *Local) Check(ctx context.Context) error {
 // Run implements Executor.
 func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	state := filepath.Join(l.plan.States, task.State)
-	if err := os.MkdirAll(state, 0o700); err != nil {
+	err := os.MkdirAll(state, 0o700)
+	for command.Hindered(ctx, err) && ctx.Err() == nil {
+		err = os.MkdirAll(state, 0o700)
+	}
+	if err != nil && ctx.Err() == nil {
 		return Outcome{Outcome: command.Outcome{Failure: "could not start: " + err.Error()}}
 	}
 	env := map[string]string{"FEDSUB_STATE": state}

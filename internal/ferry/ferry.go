@@ -91,7 +91,7 @@ func (f *Ferry) Serve(outer context.Context) error {
 	}
 	// Stay until the rental is confirmed gone, which under cron would otherwise take two periods.
 	for start := time.Now(); time.Since(start) < 5*time.Minute && ctx.Err() == nil; {
-		f.Agent.Tick(ctx, true)
+		_ = f.Agent.Tick(ctx, true)
 		_ = f.run.Home.Clock.Sleep(ctx, min(f.tickEvery(), time.Second))
 	}
 	return nil
@@ -182,7 +182,7 @@ func (f *Ferry) tickEvery() time.Duration {
 // keepTicking renews the lease and watches over the run, so that a rental needs no waiter.
 func (f *Ferry) keepTicking(ctx context.Context) {
 	for f.run.Home.Clock.Sleep(ctx, f.tickEvery()) == nil {
-		f.Agent.Tick(ctx, false)
+		_ = f.Agent.Tick(ctx, false)
 	}
 }
 

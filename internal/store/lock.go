@@ -84,24 +84,28 @@ func (l *Lock[T]) Hold(ctx context.Context, patience time.Duration, f func(*T)) 
 		return err
 	}
 	defer unlock()
-	whileMine := func(change func(*lockRecord[T])) {
-		_, _ = l.cell.Update(func(r *lockRecord[T]) error {
+	whileMine := func(change func(*lockRecord[T])) error {
+		_, err := l.cell.Update(func(r *lockRecord[T]) error {
 			if r.Holder != nil && r.Holder.Token == me.Token {
 				change(r)
 			}
 			return nil
 		})
+		return err
 	}
 	beating, stop := context.WithCancel(context.WithoutCancel(ctx))
 	wait := l.sys.Clock.Go(func() {
 		for l.sys.Clock.Sleep(beating, lockBeat) == nil {
-			whileMine(func(r *lockRecord[T]) { r.Holder.Beat = l.now() })
+			_ = whileMine(func(r *lockRecord[T]) { r.Holder.Beat = l.now() })
 		}
 	})
 	f(&value)
 	stop()
 	wait()
-	whileMine(func(r *lockRecord[T]) { r.Holder, r.Value = nil, value })
+	// A lock that is not given back holds everyone up for lockPatience.
+	for try := 0; try < 5 && whileMine(func(r *lockRecord[T]) { r.Holder, r.Value = nil, value }) != nil; try++ {
+		_ = l.sys.Clock.Sleep(context.WithoutCancel(ctx), 10*time.Millisecond<<try)
+	}
 	return nil
 }
 

@@ -126,7 +126,7 @@ func (r *Run) Course(s *State, workers Workers) (Phase, string) {
 		return Running, waiting
 	case replacing > 0:
 		return Restarting, waiting
-	case ran:
+	case ran || !s.Started.IsZero():
 		return Running, waiting // between two stages, or about to end
 	case s.Phase == Initializing:
 		return Initializing, s.Reason
