@@ -87,7 +87,7 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string) error {
 			err = a.Exclusive(ctx, control.Scope{})
 		}
 		note(err)
-		// Slurm ends a job's processes with it, so the job stays while its ferries have work.
+		// Slurm ends a job's processes with it, so the job stays while there are ferries.
 		if a == nil || !r.OnCluster() || !ferrying(home) || home.Clock.Sleep(stay, min(a.Config.Vast.PollInterval.D(), r.Every)) != nil {
 			break
 		}
@@ -99,12 +99,10 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string) error {
 	return err
 }
 
-// ferrying reports whether this host runs a ferry.
+// ferrying reports whether a job has a ferry that ticks start. Any of those may be this process's child.
 func ferrying(home *store.Home) (found bool) {
 	eachActive(home, func(_ *store.Run, s *store.State) {
-		found = found || slices.ContainsFunc(s.Jobs, func(job *store.Job) bool {
-			return job.Remote != nil && !job.Remote.Joined && job.Remote.Ferry.Host == home.Self.Host
-		})
+		found = found || slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Remote != nil && !job.Remote.Joined })
 	})
 	return found
 }

@@ -20,7 +20,8 @@ import (
 	"github.com/fedsub/fedsub/vast"
 )
 
-// Probe is the far end of a trial on a compute node. Each question is "vast", "lock=PATH" or "see=PATH".
+// Probe is the far end of a trial on a compute node. Each question is "vast", "lock=FILE", or
+// "storage=FILE" or "lock_dir=FILE" for a file that it should see.
 func Probe(ctx context.Context, w io.Writer, questions []string) error {
 	for _, question := range questions {
 		name, path, _ := strings.Cut(question, "=")
@@ -32,18 +33,18 @@ func Probe(ctx context.Context, w io.Writer, questions []string) error {
 			if err = errors.New("it does not see the key's file"); key != "" {
 				_, err = askCredit(ctx, vast.New(app.VastURL(), key))
 			}
-		case "see":
-			err = app.Patiently(ctx, func() error { _, err := os.Stat(path); return err })
+		case "storage", "lock_dir":
+			// Nothing here has asked for that name before, so no cache can have it as missing.
+			_, err = os.Stat(path)
 		case "lock":
-			err = app.Patiently(ctx, func() error {
-				lock := flock.New(path, flock.SetFlag(os.O_RDWR))
-				defer lock.Close()
-				got, err := lock.TryLock()
-				if answer = "excluded"; got {
-					answer = "admitted"
-				}
-				return err
-			})
+			lock := flock.New(path, flock.SetFlag(os.O_RDWR))
+			var got bool
+			if got, err = lock.TryLock(); got {
+				answer = "admitted"
+			} else {
+				answer = "excluded"
+			}
+			_ = lock.Close()
 		default:
 			return fmt.Errorf("unknown question %q", question)
 		}
@@ -79,26 +80,45 @@ func Submit(ctx context.Context, a *app.App, set []string) []Finding {
 	_, lockErr := lock.TryLock()
 	defer os.Remove(lock.Path())
 	defer lock.Close()
-	questions := []string{"see=" + dir}
+	// Only a new file shows that a folder is shared: a node may have one of its own by that name.
+	var questions []string
+	if _, err := os.Stat(lock.Path()); err != nil {
+		return []Finding{{"job", Broken, "cannot write in " + dir + ": " + cmp.Or(lockErr, err).Error(), "make it writable"}}
+	}
+	for setting, dir := range map[string]string{"storage": a.Config.Storage, "lock_dir": a.Config.LockDir} {
+		marker := filepath.Join(dir, ".doctor-"+a.Home.Nonce())
+		if dir != "" && os.MkdirAll(dir, 0o700) == nil && os.WriteFile(marker, nil, 0o600) == nil {
+			defer os.Remove(marker)
+			questions = append(questions, setting+"="+marker)
+		}
+	}
 	if lockErr == nil {
 		questions = append(questions, "lock="+lock.Path())
 	}
 	started := time.Now()
 	result, err := askNode(ctx, a, set, questions...)
 	var refusal app.Refusal
+	var badSpec *spec.Error
 	switch {
 	case errors.Is(err, errSlow):
 		return []Finding{{"job", Broken, err.Error(), "try a longer --timeout, or a quieter partition with --set slurm.partition=NAME"}}
+	case a.Slurm == nil:
+		return []Finding{{"job", Broken, err.Error(), "run this on a cluster's login node"}}
+	case errors.As(err, &badSpec):
+		return []Finding{{"job", Broken, err.Error(), "correct --set, or `defaults` in the configuration"}}
 	case errors.As(err, &refusal), err != nil && strings.Contains(err.Error(), "sbatch"):
 		return []Finding{{"job", Broken, err.Error(), "give what the site asks for with --set, such as slurm.account=NAME; then put it under `defaults` in the configuration"}}
 	case err != nil:
 		return []Finding{{"job", Broken, err.Error(), "compute nodes must see " + a.Home.Dir + " and `storage`, and run programs from the former: set FEDSUB_HOME to a shared folder"}}
 	}
 	findings := []Finding{{"job", OK, fmt.Sprintf("%s sees the state folder and ran the agent, in %v", result.host, time.Since(started).Round(100*time.Millisecond)), ""}}
+	for _, setting := range []string{"storage", "lock_dir"} {
+		if answer, asked := result.facts[setting]; asked && answer != "yes" {
+			return append(findings, Finding{setting, Broken, result.host + " does not see it: " + answer, "set `" + setting + "` to a folder that compute nodes share"})
+		}
+	}
 	between := " between " + a.Home.Self.Host + " and " + result.host
 	switch answer := result.facts["lock"]; {
-	case result.facts["see"] != "yes":
-		return append(findings, Finding{"locks", Broken, result.host + ": " + result.facts["see"], "set `lock_dir` to a folder that compute nodes see"})
 	case lockErr != nil:
 		return append(findings, Finding{"locks", Note, "flock does not work here: " + lockErr.Error(), ownerRecord})
 	case result.host == a.Home.Self.Host:

@@ -81,6 +81,8 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 		failure = fmt.Errorf("%w: %s", errSlow, cmp.Or(status.Reason, status.Workers[0].Reason, string(status.State)))
 	case driveErr != nil:
 		failure = driveErr
+	case len(status.Workers[0].Attempts) == 0 && !strings.Contains(status.Reason, r.Path()):
+		failure = errors.New(status.Reason)
 	default:
 		return nil, fmt.Errorf("run %s %s: %s", r.ID, status.State, strings.TrimSpace(status.Reason+"\n"+tail))
 	}
@@ -170,16 +172,21 @@ func Trial(ctx context.Context, a *app.App, host string) []Finding {
 	} else if err != nil {
 		return broken(err, "it needs sh, room in ~/.fedsub, and a fedsub that runs there: for another kind of machine, name one under `binaries` in the configuration")
 	}
+	after, _ := find()
 	findings := []Finding{
 		{"host", OK, fmt.Sprintf("%s (%s) trained a round in %v", host, result.facts["system"], time.Since(started).Round(100*time.Millisecond)), ""},
 		{"python", OK, host + " has " + result.facts["python"], ""},
-		{"gpu", OK, host + " has " + result.facts["gpu"], ""},
+		{"gpu", OK, host + " has " + strings.Join(after.GPUs, ", "), ""},
 	}
 	if result.facts["python"] == "" {
 		findings[1] = Finding{"python", Warning, host + " has no python3 on its PATH", "for Python workers, install it, or give the host a PATH under `hosts.env`"}
 	}
 	if result.facts["gpu"] == "" {
 		findings[2] = Finding{"gpu", Warning, host + " has no nvidia-smi, amd-smi or rocm-smi", "for workers with GPUs, install the driver's tools, or give the spec a `precheck`"}
+	} else if len(after.GPUs) == 0 {
+		findings[2] = Finding{"gpu", Warning, host + " has no GPU that " + result.facts["gpu"] + " shows as usable", "for workers with GPUs, run that tool there and see to what it says"}
+	} else if len(after.Busy) > 0 {
+		findings[2].Detail += fmt.Sprintf("; %d in use by others", len(after.Busy))
 	}
 	return findings
 }

@@ -1,0 +1,219 @@
+package setup
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/box"
+	"github.com/fedsub/fedsub/internal/testenv/lab"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/vast/vasttest"
+)
+
+// tickJobs returns the ids of the ticks' jobs in those states.
+func tickJobs(t *testing.T, l *lab.Lab, states string) (ids []string) {
+	t.Helper()
+	for line := range strings.Lines(l.Run(t, "squeue", "-h", "-t", states, "-o", "%A %j")) {
+		if id, name, _ := strings.Cut(line, " "); strings.HasPrefix(name, "fedsub-cron-") {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// awaitTicks waits for more jobs to complete, and meanwhile checks that only one is ever free to start.
+func awaitTicks(t *testing.T, l *lab.Lab, more int) {
+	t.Helper()
+	want := len(tickJobs(t, l, "CD")) + more
+	testenv.Await(t, strconv.Itoa(more)+" more ticks", func() bool {
+		free := 0
+		for line := range strings.Lines(l.Run(t, "squeue", "-h", "-t", "PD", "-o", "%j %r")) {
+			if strings.HasPrefix(line, "fedsub-cron-") && !strings.Contains(line, "JobHeld") {
+				free++
+			}
+		}
+		if free > 1 {
+			t.Fatalf("the job has multiplied:\n%s", l.Run(t, "squeue"))
+		}
+		return len(tickJobs(t, l, "CD")) >= want
+	})
+}
+
+// denyTables makes the rig a user at a site that allows neither table.
+func denyTables(r *rig.Rig) {
+	shadow(r, "crontab", "echo 'You (me) are not allowed to use this program (crontab)' >&2; exit 1")
+	shadow(r, "scrontab", "echo 'scrontab: fatal: scrontab is disabled on this cluster' >&2; exit 1")
+}
+
+func TestJobChain(t *testing.T) {
+	slow(t)
+	l := lab.Start(t)
+	r := rig.OnLab(t, l, lab.User(t, 0))
+	denyTables(r)
+	id := heldRun(r)
+	contains(t, r.Expect(0, "cron", "install").Stderr, "not allowed to use this program", "scrontab is disabled")
+	var installing sync.WaitGroup
+	for range 3 {
+		installing.Go(func() {
+			if result := r.Run("cron", "install", "--every", "1s", "--set", "slurm.nodelist=c1"); result.Code != 0 {
+				t.Error(result.Stderr)
+			}
+		})
+	}
+	installing.Wait()
+	awaitTicks(t, l, 2)
+	if s := r.Await(id, "the run's end", rig.Ended); s.State != "finished" {
+		t.Errorf("the run %s: %s", s.State, s.Reason)
+	}
+	if s := cronStatus(t, r); s.Via != "job" || s.LastTick.Host != "c1" || len(s.Problems) > 0 {
+		t.Errorf("status: %+v", s)
+	}
+
+	// Neither a copy of the job nor a broken configuration changes the number of chains.
+	r.Configure("stop_grace: soon\n")
+	script := r.Read(r.Home + "/cron/job.sh")
+	l.Run(t, l.Commands(t, r.As)+"/sbatch", "--job-name=copy", r.Write("copy.sh", script))
+	testenv.Await(t, "two failed ticks", func() bool { return len(tickJobs(t, l, "F")) >= 2 })
+	r.Configure(rig.Quick)
+	awaitTicks(t, l, 2)
+
+	// A failed install leaves the chain as it is.
+	r.Expect(1, "cron", "install", "--set", "slurm.partition=absent")
+	awaitTicks(t, l, 2)
+
+	r.Expect(0, "cron", "remove")
+	if live := tickJobs(t, l, "PD,R,CG"); len(live) > 0 {
+		t.Errorf("after remove, jobs %v are left", live)
+	}
+
+	// A user's scancel ends the chain, and status says so.
+	r.Expect(0, "cron", "install", "--via", "job", "--every", "1h")
+	awaitTicks(t, l, 1)
+	l.Run(t, "scancel", cronStatus(t, r).NextJob)
+	if s := cronStatus(t, r); !s.Stopped {
+		t.Errorf("status: %+v", s)
+	}
+}
+
+func TestJobChainOutlivesLostAnswers(t *testing.T) {
+	slow(t)
+	l := lab.Start(t)
+	r := rig.OnLab(t, l, nil)
+	real, _ := exec.LookPath("sbatch")
+	// Inside a job, every other sbatch is carried out and then reports a time-out.
+	shadow(r, "sbatch", `if [ -e "$HOME/armed" ] && ! rmdir "$HOME/lost" 2>/dev/null; then
+	mkdir "$HOME/lost"; `+real+` "$@" >/dev/null
+	echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1
+fi
+exec `+real+` "$@"`)
+	r.Expect(0, "cron", "install", "--via", "job", "--every", "1s")
+	armed := r.Write("../armed", "")
+	awaitTicks(t, l, 4)
+	if err := os.Remove(armed); err != nil {
+		t.Fatal(err)
+	}
+	if pending, cancelled := tickJobs(t, l, "PD"), tickJobs(t, l, "CA"); len(pending) > 2 || len(cancelled) < 2 {
+		t.Errorf("jobs %v are pending and %v cancelled", pending, cancelled)
+	}
+	r.Expect(0, "cron", "remove")
+	if live := tickJobs(t, l, "PD,R,CG"); len(live) > 0 {
+		t.Errorf("after remove, jobs %v are left", live)
+	}
+}
+
+func TestRouteIsTriedFromAComputeNode(t *testing.T) {
+	slow(t)
+	l := lab.Start(t)
+	r := rig.OnLab(t, l, nil)
+	server := serveVast(r, vasttest.Config{})
+	r.Write("../.config/vastai/vast_api_key", server.Key)
+	install := []string{"cron", "install", "--via", "job", "--set", "slurm.nodelist=c1"}
+	if said := r.Expect(0, install...).Stderr; strings.Contains(said, "warning") {
+		t.Error(said)
+	}
+	if out, err := l.On("c1", "mount", "-t", "tmpfs", "none", r.Root+"/.config").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	contains(t, r.Expect(0, install...).Stderr, "ticks cannot use vast.ai from c1", "the key's file")
+	r.Expect(0, "cron", "remove")
+}
+
+// Debian's Slurm has no scrontab. Put conda-forge's slurm first on PATH to run this test.
+func TestScrontab(t *testing.T) {
+	scrontab, err := exec.LookPath("scrontab")
+	if err != nil {
+		t.Skip("needs a Slurm with scrontab on PATH")
+	}
+	slow(t)
+	var conf []string
+	if plugins, _ := filepath.Glob(filepath.Dir(scrontab) + "/../lib/slurm/auth_*.so"); len(plugins) == 1 && filepath.Base(plugins[0]) == "auth_none.so" {
+		conf = []string{"AuthType=auth/none", "CredType=cred/none"} // that build has no munge
+	}
+	l := lab.Start(t, conf...)
+	r := rig.OnLab(t, l, nil)
+	const foreign = "#SCRON --time=1\n0 3 1 1 * true\n"
+	l.Run(t, "scrontab", r.Write("mine", foreign))
+	id := heldRun(r)
+	odd := r.Root + `/50% of 'a' "b" $HOME \\ #é`
+	if err := os.Symlink(r.Root, odd); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		with(r, "FEDSUB_HOME="+odd+"/state").Expect(0, "cron", "install", "--via", "scrontab", "--every", "1m", "--set", "slurm.nodelist=c1")
+	}
+	if jobs := tickJobs(t, l, "PD,R"); len(jobs) != 1 {
+		t.Errorf("the entry has the jobs %v", jobs)
+	}
+	if s := r.Await(id, "the run's end", rig.Ended); s.State != "finished" {
+		t.Errorf("the run %s: %s", s.State, s.Reason)
+	}
+	if s := cronStatus(t, r); s.LastTick == nil || s.LastTick.Host != "c1" || len(s.Problems) > 0 {
+		t.Errorf("status: %+v", s)
+	}
+	r.Expect(0, "cron", "remove")
+	if left := l.Run(t, "scrontab", "-l"); left != strings.TrimSpace(foreign) || len(tickJobs(t, l, "PD")) > 0 {
+		t.Errorf("after remove: %q\n%s", left, l.Run(t, "squeue"))
+	}
+	// With no table yet, and then with an empty one.
+	l.Run(t, "scrontab", "-r")
+	r.Expect(0, "cron", "install", "--via", "scrontab")
+	r.Expect(0, "cron", "remove")
+	if jobs := tickJobs(t, l, "PD"); len(jobs) > 0 {
+		t.Errorf("jobs %v are left", jobs)
+	}
+	r.Expect(0, "cron", "install", "--via", "scrontab")
+	l.Run(t, "scancel", tickJobs(t, l, "PD,R")[0])
+	testenv.Await(t, "the entry to be disabled", func() bool { return cronStatus(t, r).Stopped })
+}
+
+func TestJobStaysForItsFerry(t *testing.T) {
+	slow(t)
+	l := lab.Start(t)
+	r := rig.OnLab(t, l, nil)
+	b := box.Start(t, box.Options{})
+	r.Configure(rig.Quick + "hosts: [" + b.Alias + "]\nssh_options: [-F, " + b.Config + "]\n")
+	id := r.Submit("backend: ssh\ncommand: 'until [ -e " + r.Path("gate") + " ]; do sleep 0.1; done'\n")
+	r.Await(id, "the worker", func(s *view.Status) bool { return s.Workers[0].State == "running" })
+	r.Expect(0, "cron", "install", "--via", "job", "--every", "1h")
+	passes := map[string]bool{}
+	testenv.Await(t, "three passes of the one job", func() bool {
+		if len(tickJobs(t, l, "CD")) > 0 {
+			t.Fatal("the job did not stay")
+		}
+		passes[r.Read(r.Home+"/cron/last.json")] = true
+		return len(passes) > 3
+	})
+	r.Write("gate", "")
+	testenv.Await(t, "the job's end", func() bool { return len(tickJobs(t, l, "CD")) == 1 })
+	if s := r.Status(id); s.State != "finished" {
+		t.Errorf("after the job, the run is %s: %s", s.State, s.Reason)
+	}
+	r.Expect(0, "cron", "remove")
+}
