@@ -51,11 +51,12 @@ func TestDamagedCheckpointFallsBack(t *testing.T) {
 		{"a bit of the model in use", "fedavg", model, flip, false},
 		{"the model in use cut short", "fedadam", model, cut, false},
 		{"a bit of the optimizer state", "fedadam", optimizer, flip, false},
+		{"the model deleted", "fedadam", model, os.Remove, true},
 		{"a bit of a stopped run's model", "fedadam", model, flip, true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			parallel(t)
-			s := newSite(t, patient)
+			s := newSite(t, watchful)
 			spec := toySpec(2, 5, "", "strategy: "+c.strategy)
 			_, want := undisturbed(t, spec)
 			fourth := s.shut("before.4")
@@ -83,6 +84,22 @@ func TestDamagedCheckpointFallsBack(t *testing.T) {
 			checkSays(t, s.Expect(0, "events", s.id).Stdout, "round 3 is damaged", "fell back to round 2")
 		})
 	}
+}
+
+func TestDamagedUpdateIsTrainedAgain(t *testing.T) {
+	parallel(t)
+	s := newSite(t, patient)
+	straggler := s.shut("before.2.1.1")
+	s.id = s.Submit(toySpec(2, 2, "", ""))
+	var updates []string
+	s.await("an update", func(status *view.Status) bool {
+		updates, _ = filepath.Glob(s.Open(s.id).Models(s.state().Rounds.Inbox, "*.update.*"))
+		return status.Round == 1 && len(updates) == 1
+	})
+	s.must(flip(updates[0]))
+	straggler.open()
+	s.finish(2)
+	checkSays(t, s.Expect(0, "events", s.id).Stdout, "client 0 trains round 2 again")
 }
 
 func TestDamagedRunDoesNotStopOthers(t *testing.T) {

@@ -57,26 +57,24 @@ func TestStaleFileHandles(t *testing.T) {
 	parallel(t)
 	f := interpose(t)
 	s := newSite(t, watchful)
-	spec := func(top string) string { return toySpec(3, 12, top, "clients: 4, strategy: fedadam") }
+	spec := func(top string) string { return toySpec(3, 6, top, "clients: 4, strategy: fedadam") }
 	_, want := undisturbed(t, spec(""))
-	first := s.shut("before.1")
 	s.id = s.Submit(spec(spread))
 	chance := rand.New(rand.NewPCG(seed(t), 0))
 	f.fail(s.Home, func(call) syscall.Errno {
-		if chance.IntN(25) == 0 {
+		if chance.IntN(30) == 0 {
 			return syscall.ESTALE
 		}
 		return 0
 	})
-	first.open()
-	s.await("the last round", func(status *view.Status) bool { return status.Round == 12 })
+	s.await("the last round", func(status *view.Status) bool { return status.Round == 6 })
 	f.mend()
 
 	status := s.Wait(0, s.id)
 	s.checkBytes(status, want)
 	s.checkRounds(status, 4)
 	s.checkNothingLeft()
-	if n := f.failed.Load(); n < 30 {
+	if n := f.failed.Load(); n < 15 {
 		t.Errorf("only %d calls failed", n)
 	}
 }

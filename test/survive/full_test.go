@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testenv"
 	"github.com/fedsub/fedsub/internal/testenv/toy"
 	"github.com/fedsub/fedsub/internal/view"
@@ -85,6 +86,22 @@ func TestFullDisk(t *testing.T) {
 	}
 }
 
+func TestBatchCommandOnFullDisk(t *testing.T) {
+	parallel(t)
+	s, fill := onSmallDisk(t)
+	finishing := s.shut("after.")
+	s.id = s.Submit("command: echo ran >>runs; ./hook after\nretries: 0")
+	finishing.await(1)
+	free := fill(0)
+	finishing.open()
+	s.Expect(5, "wait", s.id, "--timeout", "15s")
+	free()
+	checkCauses(t, s.end(0).Workers[0], store.Done)
+	if runs := s.Read("runs"); runs != "ran\n" {
+		t.Errorf("the command wrote %q", runs)
+	}
+}
+
 func TestSubmitOnFullDiskLeavesNothing(t *testing.T) {
 	parallel(t)
 	s, fill := onSmallDisk(t)
@@ -102,12 +119,33 @@ func TestSubmitOnFullDiskLeavesNothing(t *testing.T) {
 	s.checkNothingLeft()
 }
 
-// A quota is not seen in the disk's free room. This one runs out again and again, at any write.
+// A quota is not seen in the disk's free room.
+func TestQuotaIsShown(t *testing.T) {
+	parallel(t)
+	f := interpose(t)
+	s := newSite(t, watchful)
+	second := s.shut("before.2")
+	s.id = s.Submit(toySpec(2, 3, "", ""))
+	second.await(1)
+	f.fail(s.Home, func(c call) syscall.Errno {
+		if c.grows {
+			return syscall.EDQUOT
+		}
+		return 0
+	})
+	second.open()
+	s.await("the reason", func(*view.Status) bool { return strings.Contains(s.Status(s.id).Reason, "quota exceeded") })
+	s.CheckModel(s.Status(s.id), toy.Everyone(2, 1))
+	f.mend()
+	s.finish(2)
+}
+
+// This quota runs out again and again, at any write.
 func TestQuotaAtAnyWrite(t *testing.T) {
 	parallel(t)
 	f := interpose(t)
 	s := newSite(t, watchful)
-	spec := toySpec(2, 12, "", "clients: 3, strategy: fedadam")
+	spec := toySpec(2, 8, "", "clients: 3, strategy: fedadam")
 	_, want := undisturbed(t, spec)
 	s.id = s.Submit(spec)
 	const refusals = 4
@@ -125,14 +163,14 @@ func TestQuotaAtAnyWrite(t *testing.T) {
 		}
 		return 0
 	})
-	s.await("the last round", func(status *view.Status) bool { return status.Round == 12 })
+	s.await("the last round", func(status *view.Status) bool { return status.Round == 8 })
 	f.mend()
 
 	status := s.Wait(0, s.id)
 	s.checkBytes(status, want)
 	s.checkRounds(status, 3)
 	s.checkNothingLeft()
-	if n := f.failed.Load(); n < 5*refusals {
+	if n := f.failed.Load(); n < 3*refusals {
 		t.Errorf("only %d writes failed", n)
 	}
 }

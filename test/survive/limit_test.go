@@ -3,6 +3,7 @@
 package survive
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/store"
@@ -64,6 +65,48 @@ func TestSuccessorWorks(t *testing.T) {
 				if got := last(w).ID; got != next {
 					t.Errorf("%s went on in job %s, not in the successor, %s", w, got, next)
 				}
+			}
+		})
+	}
+}
+
+// On a real site, squeue is asked once a minute, and Slurm has long forgotten a job by the time
+// the next one starts. Only the job's own agents can find out why it ended, in their last seconds.
+func TestRunGoesOnWhenSlurmHasForgottenWhy(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name, spec, gate string
+		cause            store.Cause
+	}{
+		{"federated preempted", toySpec(2, 2, "", ""), "before.2", store.Preempted},
+		{"federated timed out", toySpec(2, 2, "", ""), "before.2", store.Limit},
+		{"batch preempted", "command: ./hook before\nretries: 0\ncount: 2\n", "before.", store.Preempted},
+		{"batch timed out", "command: ./hook before\nretries: 0\ncount: 2\ncheckpoint: true\n", "before.", store.Limit},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			parallel(t)
+			s := newSite(t, "heartbeat_timeout: 12s\n", "MinJobAge=2", "KillWait=30")
+			held := s.shut(c.gate)
+			s.id = s.Submit(c.spec + "time: 1h\nslurm: {partition: scavenge}")
+			job := last(held.await(1).Workers[0]).ID
+			if c.gate == "before.2" {
+				s.successor(job)
+			}
+			s.lab.Run(t, "scontrol", "update", "PartitionName=scavenge", "State=DOWN")
+			if c.cause == store.Limit {
+				s.lab.Run(t, "scontrol", "update", "JobId="+job, "EndTime=now+2")
+			} else {
+				s.lab.Run(t, "sbatch", "--partition=main", "--nodes=4", "--exclusive", "--output=/dev/null", "--wrap=true")
+			}
+			s.await("Slurm to forget", func(*view.Status) bool { return !slices.Contains(s.squeue("JobID", "-t", "all"), job) })
+			if len(s.squeue("JobID")) == 0 {
+				t.Fatal("no job follows")
+			}
+			s.lab.Run(t, "scontrol", "update", "PartitionName=scavenge", "State=UP")
+			held.await(2)
+			held.open()
+			for _, w := range s.end(0).Workers {
+				checkCauses(t, w, c.cause, store.Done)
 			}
 		})
 	}

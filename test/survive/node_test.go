@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -154,9 +153,7 @@ func TestNodeThatKeepsLosingWorkersIsExcluded(t *testing.T) {
 				}
 				s.lose(w)
 			}
-			if excluded := s.squeue("ExcNodes", "-j", last(w).ID); len(w.Attempts) < 3 || len(excluded) != 1 || !strings.Contains(excluded[0], "1") {
-				t.Errorf("attempt %d went elsewhere, in a job that excludes %v", len(w.Attempts), excluded)
-			}
+			checkSays(t, s.lab.Run(t, "scontrol", "show", "job", last(w).ID), "ExcNodeList="+w.Attempts[0].Host)
 			second.open()
 			s.finish(1)
 		})
