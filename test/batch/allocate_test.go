@@ -1,0 +1,243 @@
+package batch
+
+import (
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/view"
+)
+
+const noteGPU = "command: echo $SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES >>gpus.$FEDSUB_RUN; ./gate go\n"
+
+// nodes waits for so many workers of a run with noteGPU, and lists their nodes. No two may share a GPU.
+func nodes(r *rig.Rig, id string, count int) string {
+	r.T.Helper()
+	awaitLines(r, "gpus."+id, count)
+	var names []string
+	for _, gpu := range slices.Compact(lines(r, "gpus."+id)) {
+		if node, index, _ := strings.Cut(gpu, ":"); len(index) == 1 {
+			names = append(names, node)
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+func TestPlacement(t *testing.T) {
+	l := cluster(t)
+	occupy(t, l, "a2", "1")
+	for _, c := range []struct {
+		slurm string
+		count int
+		want  string
+	}{
+		{"placement: pack", 2, "a2 a2"},
+		{"placement: pack", 7, "a1 a1 a1 a1 a2 a2 a2"},
+		{"placement: spread", 3, "a1 a1 a2"},
+		{"placement: spread, exclude: a1", 2, "a2 a2"},
+		{"nodelist: 'a2,v1'", 3, "a2 a2 a2"},
+	} {
+		t.Run(fmt.Sprint(c.slurm, " ", c.count), func(t *testing.T) {
+			r := guest(t, l)
+			id := r.Submit(noteGPU + fmt.Sprintf("count: %d\nresources: {gpus: 1, gpu_type: a100, memory: 1G}\nslurm: {%s}", c.count, c.slurm))
+			equal(t, "the nodes", c.want, nodes(r, id, c.count))
+			equal(t, "the number of jobs", 1, len(r.Status(id).Jobs))
+			r.Write("go", "")
+			r.Wait(0, id)
+		})
+	}
+}
+
+func TestPinnedJobIsPlannedAgain(t *testing.T) {
+	r, l := onLab(t)
+	// A stranger takes the chosen node between the plan and its sbatch.
+	wrap(r, "sbatch", `touch planned; ./gate taken; exec $real "$@"`)
+	submit := r.Start("submit", "--name", "late", r.Write("job.yaml", noteGPU+"count: 2\nresources: {gpus: 1, gpu_type: a100}\nslurm: {placement: pack}"))
+	awaitFile(r, "planned")
+	occupy(t, l, "a1", "4")
+	r.Write("taken", "")
+	r.Write("go", "")
+	must(t, submit.Wait())
+	s := r.Wait(0, "late")
+	equal(t, "the nodes", "a2 a2", nodes(r, s.ID, 2))
+	equal(t, "the submissions, with the stranger's", 3, submissions(t, l))
+}
+
+func TestWhatFitsStartsAndTheRestQueues(t *testing.T) {
+	r, l := onLab(t)
+	l.Run(t, "scontrol", "update", "nodename=a2", "state=drain", "reason=test")
+	id := r.Submit(noteGPU + "count: 6\nresources: {gpus: 1, gpu_type: a100}")
+	equal(t, "the nodes", "a1 a1 a1 a1", nodes(r, id, 4))
+	s := r.Status(id)
+	equal(t, "the first job's workers", 4, len(s.Jobs[0].Workers))
+	mentions(t, s.Workers[5].Reason, "queued", "a100", "0 free")
+	equal(t, "the jobs in Slurm", len(s.Jobs), len(queued(t, l, id)))
+	r.Write("go", "")
+	unattended(r, id, store.Finished)
+	equal(t, "the commands run", 6, len(lines(r, "gpus."+id)))
+}
+
+func TestLimitsHoldWorkBack(t *testing.T) {
+	l := cluster(t)
+	t.Run("max_jobs", func(t *testing.T) {
+		r := sharing(t, l)
+		r.Configure("slurm: {poll_interval: 1s, max_jobs: 1}")
+		var ids []string
+		for _, priority := range []int{0, 1, 9, 1} {
+			ids = append(ids, r.Submit(fmt.Sprintf("priority: %d\ncommand: mkdir busy && echo %d >>order && ./gate go && rmdir busy\nretries: 0", priority, len(ids))))
+		}
+		r.Expect(5, "wait", ids[2], "--timeout", "1500ms")
+		mentions(t, r.Status(ids[2]).Reason, "max_jobs", "1")
+		equal(t, "its jobs in Slurm", 0, len(queued(t, l, ids[2])))
+		r.Write("go", "")
+		r.Wait(0, ids[3]) // whose turn comes only if this wait drives the others too
+		equal(t, "the order", "0\n2\n1\n3\n", r.Read("order"))
+	})
+	t.Run("max_gpus", func(t *testing.T) {
+		r := sharing(t, l)
+		r.Configure("slurm: {poll_interval: 1s, max_gpus: 3}")
+		result := r.Expect(0, "submit", r.Write("job.yaml", noteGPU+"count: 5\nresources: {gpus: 1}"))
+		mentions(t, result.Stderr, "fedsub wait", "cron")
+		id := strings.TrimSpace(result.Stdout)
+		awaitLines(r, "gpus."+id, 3)
+		r.Expect(5, "wait", id, "--timeout", "1500ms")
+		equal(t, "the workers started", 3, len(lines(r, "gpus."+id)))
+		mentions(t, r.Status(id).Workers[4].Reason, "max_gpus", "3")
+		r.Write("go", "")
+		r.Wait(0, id)
+		equal(t, "the commands run", 5, len(lines(r, "gpus."+id)))
+	})
+}
+
+func TestRefusalsAtSubmit(t *testing.T) {
+	r, l := onLab(t)
+	r.Configure("slurm: {max_gpus: 9}")
+	for spec, want := range map[string][]string{
+		"resources: {gpus: 1, gpu_type: h100}":                                  {"h100", "a100", "v100"},
+		"resources: {gpus: 5}":                                                  {"5 GPUs", "is 4"},
+		"resources: {cpus: 17}":                                                 {"17 CPUs", "is 16"},
+		"resources: {memory: 100G}":                                             {"102400 MiB", "64000 MiB"},
+		"time: 25h":                                                             {"25h", "main", "24h"},
+		"time: 5h\nslurm: {partition: scavenge}":                                {"scavenge", "4h"},
+		"slurm: {partition: mian}":                                              {"mian"},
+		"slurm: {constraint: nvlink}":                                           {"nvlink"},
+		"resources: {gpus: 1}\nslurm: {nodelist: c1}":                           {"no GPUs", "c1"},
+		"resources: {gpus: 1, gpu_type: v100}\ncount: 3\ngang: all":             {"at most 2"},
+		"resources: {gpus: 1, gpu_type: v100}\ncount: 3\nfederate: {rounds: 1}": {"at most 2"},
+		"resources: {gpus: 1}\ncount: 10\ngang: all":                            {"max_gpus", "9"},
+		"groups: {a: {}, b: {after: [a], resources: {gpus: 5}}}":                {"b ", "5 GPUs"},
+		"federate: {rounds: 1, evaluate: {command: x, resources: {gpus: 5}}}":   {"evaluate", "5 GPUs"},
+		"slurm: {options: [--no-such-option]}":                                  {"no-such-option"},
+	} {
+		result := r.Run("submit", r.Write("job.yaml", "command: touch ran\n"+spec))
+		// What only sbatch can tell is found out after the run is recorded.
+		if sbatchTold := result.Code == 3 && (strings.Contains(spec, "mian") || strings.Contains(spec, "options")); !sbatchTold && (result.Code != 2 || result.Stdout != "") {
+			t.Errorf("%q gave %+v", spec, result)
+		}
+		mentions(t, result.Stderr, want...)
+	}
+	equal(t, "the queue", "", l.Run(t, "squeue", "-h", "-t", "all"))
+}
+
+func TestDryRunChangesNothing(t *testing.T) {
+	r, l := onLab(t)
+	tree := func() map[string]string {
+		files := map[string]string{}
+		must(t, filepath.WalkDir(r.Root, func(path string, entry fs.DirEntry, err error) error {
+			if info, err := entry.Info(); err == nil {
+				files[path] = fmt.Sprint(info.Size(), info.ModTime())
+			}
+			return err
+		}))
+		return files
+	}
+	r.Configure(quick + "lock_dir: " + r.Path("lock") + "\nstorage: " + r.Path("scratch"))
+	spec := r.Write("job.yaml", noteGPU+"count: 6\nresources: {gpus: 1, gpu_type: a100}\nslurm: {placement: pack}")
+	dryRun := func(flags ...string) string {
+		before, jobs := tree(), submissions(t, l)
+		out := r.Expect(0, append([]string{"submit", "--dry-run", spec}, flags...)...).Stdout
+		equal(t, "the files", before, tree())
+		equal(t, "the submissions", jobs, submissions(t, l))
+		return out
+	}
+	out := dryRun()
+	mentions(t, out, "#SBATCH --gpus-per-task=a100:1", "#SBATCH --nodelist=a2", "--multi-prog", "0-3 ", "a1\na1\na1\na1\n")
+	mentions(t, dryRun("--backend", "local", "--set", "federate.rounds=2"), "locally")
+
+	// A submit then writes the directives that were shown.
+	id := r.Submit(r.Read(spec), "--set", "slurm.begin=now+1hour")
+	scripts, _ := filepath.Glob(r.Open(id).JobPath(1, "*.sbatch"))
+	for line := range strings.Lines(r.Read(scripts[0])) {
+		if !strings.Contains(line, id) && !strings.Contains(line, "--begin") {
+			mentions(t, out, line)
+		}
+	}
+	r.Expect(0, "cancel", id)
+	occupy(t, l, "a1", "4")
+	mentions(t, dryRun(), "would queue", "a100", "0 free")
+}
+
+func TestSlurmOptions(t *testing.T) {
+	l := cluster(t)
+	t.Run("reach the job", func(t *testing.T) {
+		r := sharing(t, l)
+		r.Configure(quick + "defaults: {time: 1h, resources: {cpus: 2}, slurm: {account: proj7, partition: scavenge, mem_per_cpu: true}}")
+		id := r.Submit(`
+command: touch ran
+time: 90m
+resources: {memory: 3G}
+slurm: {constraint: ib, exclude: a1, begin: "2099-01-01T22:00", deadline: "2099-02-01", options: ["--comment=it's 100% mine", --nice=5]}`)
+		mentions(t, l.Run(t, "scontrol", "show", "job", r.Status(id).Jobs[0].ID),
+			"Account=proj7", "Partition=scavenge", "TimeLimit=01:30:00", "CPUs/Task=2", "MinMemoryCPU=1.50G", "Features=ib", "ExcNodeList=",
+			"EligibleTime=2099-01-01T22:00:00", "Deadline=2099-02-01T00:00:00", "Comment=it's 100% mine", "Nice=5", "Requeue=0")
+		r.Start("wait", id)
+		r.Await(id, "the reason", func(s *view.Status) bool { return strings.Contains(s.Reason, "`begin`") })
+	})
+	t.Run("begin", func(t *testing.T) {
+		r := sharing(t, l)
+		s := r.Wait(0, r.Submit("command: 'true'\nslurm: {begin: now+4}"))
+		if waited := s.Workers[0].Attempts[0].Start.Sub(s.Created).Seconds(); waited < 3 {
+			t.Errorf("it started after %v s", waited)
+		}
+	})
+	t.Run("queue_timeout", func(t *testing.T) {
+		r := sharing(t, l)
+		id := r.Submit("command: touch ran\nqueue_timeout: 2s\nslurm: {begin: now+1hour}")
+		mentions(t, r.Wait(3, id).Reason, "queue_timeout", "begin")
+		equal(t, "its jobs", 0, len(queued(t, l, id)))
+	})
+	t.Run("queue_timeout ends with the start", func(t *testing.T) {
+		r := sharing(t, l)
+		id := r.Submit("command: touch up; ./gate go\nqueue_timeout: 1s")
+		awaitFile(r, "up")
+		r.Expect(5, "wait", id, "--timeout", "2s")
+		r.Write("go", "")
+		r.Wait(0, id)
+	})
+	t.Run("deadline", func(t *testing.T) {
+		r := sharing(t, l)
+		occupy(t, l, "v1", "2")
+		id := r.Submit("command: touch ran\ntime: 1m\nresources: {gpus: 1, gpu_type: v100}\nslurm: {deadline: now+65}")
+		mentions(t, r.Wait(3, id).Reason, "deadline")
+	})
+}
+
+func TestReservation(t *testing.T) {
+	r, l := onLab(t)
+	l.Run(t, "scontrol", "create", "reservation", "reservationname=ours", "users=nobody", "nodes=a1", "starttime=now", "duration=60")
+	r.Write("go", "")
+	for slurm, want := range map[string]string{
+		"placement: pack":                                "a2 a2",
+		"options: [--reservation=ours]":                  "a1 a1",
+		"options: [--reservation=ours], placement: pack": "a1 a1",
+	} {
+		id := r.Submit(noteGPU + "count: 2\nresources: {gpus: 1, gpu_type: a100}\nslurm: {" + slurm + "}")
+		r.Wait(0, id)
+		equal(t, "the nodes with "+slurm, want, nodes(r, id, 2))
+	}
+}

@@ -1,0 +1,71 @@
+package batch
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+)
+
+func TestCancelSignalsThenKills(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig.Rig) {
+		// Rank 0 leaves with success when it is told to, and rank 1 not at all.
+		const spec = `
+count: 2
+command: |
+  for signal in TERM INT USR1; do trap "echo $signal >>got.$FEDSUB_RUN; [ $FEDSUB_RANK = 1 ] || exit 0" $signal; done
+  echo >>up
+  while :; do sleep 0.1; done`
+		flags := map[string][]string{"TERM": nil, "INT": {"--signal", "int"}, "USR1": {"--signal", "SIGUSR1"}, "": {"--signal", "9"}}
+		ids := map[string]string{}
+		for signal := range flags {
+			ids[signal] = r.Submit(spec)
+		}
+		awaitLines(r, "up", 2*len(ids))
+		r.Expect(2, "cancel", ids[""], "--signal", "STOPP")
+		cancels := map[string]*exec.Cmd{}
+		for signal, id := range ids {
+			cancels[signal] = r.Start(append([]string{"cancel", id}, flags[signal]...)...)
+		}
+		for signal, id := range ids {
+			must(t, cancels[signal].Wait())
+			s := r.Status(id)
+			equal(t, "the run, its clean-up and its jobs", "aborted false []", string(s.State)+" "+asJSON(s.Cleaning)+" "+asJSON(s.Jobs))
+			equal(t, "the workers", []string{"main.0 aborted: stopped", "main.1 aborted: stopped"}, outcomes(s))
+			equal(t, "the signals", strings.Fields(signal+" "+signal), strings.Fields(r.Read("got."+id)))
+		}
+		equal(t, "the processes left", nil, r.Processes())
+		r.Expect(0, "cancel", ids[""])
+		r.Wait(4, ids[""])
+	})
+}
+
+func TestCancelOneGroup(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig.Rig) {
+		id := r.Submit(`
+command: echo $FEDSUB_GROUP >>started; ./gate go
+groups: {kept: {}, dropped: {}, later: {after: [dropped]}}`)
+		awaitLines(r, "started", 2)
+		mentions(t, r.Expect(2, "cancel", id, "--group", "droped").Stderr, "droped")
+		r.Expect(0, "cancel", id, "--group", "dropped")
+		equal(t, "the workers", []string{"kept.0 running: ", "dropped.0 aborted: stopped", "later.0 aborted:"}, outcomes(r.Status(id)))
+		r.Write("go", "")
+		equal(t, "the other group", store.Finished, r.Wait(4, id).Workers[0].State)
+
+		r.Expect(0, "resume", id, "--wait")
+		equal(t, "what ran", []string{"dropped", "dropped", "kept", "later"}, lines(r, "started"))
+	})
+}
+
+func TestCancelConfirmsWithoutWaitingForAPoll(t *testing.T) {
+	r, l := onLab(t)
+	r.Configure(slowPolls)
+	running, pending := r.Submit("command: touch up; sleep 600"), r.Submit("command: touch ran\nslurm: {begin: now+1hour}")
+	awaitFile(r, "up")
+	r.Expect(0, "cancel", running, pending)
+	equal(t, "the queue", "", l.Run(t, "squeue", "-h"))
+	r.Expect(4, "wait", running, pending, "--timeout", "1m")
+	equal(t, "the pending job ran", false, exists(r.Path("ran")))
+}

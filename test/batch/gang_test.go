@@ -1,0 +1,173 @@
+package batch
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/view"
+)
+
+// noteMember writes down what a member of a gang sees, for checkGang.
+const noteMember = `cp "$FEDSUB_PEERS" peers.$RANK; echo "$FEDSUB_GROUP.$FEDSUB_RANK $WORLD_SIZE $MASTER_ADDR:$MASTER_PORT $LOCAL_RANK $CUDA_VISIBLE_DEVICES" >member.$RANK; echo >>up`
+
+// checkGang checks that the members agree with each other and with status, and that so many of
+// them find a GPU of their own at LOCAL_RANK.
+func checkGang(r *rig.Rig, s *view.Status, members []string, gpus int) {
+	t := r.T
+	t.Helper()
+	hosts := map[string]string{}
+	for _, w := range s.Workers {
+		hosts[w.String()] = w.Attempts[len(w.Attempts)-1].Host
+	}
+	var want []string
+	for _, member := range members {
+		want = append(want, member+" on "+hosts[member])
+	}
+	masters, cards := map[string]bool{}, map[string]bool{}
+	for rank, member := range members {
+		var peers []struct {
+			Group, Host string
+			Rank        int
+		}
+		must(t, json.Unmarshal([]byte(r.Read(fmt.Sprint("peers.", rank))), &peers))
+		var got []string
+		for _, p := range peers {
+			got = append(got, fmt.Sprintf("%s.%d on %s", p.Group, p.Rank, p.Host))
+		}
+		equal(t, "the peers of "+member, want, got)
+		saw := strings.Fields(r.Read(fmt.Sprint("member.", rank)))
+		equal(t, "the member and WORLD_SIZE", []string{member, strconv.Itoa(len(members))}, saw[:2])
+		if masters[saw[2]] = true; s.Backend == "slurm" {
+			mentions(t, saw[2], hosts[members[0]]+":")
+		}
+		if len(saw) == 5 && strings.HasPrefix(member, "model") {
+			visible := strings.Split(saw[4], ",")
+			if index, err := strconv.Atoi(saw[3]); err == nil && index < len(visible) {
+				cards[hosts[member]+":"+visible[index]] = true
+			}
+		}
+	}
+	equal(t, "distinct masters", 1, len(masters))
+	equal(t, "distinct GPUs at LOCAL_RANK", gpus, len(cards))
+}
+
+func models(n int) (members []string) {
+	for rank := range n {
+		members = append(members, fmt.Sprint("model.", rank))
+	}
+	return members
+}
+
+func TestGangEndsWithItsLeader(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig.Rig) {
+		r.Env = append(r.Env, "CUDA_VISIBLE_DEVICES=0,1,2,3,4,5")
+		r.Write("note", noteMember)
+		id := r.Submit(`
+groups:
+  prepare: {command: touch prepared}
+  model: {gang: rl, count: 6, resources: {gpus: 1, gpu_type: a100}, command: test -e prepared && . ./note && sleep 600}
+  master: {gang: rl, after: [prepare], leader: true, command: . ./note; ./gate go}`)
+		awaitLines(r, "up", 7)
+		r.Write("go", "")
+		unattended(r, id, store.Finished)
+		s := r.Wait(0, id)
+		checkGang(r, s, append([]string{"master.0"}, models(6)...), 6)
+		for _, outcome := range outcomes(s) {
+			mentions(t, outcome, "finished: done")
+		}
+	})
+}
+
+func TestGangRestartsTogether(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig.Rig) {
+		// At first one member finishes, one fails and one goes on.
+		id := r.Submit(`
+gang: all
+count: 3
+retries: 1
+command: |
+  touch up.$FEDSUB_ATTEMPT.$RANK
+  for rank in 0 1 2; do ./gate up.$FEDSUB_ATTEMPT.$rank; done
+  case $FEDSUB_ATTEMPT.$RANK in 1.1) exit 9;; 1.2) sleep 600;; esac`)
+		s := unattended(r, id, store.Finished)
+		equal(t, "the workers", []string{"main.0 finished: done done", "main.1 finished: failed done", "main.2 finished: stopped done"}, outcomes(s))
+
+		id = r.Submit("gang: all\ncount: 2\nretries: 1\ncommand: test $RANK = 0 && sleep 600")
+		mentions(t, unattended(r, id, store.Errored).Reason, "main.1 failed 2 times")
+	})
+}
+
+func TestGangOfEveryShape(t *testing.T) {
+	l := cluster(t)
+	for _, c := range []struct {
+		name, groups string
+		members      []string
+		gpus         int
+	}{
+		{"on every node", "master: {resources: {cpus: 2}}, model: {count: 10, resources: {gpus: 1}}", append([]string{"master.0"}, models(10)...), 10},
+		{"leader on the workers' node", "master: {slurm: {nodelist: v1}}, model: {count: 2, resources: {gpus: 1, gpu_type: v100}}", append([]string{"master.0"}, models(2)...), 2},
+		{"uneven and pinned", "model: {count: 5, resources: {gpus: 1, gpu_type: a100}, slurm: {placement: spread}}", models(5), 5},
+		{"two GPUs each", "model: {count: 3, resources: {gpus: 2}}", models(3), 3},
+		{"shared GPUs", "model: {count: 4, resources: {gpus: 0.5}}", models(4), 2},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			r := guest(t, l)
+			r.Write("note", noteMember)
+			id := r.Submit("gang: all\ncommand: . ./note\ngroups: {" + c.groups + "}")
+			checkGang(r, r.Wait(0, id), c.members, c.gpus)
+		})
+	}
+}
+
+func TestTorchDistributed(t *testing.T) {
+	python := testenv.Python(t, "torch")
+	r, _ := onLab(t)
+	r.Write("sum.py", `
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+total = torch.tensor([dist.get_rank() + 1])
+dist.all_reduce(total)
+print("total", total.item(), "of", dist.get_world_size())
+dist.destroy_process_group()`)
+	s := r.Wait(0, r.Submit(`
+gang: ddp
+retries: 0
+env: {GLOO_SOCKET_IFNAME: lo}
+command: [`+asJSON(python)+`, sum.py]
+groups: {cpu: {slurm: {nodelist: c1}}, gpu: {count: 2, resources: {gpus: 1}}}`))
+	for _, w := range s.Workers {
+		mentions(t, r.Read(w.Attempts[0].Log), "total 6 of 3")
+	}
+}
+
+func TestGangIsCancelledAndResumedWhole(t *testing.T) {
+	r := local(t)
+	id := r.Submit(`
+command: echo $FEDSUB_GROUP >>started; ./gate go
+groups: {a: {gang: all, command: echo a >>started}, b: {gang: all}, c: {gang: all}, other: {}}`)
+	awaitLines(r, "started", 4)
+	r.Expect(0, "cancel", id, "--group", "b")
+	equal(t, "the rest", []string{"b.0 aborted: stopped", "c.0 aborted: stopped", "other.0 running: "}, outcomes(r.Status(id))[1:])
+	r.Write("go", "")
+	r.Wait(4, id)
+	r.Expect(0, "resume", id, "--wait")
+	equal(t, "what ran", strings.Fields("a a b b c c other"), lines(r, "started"))
+}
+
+func TestGangWaitsUntilItFitsWhole(t *testing.T) {
+	r, l := onLab(t)
+	stranger := occupy(t, l, "v1", "1")
+	id := r.Submit("gang: all\ncommand: echo >>ran\ngroups: {cpu: {}, gpu: {count: 2, resources: {gpus: 1, gpu_type: v100}}}")
+	r.Expect(5, "wait", id, "--timeout", "3s")
+	mentions(t, r.Status(id).Reason, "2 v100 GPUs", "1 free")
+	equal(t, "the running jobs", stranger, l.Run(t, "squeue", "-h", "-t", "running", "-o", "%i"))
+	l.Run(t, "scancel", stranger)
+	unattended(r, id, store.Finished)
+	equal(t, "the commands run", 3, len(lines(r, "ran")))
+}

@@ -1,0 +1,185 @@
+package batch
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+)
+
+// heldBack submits a run that only a later tick can put into Slurm.
+func heldBack(r *rig.Rig, spec string) string {
+	wrap(r, "sbatch", "echo 'sbatch: error: AssocMaxSubmitJobLimit' >&2; exit 1")
+	id := r.Submit(spec)
+	must(r.T, os.Remove(r.Path("site/sbatch")))
+	return id
+}
+
+// tickUntilEnded repeats a tick, which must be silent, until the run has finished and is cleaned up.
+func tickUntilEnded(r *rig.Rig, id string, tick func() rig.Result) {
+	r.T.Helper()
+	state := r.Open(id).State()
+	testenv.Await(r.T, "ticks to end the run", func() bool {
+		equal(r.T, "the tick", rig.Result{}, tick())
+		v, err := state.Read()
+		return r.T.Failed() || err == nil && v.Value.Clean
+	})
+	equal(r.T, "the state", store.Finished, r.Status(id).State)
+}
+
+func TestTickWithNothingToDo(t *testing.T) {
+	r := local(t)
+	equal(t, "before any run", rig.Result{}, r.Run("tick"))
+	equal(t, "a home was made", false, exists(r.Home))
+	id := r.Submit("command: touch up; ./gate go")
+	awaitFile(r, "up")
+	equal(t, "during a run", rig.Result{}, r.Run("tick"))
+	r.Write("go", "")
+	tickUntilEnded(r, id, func() rig.Result { return r.Run("tick") })
+}
+
+func TestBrokenRunDoesNotStopOthers(t *testing.T) {
+	r := local(t)
+	broken, sound := r.Submit("name: a\ncommand: touch up; sleep 600"), r.Submit("name: b\ncommand: 'true'")
+	awaitFile(r, "up")
+	must(t, os.WriteFile(r.Open(broken).Path("run.json"), []byte("{"), 0o600))
+	state := r.Open(sound).State()
+	testenv.Await(t, "ticks to clean up the sound run", func() bool {
+		mentions(t, r.Expect(1, "tick").Stderr, broken)
+		v, err := state.Read()
+		return err == nil && v.Value.Clean
+	})
+	r.Submit("command: 'true'", "--wait")
+}
+
+func TestTickAnywhere(t *testing.T) {
+	l := cluster(t)
+	const spec = "command: echo $FROZEN $SLURM_JOB_PARTITION $CUDA_VISIBLE_DEVICES >>ran\nresources: {memory: 200M}"
+	t.Run("with a bare environment", func(t *testing.T) {
+		r := sharing(t, l)
+		r.Home = filepath.Join(r.Root, ".local/state/fedsub")
+		r.Env = append(r.Env, "FEDSUB_HOME=", "FEDSUB_CONFIG=", "FROZEN=kept")
+		r.Write("../.config/fedsub/config.yaml", rig.Quick)
+		id := heldBack(r, spec)
+		// Without the last two, a test would reach for other hosts.
+		r.Env = append([]string{"HOME=" + r.Root, "VAST_URL=http://127.0.0.1:1"}, l.Env()...)
+		tickUntilEnded(r, id, func() rig.Result { return r.Run("tick") })
+		equal(t, "what ran", "kept main\n", r.Read("ran"))
+	})
+	t.Run("inside another job", func(t *testing.T) {
+		r := sharing(t, l)
+		r.Env = append(r.Env, "FROZEN=kept")
+		id := heldBack(r, spec)
+		outer := r.Command()
+		outer.Path, outer.Args = "/bin/sh", []string{"sh", "-c", `sbatch --wait -Q -p scavenge --gres=gpu:1 --mem-per-cpu=100M -o ticks --wrap \
+			'set -e; until [ -e ran ]; do FROZEN=outer fedsub tick; sleep 0.5; done'`}
+		if out, err := outer.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s%s", err, out, r.Read("ticks"))
+		}
+		unattended(r, id, store.Finished)
+		equal(t, "what the ticks said", "", r.Read("ticks"))
+		equal(t, "what ran", "kept main\n", r.Read("ran"))
+	})
+	t.Run("beside one in mid-pass", func(t *testing.T) {
+		r := sharing(t, l)
+		id := r.Submit("command: touch up; ./gate go")
+		awaitFile(r, "up")
+		wrap(r, "squeue", `echo >>asked; ./gate answer; exec $real "$@"`)
+		loop := r.Command()
+		loop.Path, loop.Args = "/bin/sh", []string{"sh", "-c", "until [ -e asked ]; do fedsub tick; sleep 0.2; done"}
+		must(t, loop.Start())
+		awaitFile(r, "asked")
+		// These span a poll interval, so one that did not leave at once would ask too, and hang.
+		for start := time.Now(); time.Since(start) < 1500*time.Millisecond; time.Sleep(200 * time.Millisecond) {
+			equal(t, "the second tick", rig.Result{}, r.Run("tick"))
+		}
+		equal(t, "the queries", "\n", r.Read("asked"))
+		r.Write("answer", "")
+		must(t, loop.Wait())
+		r.Write("go", "")
+		r.Wait(0, id)
+	})
+}
+
+func TestOneQueryPerPollInterval(t *testing.T) {
+	r, l := onLab(t)
+	const poll = 2 * time.Second
+	// Short heartbeats make the agents tick too.
+	r.Configure("heartbeat_timeout: 12s\nslurm: {poll_interval: " + poll.String() + "}")
+	ids := strings.Fields(r.Submit("sweep: {N: [1, 2, 3]}\ncount: 2\ncommand: echo >>up; ./gate go"))
+	ids = append(ids, r.Submit("command: 'true'\nslurm: {begin: now+1hour}"))
+	awaitLines(r, "up", 6)
+	for _, id := range ids {
+		r.Start("wait", id)
+	}
+	const squeue, nodeQuery = "REQUEST_JOB_USER_INFO", "REQUEST_NODE_INFO"
+	start := time.Now()
+	squeues, nodeQueries := l.RPCs(t, squeue), l.RPCs(t, nodeQuery)
+	asked := 0
+	testenv.Await(t, "four polls", func() bool {
+		r.Expect(0, "tick")
+		r.Status(ids[0])
+		asked = l.RPCs(t, squeue) - squeues
+		return asked >= 4
+	})
+	// One query may have been booked before the start, and one at it.
+	if elapsed := time.Since(start); asked > int(elapsed/poll)+2 {
+		t.Errorf("%d queries in %s", asked, elapsed)
+	}
+	equal(t, "the node queries with nothing to allocate", 0, l.RPCs(t, nodeQuery)-nodeQueries)
+	if nodeQueries == 0 {
+		t.Error("sdiag did not count the node queries of submit")
+	}
+}
+
+func TestLeavingWaitInMidTick(t *testing.T) {
+	l := cluster(t)
+	// interrupt sends Ctrl-C to a wait once it has started that command.
+	interrupt := func(t *testing.T, r *rig.Rig, id, program string) {
+		wrap(r, program, `touch called; ./gate answer; exec $real "$@"`)
+		wait := r.Start("wait", id)
+		awaitFile(r, "called")
+		must(t, wait.Process.Signal(os.Interrupt))
+		if program == "sbatch" { // which is not cut short
+			time.Sleep(200 * time.Millisecond)
+			r.Write("answer", "")
+		}
+		_ = wait.Wait()
+		r.Write("answer", "")
+	}
+	t.Run("squeue", func(t *testing.T) {
+		r := sharing(t, l)
+		id := r.Submit("command: 'true'\nslurm: {begin: now+1hour}")
+		interrupt(t, r, id, "squeue")
+		r.Configure(slowPolls)
+		r.Expect(0, "tick")
+		equal(t, "the troubles", []string{}, r.Status(id).Troubles)
+		r.Expect(0, "cancel", id)
+	})
+	t.Run("scontrol", func(t *testing.T) {
+		r := sharing(t, l)
+		id := heldBack(r, "command: 'true'")
+		interrupt(t, r, id, "scontrol")
+		r.Configure(slowPolls)
+		r.Expect(0, "tick")
+		if reason := r.Status(id).Reason; strings.Contains(reason, "cannot be reached") {
+			t.Fatal(reason)
+		}
+		unattended(r, id, store.Finished)
+	})
+	t.Run("sbatch", func(t *testing.T) {
+		r := sharing(t, l)
+		id := heldBack(r, "command: 'true'")
+		interrupt(t, r, id, "sbatch")
+		if queue := l.Run(t, "squeue", "-h", "-o", "%j %r"); regexp.MustCompile(id + `\S* JobHeld`).MatchString(queue) {
+			t.Fatalf("the job was left on hold:\n%s", queue)
+		}
+		unattended(r, id, store.Finished)
+	})
+}
