@@ -26,11 +26,6 @@ var subjects = map[string]string{spec.Slurm: "Slurm", spec.Vast: "vast.ai"}
 
 // followJobs records what the listings say, and forgets the jobs that are gone.
 func (v *view) followJobs() {
-	for _, name := range []string{spec.Slurm, spec.Vast} {
-		if l := v.listings[name]; l != nil {
-			v.state.Trouble(v.now, subjects[name], l.Trouble)
-		}
-	}
 	for _, job := range slices.Clone(v.state.Jobs) {
 		seen, absent := v.look(job)
 		switch {
@@ -45,6 +40,14 @@ func (v *view) followJobs() {
 		job.Spent = t.live == 0 && t.attempts == len(job.Workers())
 		if end, ended := v.end(job); ended {
 			v.bury(job, end)
+		}
+	}
+	for _, name := range []string{spec.Slurm, spec.Vast} {
+		// With no job there, nothing would ever find out that the trouble is over.
+		if !slices.ContainsFunc(v.state.Jobs, func(job *store.Job) bool { return job.Backend == name }) {
+			delete(v.state.Troubles, subjects[name])
+		} else if l := v.listings[name]; l != nil {
+			v.state.Trouble(v.now, subjects[name], l.Trouble)
 		}
 	}
 }

@@ -144,7 +144,7 @@ func (p *pass) rent(ctx context.Context, r *store.Run) error {
 	pause := max(2*p.Config.Vast.PollInterval.D(), time.Second)
 	s, err := r.Change(func(s *store.State) error {
 		want, _ := rentable(r, s)
-		if _, held := s.Holds[spec.Vast]; held || want == nil || want.Planned.IsZero() || s.Troubles[subjects[spec.Vast]] != "" && hasRental(s) {
+		if _, held := s.Holds[spec.Vast]; held || want == nil || want.Planned.IsZero() || s.Troubles[subjects[spec.Vast]] != "" {
 			return errOutdated
 		}
 		if s.Holds == nil {

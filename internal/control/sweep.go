@@ -78,7 +78,7 @@ func (p *pass) lapsed(name, run string, n int) bool {
 		return false
 	}
 	account := ledger.Find(run, n)
-	return account != nil && (account.Closed || account.Until.Sub(p.Home.Now()) < p.Config.Vast.Lease.D()/10)
+	return account != nil && (account.Closed || account.Until.Sub(p.Home.Now()) < min(p.Config.Vast.Lease.D()/10, time.Minute))
 }
 
 // closeLapsed closes the accounts that no run will: their lease is over and their rental is gone.

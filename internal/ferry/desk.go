@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"regexp"
 	"slices"
 	"sync"
@@ -21,8 +22,8 @@ import (
 // ErrRefused means that a machine may not join as it is, however often it tries.
 var ErrRefused = errors.New("refused")
 
-// MachineName matches what a machine may be called. The name is also a file's.
-var MachineName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
+// machineName matches what a machine may be called. The name is also a file's.
+var machineName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
 
 // Desk is the login node's end of a machine that has dialled in. It keeps the machine's record,
 // and ferries the jobs that ticks give it.
@@ -46,6 +47,7 @@ func (d *Desk) Serve(ctx context.Context) error {
 	if err := d.register(ctx); err != nil {
 		return err
 	}
+	d.evictStale(ctx)
 	ctx, leave := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	defer func() {
@@ -94,7 +96,7 @@ func (d *Desk) register(ctx context.Context) error {
 	switch {
 	case hello.Protocol != store.Protocol || hello.Offer == nil:
 		return fmt.Errorf("%w: the two ends have different versions of fedsub; install the same on both", ErrRefused)
-	case !MachineName.MatchString(hello.Offer.Name) || slices.Contains([]string{spec.Slurm, spec.Local, spec.Vast, spec.SSH, spec.ToHosts}, hello.Offer.Name):
+	case !machineName.MatchString(hello.Offer.Name) || slices.Contains([]string{spec.Slurm, spec.Local, spec.Vast, spec.SSH, spec.ToHosts}, hello.Offer.Name):
 		return fmt.Errorf("%w: %q cannot be a machine's name; choose another with --name", ErrRefused, tame(hello.Offer.Name))
 	case slices.ContainsFunc(d.Config.Hosts, func(h spec.Host) bool { return h.Name == hello.Offer.Name }):
 		return fmt.Errorf("%w: %s is listed under `hosts` already; choose another name with --name", ErrRefused, hello.Offer.Name)
@@ -114,6 +116,40 @@ func (d *Desk) register(ctx context.Context) error {
 		return nil
 	})
 	return err
+}
+
+// evictStale ends what the machine went on with while it was away, and that no job wants any more.
+func (d *Desk) evictStale(ctx context.Context) {
+	v, err := d.cell.Read()
+	if err != nil {
+		return
+	}
+	wanted := map[int]bool{}
+	for _, ref := range v.Value.Jobs {
+		if _, job, err := d.job(ref); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return
+		} else if job != nil {
+			wanted[job.Remote.Slot] = true
+		}
+	}
+	for slot := range v.Value.Slots {
+		if !wanted[slot] {
+			_ = d.Conn.Call(ctx, far.MethodEnter, far.Attempt{Slot: slotDir(d.Home, slot)}, nil) // or its next worker does
+		}
+	}
+}
+
+// job returns a job's record, or nil if it is over.
+func (d *Desk) job(ref store.JobRef) (*store.Run, *store.Job, error) {
+	r, err := d.Home.Run(ref.Run)
+	if err != nil {
+		return nil, nil, err
+	}
+	v, err := r.State().Read()
+	if err != nil || v.Value.Job(ref.N) == nil || v.Value.Job(ref.N).Remote.Over {
+		return nil, nil, err
+	}
+	return r, v.Value.Job(ref.N), nil
 }
 
 func (d *Desk) update(change func(*store.Machine)) error {
@@ -146,13 +182,9 @@ func (d *Desk) look(ctx context.Context) error {
 }
 
 func (d *Desk) ferry(ctx context.Context, ref store.JobRef) {
-	r, err := d.Home.Run(ref.Run)
-	var v store.Version[store.State]
-	if err == nil {
-		v, err = r.State().Read()
-	}
-	if err == nil && v.Value.Job(ref.N) != nil && !v.Value.Job(ref.N).Remote.Over {
-		id := v.Value.Job(ref.N).Workers()[0]
+	r, job, err := d.job(ref)
+	if job != nil {
+		id := job.Workers()[0]
 		d.Log.Infof("working on %s as %s", r.ID, id)
 		err = (&Ferry{Agent: d.NewAgent(r, ref.N, id), Conn: d.Conn, Shared: d.offer.Shared}).Serve(ctx)
 	}

@@ -212,8 +212,10 @@ func (f *Ferry) pulse(ctx context.Context, conn *remote.Conn) error {
 	return err
 }
 
-func (f *Ferry) slot() string {
-	return path.Join("work", f.run.Home.Installation, fmt.Sprint("slot", f.job.Load().Remote.Slot))
+func (f *Ferry) slot() string { return slotDir(f.run.Home, f.job.Load().Remote.Slot) }
+
+func slotDir(home *store.Home, slot int) string {
+	return path.Join("work", home.Installation, fmt.Sprint("slot", slot))
 }
 
 func (f *Ferry) equip(job *store.Job) {

@@ -1,0 +1,30 @@
+package agent
+
+import (
+	"maps"
+	"testing"
+)
+
+func TestResultsAsProgramsWriteThem(t *testing.T) {
+	for text, want := range map[string]struct {
+		samples int64 // -1 for none
+		metrics map[string]float64
+	}{
+		"":                           {-1, nil},
+		`{"samples": null}`:          {-1, nil},
+		"\ufeff{\"samples\": 0}\r\n": {0, nil},
+		`{"samples": 6e2, "metrics": {"loss": 0.5, "note": "text", "ok": true}}`:      {600, map[string]float64{"loss": 0.5}},
+		`{"samples": 3.0, "metrics": {"a": NaN, "b": -Infinity, "c": 1e999, "d": 2}}`: {3, map[string]float64{"d": 2}},
+		`{"metrics": {"\u001b[2J": 1}}`:                                               {-1, nil},
+	} {
+		got, err := parseResult([]byte(text))
+		if err != nil || !maps.Equal(got.metrics, want.metrics) || (got.samples == nil) != (want.samples < 0) || got.samples != nil && *got.samples != want.samples {
+			t.Errorf("%s: %+v, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{`{"samples": -1}`, `{"samples": 1.5}`, `{"samples": NaN}`, `{"samples": "6"}`, `{"samples": 1e13}`, `{"samples": 6`, `[6]`} {
+		if _, err := parseResult([]byte(text)); err == nil {
+			t.Errorf("%s was accepted", text)
+		}
+	}
+}

@@ -1,0 +1,167 @@
+// Package remote tests runs on rentals and on the user's own machines, which are real SSH servers
+// that cannot see the state or the project.
+package remote
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/box"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/vast/vasttest"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+// brisk notices a silent machine within seconds, yet holds on a loaded one.
+const brisk = rig.Quick + "heartbeat_timeout: 12s\n"
+
+func slow(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("starts SSH servers")
+	}
+	box.Need(t)
+	t.Parallel()
+}
+
+// market gives the user a stand-in for vast.ai. When the test ends, none of its rentals may be left.
+func market(t *testing.T, r *rig.Rig, config vasttest.Config) *vasttest.Server {
+	t.Helper()
+	config.Machines, config.Hide = true, []string{r.Root}
+	config.Env = append(config.Env, "PATH="+rig.Bin(t)+":/usr/bin:/bin")
+	server, err := vasttest.Start(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if left := rentals(server); len(left) > 0 && !t.Failed() {
+			t.Errorf("rentals were left: %+v", left)
+		}
+		_ = server.Close()
+	})
+	r.Env = append(r.Env, "VAST_URL="+server.URL, "VAST_API_KEY="+server.Key)
+	return server
+}
+
+func rentals(server *vasttest.Server) []vasttest.Instance {
+	return slices.DeleteFunc(server.Instances(), func(i vasttest.Instance) bool { return i.Foreign })
+}
+
+// noDoubles checks, for a run of one worker, that it never had two rentals at once.
+func noDoubles(t *testing.T, server *vasttest.Server) {
+	t.Helper()
+	history := slices.DeleteFunc(server.History(), func(i vasttest.Instance) bool { return i.Foreign })
+	for i := 1; i < len(history); i++ {
+		if before := history[i-1]; before.Destroyed.IsZero() || before.Destroyed.After(history[i].Created) {
+			t.Errorf("%s was rented while %s existed", history[i].Label, before.Label)
+		}
+	}
+}
+
+// host starts one of the user's own machines.
+func host(t *testing.T, r *rig.Rig, o box.Options) *box.Box {
+	t.Helper()
+	o.Hide, o.Env = []string{r.Root}, append(o.Env, "PATH="+rig.Bin(t)+":/usr/bin:/bin")
+	return box.Start(t, o)
+}
+
+// listed is the configuration of a user with these hosts.
+func listed(r *rig.Rig, slots int, boxes ...*box.Box) string {
+	var sshConfig string
+	var hosts []string
+	for _, b := range boxes {
+		sshConfig += r.Read(b.Config)
+		hosts = append(hosts, fmt.Sprintf("{ssh: %s, slots: %d}", b.Alias, slots))
+	}
+	return fmt.Sprintf("ssh_options: [-F, %q]\nhosts: [%s]\n", r.Write("../ssh_config", sshConfig), strings.Join(hosts, ", "))
+}
+
+// processes lists the user's processes that run one of fedsub's hidden commands.
+func processes(r *rig.Rig, command string) []int {
+	return slices.DeleteFunc(r.Processes(), func(pid int) bool {
+		argv := strings.Split(r.Read(fmt.Sprintf("/proc/%d/cmdline", pid)), "\x00")
+		return len(argv) < 2 || argv[1] != command
+	})
+}
+
+// killAll is the death of the login node.
+func killAll(t *testing.T, r *rig.Rig) {
+	testenv.Await(t, "every process to die", func() bool {
+		pids := r.Processes()
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+		return len(pids) == 0
+	})
+}
+
+func runningOn(backend string, n int) func(*view.Status) bool {
+	return func(s *view.Status) bool {
+		count := 0
+		for _, w := range s.Workers {
+			if w.State == store.Running && w.Attempts[len(w.Attempts)-1].Backend == backend {
+				count++
+			}
+		}
+		return count == n
+	}
+}
+
+func backends(w view.Worker) (names []string) {
+	for _, a := range w.Attempts {
+		names = append(names, a.Backend)
+	}
+	return names
+}
+
+// allLocal returns the bytes of the model that a toy run gives on this machine alone.
+func allLocal(t *testing.T, count, rounds, size int) string {
+	t.Helper()
+	r := rig.New(t)
+	id := r.Submit(fmt.Sprintf("{command: toy, count: %d, env: {TOY_SIZE: %d}, federate: {rounds: %d}}", count, size, rounds))
+	return r.Read(r.Wait(0, id).Model)
+}
+
+// holding lists the files under dir that contain the text.
+func holding(dir, text string) (paths []string) {
+	_ = filepath.WalkDir(dir, func(path string, entry os.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) {
+				paths = append(paths, path)
+			}
+		}
+		return nil
+	})
+	return paths
+}
+
+func touch(t *testing.T, path string) {
+	t.Helper()
+	if err := os.WriteFile(path, nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// outside makes a folder that the test and every machine can see, for gates and tallies.
+func outside(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "outside-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+// until is a shell line that waits for a file.
+func until(path string) string { return fmt.Sprintf("until [ -e %s ]; do sleep 0.05; done", path) }
