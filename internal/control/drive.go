@@ -128,6 +128,9 @@ func (p *pass) observe(ctx context.Context, v *view) (ended bool) {
 	}
 	var purged []string
 	for _, job := range v.state.Jobs {
+		if job.Backend == spec.Slurm && job.ID == "" && !job.Unclear.IsZero() {
+			p.expectStray(job.Unclear)
+		}
 		end, over := v.end(job)
 		if ended = ended || over; end.Detail == vanished && job.Stop == "" && job.Backend == spec.Slurm {
 			purged = append(purged, job.ID)

@@ -27,6 +27,8 @@ type listing struct {
 	Trouble string    `json:"trouble,omitempty"`
 	// Earned is the time by which the extra queries so far will have been made up for.
 	Earned time.Time `json:"earned,omitzero"`
+	// Sought is when the last request went unanswered. Its job may yet appear, when its run is long over.
+	Sought time.Time `json:"sought,omitzero"`
 
 	byName  map[string][]*backend.Seen
 	renewed bool // by this process
@@ -84,13 +86,16 @@ func (p *pass) survey(ctx context.Context, name string, q backend.Query, awaited
 	return p.listings[name]
 }
 
+func (p *pass) listingCell(name string) store.Cell[listing] {
+	if name == spec.Vast {
+		name = store.MarketFile(name, p.MarketURL)
+	}
+	return store.NewCell[listing](p.Home.System, p.Home.Path("cache", name))
+}
+
 // share reads the shared listing, and renews it if that is due and no other process is doing so.
 func (p *pass) share(ctx context.Context, name string, q backend.Query, poll time.Duration, awaited time.Time) *listing {
-	file := name
-	if name == spec.Vast {
-		file = store.MarketFile(name, p.MarketURL)
-	}
-	cell := store.NewCell[listing](p.Home.System, p.Home.Path("cache", file))
+	cell := p.listingCell(name)
 	v, err := cell.Read()
 	if errors.Is(err, store.ErrDamaged) {
 		_ = cell.Reset()

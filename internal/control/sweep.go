@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-multierror"
@@ -23,6 +24,11 @@ func (p *pass) sweep(ctx context.Context) error {
 		ledger, err := money.ReadOf(p.Home, p.MarketURL)
 		if err != nil || p.Sweep || ledger.Lately(p.Home.Now()) {
 			p.survey(ctx, spec.Vast, backend.Query{Scopes: []string{""}}, p.Home.Now().Add(-time.Second))
+		}
+	}
+	if p.Backends[spec.Slurm] != nil && p.listings[spec.Slurm] == nil && (p.Runs == nil || p.Sweep) {
+		if v, err := p.listingCell(spec.Slurm).Read(); err == nil && v.Value.mayHaveStrays() {
+			p.survey(ctx, spec.Slurm, backend.Query{Scopes: []string{""}}, time.Time{})
 		}
 	}
 	for _, name := range []string{spec.Slurm, spec.Vast} {
@@ -47,6 +53,22 @@ func (p *pass) sweep(ctx context.Context) error {
 		}
 	}
 	return problems.ErrorOrNil()
+}
+
+// lateness is how long after an unanswered request ticks look for its job, with or without a run.
+const lateness = 10 * time.Minute
+
+func (p *pass) expectStray(since time.Time) {
+	_, _ = p.listingCell(spec.Slurm).Update(func(l *listing) error { // a job on hold costs nothing
+		l.Sought = latest(l.Sought, since)
+		return nil
+	})
+}
+
+// mayHaveStrays reports that Slurm is worth asking though no run has a job there.
+func (l *listing) mayHaveStrays() bool {
+	return !l.Sought.IsZero() && l.Began.Sub(l.Sought) < lateness ||
+		slices.ContainsFunc(l.Jobs, func(seen backend.Seen) bool { return seen.Stage == backend.Held })
 }
 
 // stray reads the run after the listing, and every job is recorded before it is requested.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // Inbox is a listing of the folder that takes one round's updates. Its files are created
@@ -143,6 +144,7 @@ func (in *Inbox) Contributions() (parts []store.Contribution) {
 }
 
 // Take finds the next client for a worker to train, and keeps others from training it too.
+// After an error it may have taken one, which Held finds.
 func (in *Inbox) Take(rank, attempt int, place Place) (client int, ok bool, err error) {
 	s := &in.run.Spec
 	if !Pooled(s) && in.Round > 0 {
@@ -158,7 +160,7 @@ func (in *Inbox) Take(rank, attempt int, place Place) (client int, ok bool, err 
 	}
 	slices.SortStableFunc(free, func(a, b int) int { return min(len(s.Federate.Pin[b]), 1) - min(len(s.Federate.Pin[a]), 1) })
 	for _, client := range free {
-		if err := in.publish(in.name(client, "take"), take{rank, attempt}); !errors.Is(err, fs.ErrExist) {
+		if err := in.publish(in.name(client, "take"), take{rank, attempt}); !errors.Is(err, fs.ErrExist) || sys.Late(err) {
 			return client, err == nil, err
 		}
 	}

@@ -241,7 +241,8 @@ func (c Cell[T]) Reset() error {
 }
 
 // Publish creates a file whole, or fails with fs.ErrExist: of several who race, one wins.
-// It never creates the folder, so it fails once clean-up has retired that.
+// It never creates the folder, so it fails once clean-up has retired that. After an error
+// that is sys.Late the file may be this call's all the same.
 func Publish(s sys.System, path string, data []byte) error {
 	dir := filepath.Dir(path)
 	staged := filepath.Join(dir, "."+s.Nonce()+".tmp")
@@ -252,7 +253,9 @@ func Publish(s sys.System, path string, data []byte) error {
 	_ = s.FS.Remove(staged)
 	if errors.Is(err, fs.ErrExist) {
 		// A repeated NFS request reports our own link as someone else's.
-		if got, readErr := s.FS.ReadFile(path); readErr == nil && bytes.Equal(got, data) {
+		if got, readErr := s.FS.ReadFile(path); readErr != nil {
+			err = errors.Join(err, readErr)
+		} else if bytes.Equal(got, data) {
 			err = nil
 		}
 	}

@@ -135,8 +135,9 @@ func (l *Lock[T]) acquire(ctx context.Context, patience time.Duration, me *holde
 				watched, watchedSince = *other, now
 			}
 			silent := now.Sub(watchedSince) > lockPatience || l.Now != nil && other != nil && l.Now().Sub(other.Beat) > lockPatience
-			// A holder that is frozen keeps its flock, so silence overrules that too.
-			if silent || flocked && (other == nil || l.sys.Gone(other.Process)) {
+			// A process that is frozen keeps its flock, so silence overrules that too. So does the
+			// lack of a record, for one who cannot wait to see whether that lasts.
+			if silent || other == nil && now.Sub(start) >= patience || flocked && (other == nil || l.sys.Gone(other.Process)) {
 				me.Since, me.Beat, v.Value.Holder = now, l.now(), me
 				if _, err := l.cell.Write(v); err == nil {
 					return v.Value.Value, unlock, nil
