@@ -46,23 +46,18 @@ func (f *finder) unrecorded(id string) {
 	if r.Config.Storage = f.Storage; f.Storage != "" {
 		paths = []string{r.Data(), r.Path()}
 	}
+	names, _ := f.home.FS.List(r.Path())
 	jobs, err := f.home.FS.List(r.Path("jobs"))
-	_, unsubmitted := f.home.FS.List(r.Path("workers"))
 	switch {
-	case id != store.Slug(id) || err != nil && !errors.Is(err, fs.ErrNotExist):
-		// It is not fedsub's.
-	case len(jobs) == 0 && (unsubmitted == nil || empty(r.Path())):
+	case id != store.Slug(id) || err != nil && !errors.Is(err, fs.ErrNotExist) || len(names) > 0 && !slices.Contains(names, "workers"):
+		// It is not fedsub's: workers is the first thing that a submit makes there.
+	case len(jobs) == 0:
 		f.leftover("a submit that was cut short", paths...)
 	case f.Depth == All:
 		f.leftover("a run without a record", paths...)
 	default:
 		f.remark("%s has lost its run.json and is left alone; `fedsub gc --all` would remove it", r.Path())
 	}
-}
-
-func empty(dir string) bool {
-	size, _ := measure(dir)
-	return size == 0
 }
 
 // builds finds the copies of fedsub that neither a run nor the cron entry starts. A submit renews

@@ -146,5 +146,5 @@ func overview(style tty.Style, statuses []*Status, now time.Time) []tty.Line {
 	if shown <= 0 {
 		return []tty.Line{title}
 	}
-	return slices.Concat([]tty.Line{title}, List(style, runs[:shown], now), []tty.Line{tty.Dim.Text(fmt.Sprintf("and %d more", len(runs)-shown))})
+	return slices.Concat([]tty.Line{title}, List(style, runs[:shown], now), []tty.Line{more(style, len(runs)-shown)})
 }

@@ -105,3 +105,8 @@ func bar(style tty.Style, colour tty.Colour, share float64, width int) tty.Line 
 	full := int(min(max(share, 0), 1) * float64(width))
 	return tty.Join("", colour.Text(strings.Repeat(style.Pick("━", "#"), full)), tty.Dim.Text(strings.Repeat(style.Pick("─", "-"), width-full)))
 }
+
+// more ends a table that does not show all its rows.
+func more(style tty.Style, hidden int) tty.Line {
+	return style.Cut(tty.Dim.Text(fmt.Sprintf("and %d more", hidden)), style.Width)
+}

@@ -70,7 +70,7 @@ func (f frame) workers(room int) []tty.Line {
 	for shown := min(len(rows), room-2); shown > 0; shown-- {
 		lines := f.table(rows[:shown], 2)
 		if hidden := workersIn(rows[shown:]); hidden > 0 {
-			lines = append(lines, tty.Dim.Text(fmt.Sprintf("and %d more", hidden)))
+			lines = append(lines, more(f.style, hidden))
 		}
 		if len(lines) < room {
 			return append([]tty.Line{summary}, lines...)

@@ -55,14 +55,21 @@ func (s *Screen) draw(above []byte, frame []Line) {
 	if rows := s.rows(style.Width); rows > 0 {
 		fmt.Fprintf(&b, "\x1b[%dA", rows)
 	}
-	// Each line is erased just before it is written, which flickers less than erasing all first.
-	for line := range strings.Lines(string(above)) {
-		b.WriteString("\x1b[J" + CleanLine(line) + "\n")
+	if above != nil || len(frame) == 0 {
+		// Erasing down from the top left corner would make tmux save the frame in its history.
+		b.WriteString("\x1b[K\n\x1b[J\x1b[A")
 	}
+	for line := range strings.Lines(string(above)) {
+		b.WriteString(CleanLine(line) + "\n")
+	}
+	// Each line is erased just before it is written, which flickers less than erasing all first.
 	for _, line := range frame {
 		b.WriteString("\x1b[K" + style.Render(line) + "\n")
 	}
-	_, _ = io.WriteString(s.out, b.String()+"\x1b[J")
+	if len(frame) > 0 {
+		b.WriteString("\x1b[J")
+	}
+	_, _ = io.WriteString(s.out, b.String())
 	s.frame, s.style = frame, style
 }
 
