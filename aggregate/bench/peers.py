@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-PIECE = 1 << 16  # values; the best of the powers of two from 2^14 to 2^20
+PIECE = 1 << 16  # values; no other power of two from 2^14 to 2^20 is clearly faster
 
 
 def shares(count: int) -> list[float]:
@@ -128,7 +128,8 @@ def main() -> None:
     )
     with open("/proc/self/status") as status:
         print(status.read(), flush=True)
-    os._exit(0)  # spare the peer the time that tearing down its modules takes
+    if peer != "torch-load":  # which is the script that people write, and is not tuned
+        os._exit(0)  # skips the time that tearing down the modules takes
 
 
 if __name__ == "__main__":
