@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"time"
@@ -13,49 +12,9 @@ import (
 
 	"github.com/fedsub/fedsub/allocate"
 	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
-
-const (
-	// lockPatience is how long a tick waits for the global lock before it leaves the work to the next.
-	lockPatience = time.Minute
-	// claimLife is how long other users count a job that was planned on free nodes. By then it has
-	// started, and the nodes show it.
-	claimLife = time.Minute
-)
-
-// claims is what the global lock guards: by installation, the jobs planned on free nodes. It tells
-// other users shapes and nodes, and nothing else.
-type claims map[string]postedClaims
-
-type postedClaims struct {
-	At     time.Time        `json:"at"`
-	Claims []allocate.Claim `json:"claims"`
-}
-
-func (c claims) foreign(own string, now time.Time) (others []allocate.Claim) {
-	for _, installation := range slices.Sorted(maps.Keys(c)) {
-		if now.Sub(c[installation].At).Abs() > claimLife {
-			delete(c, installation)
-		} else if installation != own {
-			others = append(others, c[installation].Claims...)
-		}
-	}
-	return others
-}
-
-func (c *Controller) globalLock() *store.Lock[claims] {
-	lock := store.NewLock[claims](c.Home.System, c.Home.Path("cache"), "lock", false)
-	lock.Now = c.Home.Now
-	if c.Config.LockDir != "" {
-		lock = store.NewLock[claims](c.Home.System, c.Config.LockDir, "lock", true)
-	}
-	lock.User = c.User
-	lock.Waiting = func(holder string) { c.Log.Infof("waiting for the lock, held by %s", holder) }
-	return lock
-}
 
 // gather reads the wants that this process could serve, and the load, from every active run.
 func (c *Controller) gather() (demands []*demand, l *load, err error) {
@@ -101,10 +60,8 @@ func (p *pass) allocate(ctx context.Context) error {
 	if err != nil || !slices.ContainsFunc(demands, func(d *demand) bool { return p.stale(d, l) }) {
 		return errors.Join(err, p.rentAll(ctx))
 	}
-	if p.Config.LockDir != "" {
-		if err := p.Home.FS.Mkdir(p.Config.LockDir, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
-			return fmt.Errorf("lock_dir: %w", err)
-		}
+	if err := p.makeLockDir(); err != nil {
+		return err
 	}
 	problems := &multierror.Error{ErrorFormat: lines}
 	err = p.globalLock().Hold(ctx, lockPatience, func(posted *claims) {
@@ -118,6 +75,10 @@ func (p *pass) allocate(ctx context.Context) error {
 		}
 		now := p.Home.Now()
 		p.plan(ctx, demands, l, posted.foreign(p.Home.Installation, now))
+		if ctx.Err() != nil {
+			demands = nil // a query that was cut short is no answer to record
+			return
+		}
 		for _, d := range demands {
 			problems = multierror.Append(problems, p.record(d, l.mark()))
 		}
@@ -234,100 +195,4 @@ func (c *Controller) enlist(s *store.State, job *store.Job, now time.Time) {
 		}
 		return len(part.Ranks) == 0
 	})
-}
-
-func (p *pass) submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
-	// Others give a request up once it is old enough, so one that waited too long is not made.
-	if p.Home.Now().Sub(job.Created) > time.Minute {
-		return "", fmt.Errorf("the request waited too long for its turn: %w", backend.ErrLater)
-	}
-	// Ctrl-C must not cut a request short and leave its outcome unclear.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backend.SubmitTimeout)
-	defer cancel()
-	return p.Backends[job.Backend].Submit(ctx, r, job)
-}
-
-// answered records how a request went, and lets the job start.
-func (p *pass) answered(ctx context.Context, r *store.Run, job *store.Job, id string, failure error) error {
-	s, err := r.Change(func(s *store.State) error {
-		now, j := p.Home.Now(), s.Job(job.N)
-		switch {
-		case j == nil || j.ID != "":
-		case id != "":
-			j.ID, j.Recorded = id, now
-			if j.Backend == spec.Vast {
-				s.Searched = ""
-				s.Log(now, "job", "rented %s for %s: %s at %s an hour", id, Describe(j), j.Remote.Model, money.Dollars(j.Remote.Rate))
-			} else {
-				s.Log(now, "job", "submitted %s for %s", j, Describe(j))
-			}
-			if failure != nil {
-				j.Halt(now, "%s was refused, and created all the same: %v", j, failure)
-				j.Remote.Faulty = true
-			}
-		case errors.Is(failure, backend.ErrTaken):
-			s.Drop(j.N)
-			if !s.Phase.Ended() {
-				s.Wants = slices.Insert(s.Wants, 0, &store.Want{Backend: store.Elsewhere, To: r.Burst().To, Parts: j.Parts, Min: 1, Planned: now})
-			}
-		case errors.Is(failure, backend.ErrLater), errors.Is(failure, backend.ErrRefused) && (j.After != 0 || j.Backend == spec.Vast):
-			s.Drop(j.N)
-			s.Pause(now, j.Backend, p.hold(j, failure, now))
-		case errors.Is(failure, backend.ErrRefused):
-			s.Drop(j.N)
-			s.Enter(now, store.Errored, fmt.Sprintf("the job for %s was not accepted: %v", Describe(j), failure))
-		default:
-			j.Unclear = now
-			s.Log(now, "job", "%s got no clear answer, and will be looked for by name: %v", j, failure)
-		}
-		return nil
-	})
-	if err != nil {
-		if id != "" && job.Backend == spec.Vast {
-			job.ID = id
-			err = errors.Join(err, p.Backends[spec.Vast].Cancel(ctx, r, job)) // nothing could use it
-		}
-		return err
-	}
-	switch recorded := s.Job(job.N); {
-	case id == "":
-		return nil
-	case recorded == nil || recorded.ID != id:
-		job.ID = id
-		return p.Backends[job.Backend].Cancel(ctx, r, job)
-	case recorded.Stop == "":
-		return p.release(ctx, r, recorded)
-	}
-	return nil
-}
-
-func (p *pass) hold(job *store.Job, failure error, now time.Time) store.Hold {
-	hold := store.Hold{Until: now.Add(p.Config.Slurm.PollInterval.D()), Reason: failure.Error()}
-	if job.Backend == spec.Vast {
-		hold.Until, hold.Final = now.Add(p.Config.Vast.PollInterval.D()), errors.Is(failure, backend.ErrRefused)
-	}
-	if hold.Final {
-		hold.Until = now.Add(time.Hour)
-	}
-	return hold
-}
-
-// Describe names a job's workers, as in "train.0-3 and master.0".
-func Describe(job *store.Job) string {
-	text := ""
-	for i, part := range job.Parts {
-		if i > 0 {
-			text += " and "
-		}
-		first, last := part.Ranks[0], part.Ranks[len(part.Ranks)-1]
-		switch {
-		case first == last:
-			text += fmt.Sprintf("%s.%d", part.Group, first)
-		case last-first+1 == len(part.Ranks):
-			text += fmt.Sprintf("%s.%d-%d", part.Group, first, last)
-		default:
-			text += fmt.Sprintf("%d workers of %s", len(part.Ranks), part.Group)
-		}
-	}
-	return text
 }

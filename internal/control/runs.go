@@ -31,7 +31,7 @@ func firstState(r *store.Run, now time.Time) store.State {
 
 // Add records a run, with its first model if the spec names one. The next tick starts it.
 func (c *Controller) Add(ctx context.Context, r *store.Run, env []string) error {
-	if err := c.Home.Sync(); err != nil {
+	if err := errors.Join(c.Home.Sync(), c.makeLockDir()); err != nil {
 		return err
 	}
 	r.Created, r.Host = c.Home.Now(), c.Home.Self.Host

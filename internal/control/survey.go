@@ -48,7 +48,7 @@ func (l *listing) named(name string) []*backend.Seen {
 // happened that a listing should soon show, or zero.
 func (l *listing) due(now time.Time, poll time.Duration, awaited time.Time) bool {
 	age, waited := now.Sub(l.Asked), now.Sub(awaited)
-	extra := !awaited.IsZero() && l.Trouble == "" && waited >= 300*time.Millisecond && age >= 500*time.Millisecond &&
+	extra := !awaited.IsZero() && waited >= 300*time.Millisecond && age >= 500*time.Millisecond &&
 		(l.Asked.Before(awaited) || waited < poll && age >= waited/2) && l.Earned.Sub(now) < poll
 	switch {
 	case age >= poll || age < -poll:
@@ -146,7 +146,9 @@ func (p *pass) share(ctx context.Context, name string, q backend.Query, poll tim
 // ask makes one query. A failure leaves the last good answer in place.
 func (p *pass) ask(ctx context.Context, name string, l *listing, q backend.Query) {
 	jobs, err := p.Backends[name].List(ctx, q)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return // this process is leaving, which says nothing about the backend
+	} else if err != nil {
 		l.Trouble = fmt.Sprintf("%s cannot be reached: %v", subjects[name], err)
 		return
 	}

@@ -14,29 +14,6 @@ import (
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
-// Weights is all that rounds do with weight files. Package aggregate documents the methods.
-type Weights interface {
-	Run(context.Context, aggregate.Request) (aggregate.Result, error)
-	Check(ctx context.Context, path, like string) (weights.Digest, error)
-	Sum(path string) (weights.Digest, error)
-}
-
-// Files is the Weights of real files.
-type Files struct{}
-
-// Run implements Weights.
-func (Files) Run(ctx context.Context, r aggregate.Request) (aggregate.Result, error) {
-	return aggregate.Run(ctx, r)
-}
-
-// Check implements Weights.
-func (Files) Check(ctx context.Context, path, like string) (weights.Digest, error) {
-	return aggregate.Check(ctx, path, like)
-}
-
-// Sum implements Weights.
-func (Files) Sum(path string) (weights.Digest, error) { return weights.Sum(path) }
-
 // Closer closes a run's rounds.
 type Closer struct {
 	Run     *store.Run
@@ -128,11 +105,6 @@ func (c Closer) average(ctx context.Context, rounds *store.Rounds, in *Inbox) (*
 		return nil, badRound{err}
 	}
 	request, parts := c.request(rounds, in, updates, shares)
-	if request.State != "" {
-		if err := c.match(request.State, *rounds.Newest().OptimizerDigest); err != nil && c.damaged(err, rounds.Opened) {
-			return c.FallBack(rounds, err)
-		}
-	}
 	result, err := c.Weights.Run(ctx, request)
 	var fault *aggregate.InputError
 	switch {
@@ -174,7 +146,7 @@ func (c Closer) request(rounds *store.Rounds, in *Inbox, updates []Update, share
 		request.Strategy.Buffers = append(literalGlobs(parts[0].Buffers), f.Strategy.Buffers...)
 		request.OutputState = stem + "optimizer"
 		if base.Optimizer != "" {
-			request.State = c.Run.Models(base.Optimizer)
+			request.State, request.StateDigest = c.Run.Models(base.Optimizer), base.OptimizerDigest
 		}
 	}
 	return request, parts

@@ -122,7 +122,11 @@ func (c Closer) newInbox(rounds *store.Rounds) (string, error) {
 // Verify checks a model before it is used. If the newest one is damaged, the run falls back, and
 // the error is not nil all the same.
 func (c Closer) Verify(rounds *store.Rounds, model *store.Model) error {
-	err := c.match(c.Run.Models(model.File), model.Digest)
+	path := c.Run.Models(model.File)
+	digest, err := c.Weights.Sum(path)
+	if err == nil && !digest.Equal(model.Digest) {
+		err = fmt.Errorf("%s: %w", path, aggregate.ErrDigest)
+	}
 	if err == nil || !c.damaged(err, rounds.Opened) {
 		return err
 	}
@@ -130,14 +134,6 @@ func (c Closer) Verify(rounds *store.Rounds, model *store.Model) error {
 		_, _ = c.FallBack(rounds, err)
 	} else {
 		_, _ = c.Score(model, store.RoundRecord{}, err)
-	}
-	return err
-}
-
-func (c Closer) match(path string, want weights.Digest) error {
-	digest, err := c.Weights.Sum(path)
-	if err == nil && !digest.Equal(want) {
-		return fmt.Errorf("%s: %w", path, aggregate.ErrDigest)
 	}
 	return err
 }

@@ -64,6 +64,9 @@ func (l *Lock[T]) now() time.Time {
 	return l.sys.Clock.Now()
 }
 
+// Init makes the lock's files, unless they exist. Hold does so too.
+func (l *Lock[T]) Init() error { return l.cell.Init() }
+
 // Peek returns the guarded value without taking the lock.
 func (l *Lock[T]) Peek() (value T) {
 	if v, err := l.cell.Read(); err == nil {

@@ -34,11 +34,11 @@ func pages(t *testing.T) map[string]string {
 
 var (
 	yamlBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
-	specKey   = regexp.MustCompile(`(?m)^(command|groups):`)
-	missing   = regexp.MustCompile(`\b(?:train\.py|model\.safetensors|requirements\.txt)\b`)
+	specKey   = regexp.MustCompile(`(?m)^(command|groups|setup|container|federate):`)
+	missing   = regexp.MustCompile(`\b(?:train\.py|torch\.sif|model\.safetensors|requirements\.txt)\b`)
 )
 
-// A block is a spec if it has a command. Any other is configuration, unless it is for Prometheus.
+// A block is a spec if it has a key of one. Any other is configuration, unless it is for Prometheus.
 func TestEverySpecAndConfigurationLoads(t *testing.T) {
 	specs := 0
 	for path, text := range pages(t) {
@@ -51,7 +51,11 @@ func TestEverySpecAndConfigurationLoads(t *testing.T) {
 			}
 			var err error
 			if specKey.MatchString(block) {
-				_, err = spec.Parse("spec.yaml", []byte(block), dir, spec.Options{})
+				var options spec.Options
+				if !strings.Contains(block, "command:") {
+					options.Set = []string{"command=true"}
+				}
+				_, err = spec.Parse("spec.yaml", []byte(block), dir, options)
 				specs++
 			} else if !strings.Contains(block, "scrape_configs") {
 				env := map[string]string{"FEDSUB_CONFIG": filepath.Join(dir, "config.yaml"), "HOME": dir, "USER": "me"}
