@@ -82,7 +82,7 @@ func (r *Report) charts() (charts []chart, omitted int) {
 	return append(charts,
 		plot("Model norm", "L2", rounds, single(func(c *commit) float64 { return c.Norm })),
 		plot("Change norm", "L2 of the round's step", rounds, single(func(c *commit) float64 { return c.ChangeNorm })),
-		plot("Round time", "seconds", rounds, single(func(c *commit) float64 { return c.Seconds })),
+		plot("Round time", "seconds from the first task's start", rounds, single((*commit).busy)),
 		plot("Updates", "clients that reported", rounds, single(func(c *commit) float64 { return float64(len(c.Clients)) })),
 	), max(len(scores)-maxCharts, 0) + max(len(metrics)-maxCharts, 0)
 }
@@ -103,11 +103,15 @@ func plot(title, note string, rounds []*commit, pick figure) chart {
 	x := newScale(1, float64(slices.MaxFunc(rounds, func(a, b *commit) int { return cmp.Compare(a.Round, b.Round) }).Round), plotLeft, plotRight)
 	line, givenUp = thin(line), givenUp[max(len(givenUp)-maxDots, 0):]
 	low, high := math.Inf(1), math.Inf(-1)
+	least := 1.0 // whole numbers get whole ticks
 	for _, p := range slices.Concat(line, givenUp) {
 		low, high = min(low, p.low), max(high, p.high)
+		if p.low != math.Trunc(p.low) || p.high != math.Trunc(p.high) {
+			least = 0
+		}
 	}
 	y := newScale(low, high, plotBottom, plotTop)
-	c.X, c.Y = x.ticks(1), y.ticks(0)
+	c.X, c.Y = x.ticks(1), y.ticks(least)
 
 	var middle, upper, lower []string
 	for _, p := range line {
@@ -156,7 +160,7 @@ func newScale(low, high, from, to float64) scale {
 	low, high = min(max(low, -huge), huge), min(max(high, -huge), huge)
 	if size := max(math.Abs(low), math.Abs(high)); high-low <= max(size*1e-9, tiny) {
 		room := size / 2
-		if size <= tiny {
+		if size <= tiny || size == 1 {
 			room = 1
 		}
 		low, high = low-room, high+room
@@ -169,7 +173,7 @@ func (s scale) place(value float64) string {
 	return coordinate(s.from + share*(s.to-s.from))
 }
 
-// ticks are two to five round values, no closer than least.
+// ticks are up to six round values, no closer than least.
 func (s scale) ticks(least float64) (ticks []tick) {
 	rough := (s.high - s.low) / 5
 	unit := math.Pow(10, math.Floor(math.Log10(rough)))
@@ -181,7 +185,7 @@ func (s scale) ticks(least float64) (ticks []tick) {
 	}
 	step = max(step, least)
 	for i := math.Ceil(s.low / step); i*step <= s.high+step/1e6; i++ {
-		value := i*step + 0 // not minus zero
+		value := i*step + 0 // which turns minus zero into zero
 		label := strconv.FormatFloat(value, 'g', 7, 64)
 		if len(label) > 8 {
 			label = strconv.FormatFloat(value, 'g', 3, 64)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 // Format is one way to write a report.
@@ -112,7 +113,7 @@ func cells(values map[string]float64, names []string) []string {
 // cell keeps text from being read as a formula. In many locales a spreadsheet splits at
 // semicolons, so a formula could also begin after one.
 func cell(text string) string {
-	text = strings.NewReplacer("\n", " ", "\t", " ").Replace(printable(text))
+	text = tty.Clean(text)
 	if !strings.ContainsAny(text, "=+-@") {
 		return text
 	}

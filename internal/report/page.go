@@ -17,6 +17,7 @@ import (
 	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 var (
@@ -156,7 +157,7 @@ func (r *Report) cards(all totals) (cards []card) {
 		c := card{Label: "Rounds", Value: fmt.Sprintf("%d of %d", s.Round, s.Rounds)}
 		var times []float64
 		for _, round := range r.trained() {
-			times = append(times, round.Seconds)
+			times = append(times, round.busy())
 		}
 		if len(times) > 0 {
 			c.Note = "median " + duration(seconds(median(times)))
@@ -173,7 +174,7 @@ func (r *Report) cards(all totals) (cards []card) {
 	}
 	use := card{Label: "GPU-hours", Value: number(r.totalGPUHours())}
 	if held := all.sum() - all[queued] - all[booting]; held > 0 && s.Spec.Federate != nil {
-		use.Note = fmt.Sprintf("workers waited %.0f%% of their time", 100*float64(all[waiting])/float64(held))
+		use.Note = fmt.Sprintf("%.0f%% of the time waiting", 100*float64(all[waiting])/float64(held))
 	}
 	cost := card{"Cost", money.Dollars(s.Cost), "no rentals"}
 	if s.Budget > 0 {
@@ -184,7 +185,7 @@ func (r *Report) cards(all totals) (cards []card) {
 	}
 	return append(cards,
 		card{"Elapsed", duration(r.offset(r.Until)), "since submit"},
-		card{"Workers", fmt.Sprint(len(r.workers)), fmt.Sprintf("attempts: %d, failed: %d", attempts, failed)},
+		card{"Workers", fmt.Sprint(len(r.workers)), fmt.Sprintf("%s, %d failed", view.Count(attempts, "attempt"), failed)},
 		use, cost)
 }
 
@@ -254,10 +255,11 @@ func WriteLogin(out io.Writer, problem string) error {
 }
 
 func brief(text string) string {
-	if runes := []rune(printable(text)); len(runes) > maxText {
-		return string(runes[:maxText]) + "…"
+	runes := []rune(tty.Clean(text))
+	if len(runes) > maxText {
+		runes = append(runes[:maxText], '…')
 	}
-	return printable(text)
+	return string(runes)
 }
 
 // figures writes the first few metrics.

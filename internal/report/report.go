@@ -33,6 +33,15 @@ type commit struct {
 	superseded bool
 }
 
+// busy is the seconds from the first task's start, which leave out the queue before a first round.
+func (c *commit) busy() float64 {
+	if len(c.Clients) == 0 {
+		return c.Seconds
+	}
+	first := slices.MinFunc(c.Clients, func(a, b store.Contribution) int { return a.Start.Compare(b.Start) })
+	return max(min(c.Seconds, c.closed.Sub(first.Start).Seconds()), 0)
+}
+
 // worker is a rank's history.
 type worker struct {
 	view.Worker

@@ -5,28 +5,13 @@ import (
 	"io"
 	"math"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
-	"unicode"
+
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
-
-var terminalCodes = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\))`)
-})
-
-// printable drops terminal codes, and marks that would reorder or hide the text around them.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
-			return -1
-		}
-		return r
-	}, terminalCodes().ReplaceAllString(strings.ToValidUTF8(text, "\ufffd"), ""))
-}
 
 // tail returns the last lines of a log, as a terminal would have left them.
 func tail(path string) string {
@@ -48,9 +33,9 @@ func tail(path string) string {
 	lines = lines[max(len(lines)-maxLines, 0):]
 	for i, line := range lines {
 		line = strings.TrimRight(line, "\r")
-		lines[i] = line[strings.LastIndexByte(line, '\r')+1:]
+		lines[i] = tty.CleanLine(line[strings.LastIndexByte(line, '\r')+1:])
 	}
-	return printable(strings.Join(lines, "\n"))
+	return strings.Join(lines, "\n")
 }
 
 // duration writes the two largest units.
@@ -64,8 +49,8 @@ func duration(d time.Duration) string {
 	switch {
 	case d <= 0:
 		return "0s"
-	case d < time.Second:
-		return strconv.FormatFloat(d.Seconds()*1000, 'g', 3+int(d/(999*time.Millisecond)), 64) + "ms"
+	case d < 999*time.Millisecond:
+		return strconv.FormatFloat(d.Seconds()*1000, 'g', 3, 64) + "ms"
 	case d < time.Minute:
 		return strconv.FormatFloat(d.Seconds(), 'g', 3, 64) + "s"
 	case d < time.Hour:

@@ -29,8 +29,9 @@ func newGate(token, port string) *gate {
 func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 func (g *gate) admits(r *http.Request) bool {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return same(token, g.token)
+	// The service discovery of Prometheus 2.42 leaves out the word Bearer, unless it is given a type.
+	if words := strings.Fields(r.Header.Get("Authorization")); len(words) == 1 || len(words) == 2 && strings.EqualFold(words[0], "Bearer") {
+		return same(words[len(words)-1], g.token)
 	}
 	cookie, err := r.Cookie(g.cookie.Name)
 	return err == nil && same(cookie.Value, g.cookie.Value)

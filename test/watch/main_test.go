@@ -1,0 +1,127 @@
+// Package watch_test looks at real runs as a user does: in a browser, in Prometheus, and through notices.
+package watch_test
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/view"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+const markup = `<img src=x onerror="document.title='markup ran'">`
+
+// gated is a run of three rounds. Rank 1 fails once in the first, and in the third it waits for
+// the file "go". Each worker announces $ENDPOINT.
+const gated = `
+name: gated
+count: 2
+command: [toy]
+env:
+  TOY_BEFORE: sh ./before.sh
+federate: {rounds: 3, evaluate: {command: [toy]}}
+`
+
+const before = `
+[ "$FEDSUB_GROUP" = main ] || exit 0
+echo "$ENDPOINT" >"$FEDSUB_ANNOUNCE"
+case $FEDSUB_RANK.$FEDSUB_ROUND in
+1.1) [ -e failed ] || { touch failed; cat markup; exit 7; } ;;
+1.3) touch waiting; until [ -e go ]; do sleep 0.05; done ;;
+esac
+`
+
+// startGated returns once the run is held in its third round.
+func startGated(r *rig.Rig) string {
+	r.Write("before.sh", before)
+	r.Write("markup", markup+"\n")
+	id := r.Submit(gated)
+	r.Start("wait", id)
+	r.Await(id, "the third round", func(s *view.Status) bool {
+		_, err := os.Stat(r.Path("waiting"))
+		return err == nil && s.Round == 2
+	})
+	return id
+}
+
+// server is a running `fedsub serve`.
+type server struct {
+	t                           *testing.T
+	url, link, token, tokenFile string
+	stderr                      string // a file
+}
+
+func startServer(t *testing.T, r *rig.Rig) *server {
+	t.Helper()
+	s := &server{t: t, tokenFile: filepath.Join(r.Home, "serve.token"), stderr: filepath.Join(t.TempDir(), "stderr")}
+	stdout := filepath.Join(t.TempDir(), "stdout")
+	cmd := r.Command("serve", "--port", "0")
+	cmd.Stdout, cmd.Stderr = create(t, stdout), create(t, s.stderr)
+	must(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Signal(os.Interrupt)
+		if err := cmd.Wait(); err != nil {
+			t.Errorf("serve ended with %v: %s", err, r.Read(s.stderr))
+		}
+	})
+	testenv.Await(t, "the link", func() bool { return strings.HasSuffix(r.Read(stdout), "\n") })
+	s.link, s.token = strings.TrimSpace(r.Read(stdout)), strings.TrimSpace(r.Read(s.tokenFile))
+	s.url, _, _ = strings.Cut(s.link, "/login")
+	return s
+}
+
+// ask makes a request, with headers as name, value, name, value, and follows no redirect.
+func ask(t *testing.T, method, url, body string, headers ...string) (*http.Response, string) {
+	t.Helper()
+	request, err := http.NewRequest(method, url, strings.NewReader(body))
+	must(t, err)
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	response, err := new(http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	must(t, err)
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	must(t, err)
+	return response, string(data)
+}
+
+func (s *server) get(path string, status int) string {
+	s.t.Helper()
+	response, body := ask(s.t, "GET", s.url+path, "", "Authorization", "Bearer "+s.token)
+	if response.StatusCode != status {
+		s.t.Fatalf("%s answered %s, not %d: %s", path, response.Status, status, body)
+	}
+	return body
+}
+
+func create(t *testing.T, path string) *os.File {
+	t.Helper()
+	f, err := os.Create(path)
+	must(t, err)
+	t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func contains(t *testing.T, what, text string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(text, want) {
+			t.Errorf("%s lacks %q:\n%.3000s", what, want, text)
+		}
+	}
+}
