@@ -33,6 +33,17 @@ func TestRunOutlivesItsTimeLimit(t *testing.T) {
 	}
 }
 
+// timeOut lowers the limit of an attempt's job behind fedsub's back, so that Slurm is first to act.
+func timeOut(s *site, a view.Attempt) {
+	s.lab.Run(s.t, "scontrol", "update", "JobId="+a.ID, "EndTime=now+2")
+}
+
+func preempt(s *site, _ view.Attempt) {
+	s.lab.Run(s.t, "sbatch", "--partition=main", "--nodes=4", "--exclusive", "--output=/dev/null", "--wrap=true")
+}
+
+func cutPower(s *site, a view.Attempt) { s.lab.KillNode(s.t, a.Host) }
+
 // Slurm starts a successor however the job before it ended.
 func TestSuccessorWorks(t *testing.T) {
 	t.Parallel()
@@ -41,13 +52,9 @@ func TestSuccessorWorks(t *testing.T) {
 		cause store.Cause
 		end   func(s *site, a view.Attempt)
 	}{
-		{"after Slurm's own time limit", store.Limit, func(s *site, a view.Attempt) {
-			s.lab.Run(s.t, "scontrol", "update", "JobId="+a.ID, "EndTime=now+2")
-		}},
-		{"after its only node dies", store.Lost, func(s *site, a view.Attempt) { s.lab.KillNode(s.t, a.Host) }},
-		{"after preemption", store.Preempted, func(s *site, _ view.Attempt) {
-			s.lab.Run(s.t, "sbatch", "--partition=main", "--nodes=4", "--exclusive", "--output=/dev/null", "--wrap=true")
-		}},
+		{"after Slurm's own time limit", store.Limit, timeOut},
+		{"after preemption", store.Preempted, preempt},
+		{"after its only node dies", store.Lost, cutPower},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			parallel(t)
@@ -74,31 +81,32 @@ func TestSuccessorWorks(t *testing.T) {
 // the next one starts. Only the job's own agents can find out why it ended, in their last seconds.
 func TestRunGoesOnWhenSlurmHasForgottenWhy(t *testing.T) {
 	t.Parallel()
+	federated, batch := toySpec(3, 2, "", ""), "command: ./hook before\nretries: 0\ncount: 3\ncheckpoint: true\n"
 	for _, c := range []struct {
 		name, spec, gate string
 		cause            store.Cause
+		end              func(*site, view.Attempt)
 	}{
-		{"federated preempted", toySpec(2, 2, "", ""), "before.2", store.Preempted},
-		{"federated timed out", toySpec(2, 2, "", ""), "before.2", store.Limit},
-		{"batch preempted", "command: ./hook before\nretries: 0\ncount: 2\n", "before.", store.Preempted},
-		{"batch timed out", "command: ./hook before\nretries: 0\ncount: 2\ncheckpoint: true\n", "before.", store.Limit},
+		{"federated preempted", federated, "before.2", store.Preempted, preempt},
+		{"federated timed out", federated, "before.2", store.Limit, timeOut},
+		{"federated lost a node", federated, "before.2", store.Lost, cutPower},
+		{"batch preempted", batch, "before.", store.Preempted, preempt},
+		{"batch timed out", batch, "before.", store.Limit, timeOut},
+		{"batch lost a node", batch, "before.", store.Lost, cutPower},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			parallel(t)
 			s := newSite(t, "heartbeat_timeout: 12s\n", "MinJobAge=2", "KillWait=30")
 			held := s.shut(c.gate)
-			s.id = s.Submit(c.spec + "time: 1h\nslurm: {partition: scavenge}")
-			job := last(held.await(1).Workers[0]).ID
-			if c.gate == "before.2" {
-				s.successor(job)
+			s.id = s.Submit(c.spec + spread + "\ntime: 1h\nslurm: {partition: scavenge}")
+			first := last(held.await(1).Workers[2])
+			s.await("word of the limit", func(*view.Status) bool { return s.state().Jobs[0].Time > 0 })
+			if c.spec == federated {
+				s.successor(first.ID)
 			}
 			s.lab.Run(t, "scontrol", "update", "PartitionName=scavenge", "State=DOWN")
-			if c.cause == store.Limit {
-				s.lab.Run(t, "scontrol", "update", "JobId="+job, "EndTime=now+2")
-			} else {
-				s.lab.Run(t, "sbatch", "--partition=main", "--nodes=4", "--exclusive", "--output=/dev/null", "--wrap=true")
-			}
-			s.await("Slurm to forget", func(*view.Status) bool { return !slices.Contains(s.squeue("JobID", "-t", "all"), job) })
+			c.end(s, first)
+			s.await("Slurm to forget", func(*view.Status) bool { return !slices.Contains(s.squeue("JobID", "-t", "all"), first.ID) })
 			if len(s.squeue("JobID")) == 0 {
 				t.Fatal("no job follows")
 			}
