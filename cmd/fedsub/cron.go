@@ -59,7 +59,11 @@ Examples:
 		Before: noArguments, Action: cronStatus,
 	}, {
 		Name: "tick", Hidden: true,
-		Action: func(c *cli.Context) error { return cron.Tick(c.Context, log, c.Args().First()) },
+		Action: func(c *cli.Context) error {
+			return cron.Tick(c.Context, log, c.Args().First(), func(ctx context.Context, a *app.App) error {
+				return tick(ctx, a, a.Config.MetricsFile)
+			})
+		},
 	}},
 })
 
@@ -105,7 +109,7 @@ func cronInstall(c *cli.Context) error {
 			for _, failure := range failures {
 				log.Info("not through " + failure)
 			}
-			_, err = fmt.Fprintf(c.App.Writer, "installed: %s\n", describeCron(r.Via, r.Every, r.Host))
+			_, err = fmt.Fprintf(c.App.Writer, "installed: %s; `fedsub cron status` shows when the first has come\n", describeCron(r.Via, r.Every, r.Host))
 			return err
 		}
 		failures = append(failures, via+": "+err.Error())

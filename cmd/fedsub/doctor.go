@@ -46,7 +46,7 @@ func runDoctor(c *cli.Context) error {
 	var all []doctor.Finding
 	// A trial may wait in the queue, so what is known is printed first.
 	add := func(findings ...doctor.Finding) {
-		if all = append(all, findings...); !c.Bool("json") && c.Context.Err() == nil {
+		if all = append(all, findings...); !c.Bool("json") && c.Err() == nil {
 			_ = doctor.Print(c.App.Writer, findings)
 		}
 	}
@@ -71,7 +71,7 @@ func runDoctor(c *cli.Context) error {
 			trial(func(ctx context.Context) []doctor.Finding { return doctor.Trial(ctx, a, host) })
 		}
 	}
-	if c.Context.Err() != nil {
+	if c.Err() != nil {
 		return context.Cause(c.Context)
 	} else if c.Bool("json") {
 		return errors.Join(printJSON(c, map[string]any{"ok": doctor.Verdict(all) == nil, "findings": all}), doctor.Verdict(all))

@@ -54,10 +54,8 @@ func Inspect(ctx context.Context, a *app.App) (*Status, error) {
 	report := func(fix, format string, args ...any) {
 		s.Problems = append(s.Problems, Problem{fmt.Sprintf(format, args...), fix})
 	}
-	late := "check that the cron daemon runs on " + r.Host + ", or try `fedsub cron install --via job`"
 	switch {
 	case r.Via == Job:
-		late = "`squeue --me` says why the job " + r.Name + " waits; try `fedsub cron install --set slurm.partition=NAME`"
 		var holder slurm.JobID
 		if v, err := batonOf(a.Home).Read(); err == nil {
 			holder = v.Value.Job
@@ -68,14 +66,11 @@ func Inspect(ctx context.Context, a *app.App) (*Status, error) {
 		if err != nil {
 			report("try again later", "cannot tell whether the next job is queued: %v", err)
 		} else if s.Stopped = len(jobs) == 0; s.Stopped {
-			report(reinstall, "no job is waiting to tick: it was cancelled, or could not queue its successor")
+			report(reinstall+"; `fedsub doctor --submit` tests the nodes", "no job is waiting to tick: it was cancelled, or could not queue its successor")
 		} else {
 			s.NextJob = holder.Number()
 		}
 	case r.Via == Scrontab || r.Host == a.Home.Self.Host:
-		if r.Via == Scrontab {
-			late = "`squeue --me` says why the job " + r.Name + " waits"
-		}
 		if text, err := table(r.Via).read(ctx); err != nil {
 			report("try again later", "cannot tell whether the entry is there: %v", err)
 		} else if s.Stopped = !enabled(text, r.Name); s.Stopped {
@@ -88,18 +83,39 @@ func Inspect(ctx context.Context, a *app.App) (*Status, error) {
 	} else if build := ownBuild(); build != "" && build != r.Build {
 		report(reinstall, "ticks run another build of fedsub than this one")
 	}
-	_ = a.Home.Sync() // without it, this host's clock has to do
-	since := r.Installed
-	if s.LastTick != nil && s.LastTick.Time.After(since) {
-		if since = s.LastTick.Time; s.LastTick.Error != "" {
-			report("`fedsub tick` shows whether it still does", "the last tick failed: %s", s.LastTick.Error)
-		}
+	if last := s.LastTick; last != nil && last.Error != "" && last.Time.After(r.Installed) {
+		report("`fedsub tick` shows whether it still does", "the last tick failed: %s", last.Error)
 	}
-	if silence := a.Home.Now().Sub(since); !s.Stopped && silence > 2*r.Every+2*time.Minute {
-		report(late, "no tick has come for %v", silence.Round(time.Minute))
+	if !s.Stopped {
+		s.Problems = append(s.Problems, Overdue(a)...)
 	}
 	s.Problems = append(s.Problems, Unfit(a)...)
 	return s, nil
+}
+
+// Overdue says if ticks are installed and have stopped coming. It only reads files.
+func Overdue(a *app.App) []Problem {
+	r, _ := Read(a.Home.Dir)
+	if r == nil {
+		return nil
+	}
+	_ = a.Home.Sync() // without it, this host's clock has to do
+	return r.overdue(lastPass(a.Home), a.Home.Now())
+}
+
+func (r *Record) overdue(last *Pass, now time.Time) []Problem {
+	silence := now.Sub(r.Installed)
+	if last != nil {
+		silence = min(silence, now.Sub(last.Time))
+	}
+	if silence <= 2*r.Every+2*time.Minute {
+		return nil
+	}
+	fix := "check that the cron daemon runs on " + r.Host + ", or try `fedsub cron install --via job`"
+	if r.OnCluster() {
+		fix = "`squeue --me` says if and why the job " + r.Name + " waits; try `fedsub cron install --set slurm.partition=NAME`"
+	}
+	return []Problem{{fmt.Sprintf("no tick has come for %v", silence.Round(time.Minute)), fix}}
 }
 
 // ownBuild is this program's name among the home's copies, or "" if it cannot be read.

@@ -105,3 +105,20 @@ func TestJobOptionsStayText(t *testing.T) {
 		t.Error("a line break was accepted")
 	}
 }
+
+func TestOverdue(t *testing.T) {
+	start := time.Unix(1e9, 0)
+	r := Record{Via: Crontab, Every: 5 * time.Minute, Installed: start}
+	for _, c := range []struct {
+		last, now time.Duration // since the install; a last of zero is none
+		late      bool
+	}{{0, 11 * time.Minute, false}, {0, 13 * time.Minute, true}, {-time.Hour, time.Minute, false}, {time.Hour, 70 * time.Minute, false}, {time.Hour, 2 * time.Hour, true}} {
+		var last *Pass
+		if c.last != 0 {
+			last = &Pass{Time: start.Add(c.last)}
+		}
+		if got := r.overdue(last, start.Add(c.now)); (len(got) > 0) != c.late {
+			t.Errorf("%+v: %v", c, got)
+		}
+	}
+}

@@ -36,7 +36,7 @@ func lastPass(home *store.Home) *Pass {
 
 // Tick is what an entry or a job runs: it takes on the recorded environment, ticks, and notes how
 // that went.
-func Tick(ctx context.Context, log logrus.FieldLogger, dir string) error {
+func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(context.Context, *app.App) error) error {
 	var r *Record
 	err := app.Patiently(ctx, func() (err error) {
 		// A compute node may be slow to see a new record.
@@ -81,16 +81,22 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string) error {
 		}
 		_ = writeJSON(home, home.Path("cron", "last.json"), pass)
 	}
+	var notified time.Time
 	for {
 		var a *app.App
 		if a, err = app.Open(log, false); err == nil {
-			err = a.Exclusive(ctx, control.Scope{})
+			notify := a.Notify
+			a.Notify = func(r *store.Run) { notify(r); notified = time.Now() }
+			err = tick(ctx, a)
 		}
 		note(err)
 		// Slurm ends a job's processes with it, so the job stays while there are ferries.
 		if a == nil || !r.OnCluster() || !ferrying(home) || home.Clock.Sleep(stay, min(a.Config.Vast.PollInterval.D(), r.Every)) != nil {
 			break
 		}
+	}
+	if r.OnCluster() && !notified.IsZero() { // notices go out from such a process too
+		_ = home.Clock.Sleep(ctx, 30*time.Second-time.Since(notified))
 	}
 	if chainErr := <-passed; chainErr != nil && !errors.Is(chainErr, errNoBaton) {
 		err = errors.Join(err, chainErr)

@@ -3,7 +3,6 @@ package setup
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -145,52 +144,37 @@ func TestRouteIsTriedFromAComputeNode(t *testing.T) {
 	r.Expect(0, "cron", "remove")
 }
 
-// Debian's Slurm has no scrontab. Put conda-forge's slurm first on PATH to run this test.
-func TestScrontab(t *testing.T) {
-	scrontab, err := exec.LookPath("scrontab")
-	if err != nil {
-		t.Skip("needs a Slurm with scrontab on PATH")
-	}
+// Debian's Slurm has no scrontab. Here crontab, which takes the same arguments, keeps the table,
+// and sbatch runs the entry with its options.
+func TestScrontabEntry(t *testing.T) {
 	slow(t)
-	var conf []string
-	if plugins, _ := filepath.Glob(filepath.Dir(scrontab) + "/../lib/slurm/auth_*.so"); len(plugins) == 1 && filepath.Base(plugins[0]) == "auth_none.so" {
-		conf = []string{"AuthType=auth/none", "CredType=cred/none"} // that build has no munge
-	}
-	l := lab.Start(t, conf...)
+	l := lab.Start(t)
 	r := rig.OnLab(t, l, nil)
+	table := shadow(r, "scrontab", "exec "+privateCron(r, false)+` "$@"`)
 	const foreign = "#SCRON --time=1\n0 3 1 1 * true\n"
-	l.Run(t, "scrontab", r.Write("mine", foreign))
+	run(r, table, r.Write("mine", foreign))
 	id := heldRun(r)
-	odd := r.Root + `/50% of 'a' "b" $HOME \\ #é`
-	if err := os.Symlink(r.Root, odd); err != nil {
-		t.Fatal(err)
-	}
 	for range 2 {
-		with(r, "FEDSUB_HOME="+odd+"/state").Expect(0, "cron", "install", "--via", "scrontab", "--every", "1m", "--set", "slurm.nodelist=c1")
+		r.Expect(0, "cron", "install", "--via", "scrontab", "--set", "slurm.nodelist=c1")
 	}
-	if jobs := tickJobs(t, l, "PD,R"); len(jobs) != 1 {
-		t.Errorf("the entry has the jobs %v", jobs)
+	options, command, _ := strings.Cut(strings.TrimPrefix(run(r, table, "-l"), foreign+"#SCRON "), "\n*/5 * * * * ")
+	if strings.Count(command, "\n") != 1 {
+		t.Fatalf("the table:\n%s", run(r, table, "-l"))
 	}
-	if s := r.Await(id, "the run's end", rig.Ended); s.State != "finished" {
-		t.Errorf("the run %s: %s", s.State, s.Reason)
-	}
+	testenv.Await(t, "the run's end", func() bool {
+		l.Run(t, "sbatch", "--wait", "--export=NONE", r.Write("entry", "#!/bin/sh\n#SBATCH "+options+"\n"+command))
+		status, err := view.Read(r.Open(id))
+		return err == nil && status.State == "finished"
+	})
 	if s := cronStatus(t, r); s.LastTick == nil || s.LastTick.Host != "c1" || len(s.Problems) > 0 {
 		t.Errorf("status: %+v", s)
 	}
-	r.Expect(0, "cron", "remove")
-	if left := l.Run(t, "scrontab", "-l"); left != strings.TrimSpace(foreign) || len(tickJobs(t, l, "PD")) > 0 {
-		t.Errorf("after remove: %q\n%s", left, l.Run(t, "squeue"))
+	// Another way takes its place.
+	r.Expect(0, "cron", "install", "--via", "job")
+	if left := run(r, table, "-l"); left != foreign {
+		t.Errorf("left in the table: %q", left)
 	}
-	// With no table yet, and then with an empty one.
-	l.Run(t, "scrontab", "-r")
-	r.Expect(0, "cron", "install", "--via", "scrontab")
 	r.Expect(0, "cron", "remove")
-	if jobs := tickJobs(t, l, "PD"); len(jobs) > 0 {
-		t.Errorf("jobs %v are left", jobs)
-	}
-	r.Expect(0, "cron", "install", "--via", "scrontab")
-	l.Run(t, "scancel", tickJobs(t, l, "PD,R")[0])
-	testenv.Await(t, "the entry to be disabled", func() bool { return cronStatus(t, r).Stopped })
 }
 
 func TestJobStaysForItsFerry(t *testing.T) {

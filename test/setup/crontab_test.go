@@ -133,7 +133,8 @@ func TestCrontabEditsOnlyItsOwnEntry(t *testing.T) {
 		t.Errorf("status: %+v", s)
 	}
 	tick := func() string { return run(r, "env", "-i", "/bin/sh", "-c", strings.TrimPrefix(own, "*/2 * * * * ")) }
-	if said := tick(); said != "" || cronStatus(t, r).LastTick == nil {
+	r.Configure("metrics_file: project/fedsub.prom\n")
+	if said := tick(); said != "" || cronStatus(t, r).LastTick == nil || r.Read("fedsub.prom") == "" {
 		t.Errorf("a tick said %q, or left no trace", said)
 	}
 	r.Configure("stop_grace: soon\n")
@@ -183,7 +184,7 @@ func TestInstallChecksWhatRentalsNeed(t *testing.T) {
 	contains(t, r.Expect(0, "cron", "install").Stderr, "ticks will have no vast.ai key")
 	r.Expect(0, "cron", "remove")
 
-	id := r.Submit("backend: vast\ncommand: 'true'\nresources: {gpus: 1}\nburst: {budget: 1}\n")
+	r.Submit("backend: vast\ncommand: 'true'\nresources: {gpus: 1}\nburst: {budget: 1}\n")
 	refusal := r.Expect(1, "cron", "install").Stderr
 	if cronStatus(t, r).Installed {
 		t.Error("it was installed all the same")
@@ -203,5 +204,4 @@ func TestInstallChecksWhatRentalsNeed(t *testing.T) {
 	_ = server.Close()
 	contains(t, r.Expect(1, "cron", "install").Stderr, "ticks cannot use vast.ai")
 	r.Expect(0, "cron", "install", "--force")
-	r.Run("cancel", id)
 }

@@ -51,7 +51,7 @@ func TestStartersRunOnTheCluster(t *testing.T) {
 			r := rig.OnLab(t, l, lab.User(t, 0))
 			r.Expect(0, "init", kind)
 			contains(t, r.Read("job.yaml"), "this cluster has a100, v100", "partition: main", "scavenge: up to 4h, GPUs")
-			s := submitStarter(r)
+			s := submitStarter(r, map[string][]string{"hybrid": {"--count", "1"}}[kind]...) // its script is pytorch's
 			if loss, ok := s.Metrics["loss"]; s.Backend != "slurm" || kind != "batch" && (s.Round != 10 || !ok || loss > 1) {
 				t.Errorf("on %s, after round %d: %v", s.Backend, s.Round, s.Metrics)
 			}
