@@ -1,4 +1,4 @@
-// Package view turns a run's files into what users see. It only reads, and asks no backend.
+// Package view turns a run's files into what users see. It changes no run, and asks no backend.
 package view
 
 import (

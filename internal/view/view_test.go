@@ -58,7 +58,7 @@ func newWorld(t testing.TB, yaml string) *world {
 	w.must(err)
 	specs, err := spec.Parse("job.yaml", []byte("backend: slurm\ncommand: train\n"+yaml), t.TempDir(), spec.Options{})
 	w.must(err)
-	w.Run = &store.Run{ID: "job-abcde", Spec: specs[0], Created: home.Now()}
+	w.Run = &store.Run{ID: "job-abcde", Spec: specs[0], Created: home.Now(), Config: spec.DefaultConfig()}
 	w.must(home.Add(w.Run, nil, func(s *store.State) error {
 		s.Phase, s.Started, s.Groups = store.Running, home.Now(), map[string]*store.Group{}
 		for _, g := range w.Spec.Groups {
@@ -90,7 +90,7 @@ func rank(n int) store.WorkerID { return store.WorkerID{Group: "main", Rank: n} 
 // attempt adds one to a rank, with its log.
 func (w *world) attempt(n int, a store.Attempt, log string) {
 	_, err := w.Worker(rank(n)).Update(func(worker *store.Worker) error {
-		a.N, a.Start = len(worker.Attempts)+1, w.clock.now
+		a.N, a.Start, a.Beat = len(worker.Attempts)+1, w.clock.now, w.clock.now
 		worker.Attempts = append(worker.Attempts, &a)
 		return nil
 	})

@@ -29,6 +29,9 @@ type Watcher struct {
 	failures []Failure
 	ledger   *money.Ledger
 	troubles []string
+	// noRoom is what the last trial write met, and probed is when that was.
+	noRoom error
+	probed time.Time
 
 	// entries are those that the last Read found, and told counts the events that News has given
 	// of each worker's attempts.
@@ -118,8 +121,28 @@ func (w *Watcher) sweep(s *store.State) error {
 	// A full disk cannot be written down, so it is looked for.
 	if !s.Clean && min(r.Home.FS.Free(r.Path()), r.Home.FS.Free(r.Data())) < 64<<10 {
 		w.troubles = append(w.troubles, "the disk is full: no space left for "+r.Data()+"; the run continues once there is room")
+	} else if !s.Clean && w.silent() {
+		// A quota shows only in a write, which is worth trying once heartbeats have stopped.
+		if now := r.Home.Now(); now.Sub(w.probed).Abs() >= r.Config.Beat() {
+			w.probed, w.noRoom = now, r.Room(0)
+		}
+		if w.noRoom != nil {
+			w.troubles = append(w.troubles, w.noRoom.Error()+"; the run continues once there is room")
+		}
 	}
 	return nil
+}
+
+// silent reports that there are live attempts, and that each has missed a heartbeat.
+func (w *Watcher) silent() (silent bool) {
+	for _, worker := range w.workers {
+		if a := worker.Last(); a.Live() {
+			if silent = w.run.Home.Now().Sub(a.Beat) > 2*w.run.Config.Beat(); !silent {
+				return false
+			}
+		}
+	}
+	return silent
 }
 
 func (w *Watcher) addRounds(status *Status, rounds *store.Rounds, now time.Time) {
