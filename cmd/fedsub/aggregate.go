@@ -39,7 +39,7 @@ Examples:
 			return usageError(c, "%v", err)
 		}
 		err = aggregateInto(c.Context, c.String("output"), request)
-		if err != nil && c.Context.Err() != nil {
+		if err != nil && c.Err() != nil {
 			return context.Cause(c.Context)
 		}
 		return err

@@ -64,7 +64,7 @@ func freeSpace(c *cli.Context) error {
 	problems = multierror.Append(problems, err)
 	rows, total := [][]tty.Line{tty.Header("OF", "SIZE", "WHAT")}, int64(0)
 	for _, item := range plan.Items {
-		if c.Context.Err() != nil {
+		if c.Err() != nil {
 			problems = multierror.Append(problems, exitError{exitInterrupted, "interrupted"})
 			break
 		}

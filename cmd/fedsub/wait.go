@@ -75,7 +75,7 @@ func follow(c *cli.Context, a *app.App, runs []*store.Run, timeout time.Duration
 	unread := display.Show()
 	conclude(display, tty.Detect(c.App.ErrWriter))
 	switch {
-	case err != nil && c.Context.Err() != nil:
+	case err != nil && c.Err() != nil:
 		return exitError{exitInterrupted, "the run goes on; `fedsub cancel` stops it"}
 	case errors.Is(err, context.DeadlineExceeded):
 		return exitError{exitTimeout, fmt.Sprintf("still not done after %s; the run goes on", timeout)}

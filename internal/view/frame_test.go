@@ -20,10 +20,10 @@ import (
 func busy(t *testing.T, count string) *world {
 	w := newWorld(t, "count: "+count+"\nretries: 5\nprogress: ['step (?P<step>\\d+)']\nfederate: {rounds: 20}")
 	w.commit(8)
-	w.attempt(0, store.Attempt{Backend: "slurm", JobID: "4810;cluster", Host: "a1"}, "step 7\n")
+	w.attempt(0, store.Attempt{Backend: "slurm", JobID: "4810;cluster", Host: "a1\x1b[2J"}, "step 7\n")
 	w.attempt(1, store.Attempt{Backend: "slurm", JobID: "4810", Host: "a2", Cause: store.Failed, Reason: "the command exited with code 7", ExitCode: new(7)}, "10%\r100%\n\x1b[31mout of memory\n")
 	w.attempt(1, store.Attempt{Backend: "slurm", JobID: "4810", Host: "a2"}, "")
-	w.attempt(2, store.Attempt{Backend: "vast", JobID: "77", Host: "far\x1b[2J", Job: 2}, "")
+	w.attempt(2, store.Attempt{Backend: "vast", JobID: "77", Host: "vast-77", Job: 2}, "")
 	w.must(os.WriteFile(w.Models("inbox", "0.0.done"), nil, 0o600))
 	var queued []int
 	for n := 3; n < w.Spec.Groups[0].Count; n++ {
@@ -61,7 +61,7 @@ fell back to round 3
 WORKER    STATE     WHERE             LATEST
 main.0    idle      a1 slurm 4810     step=7 loss=0
 main.1    training  a2 slurm 4810 #2  loss=0.125
-main.2    running   far vast 77       uploading 120 MB of 1.1 GB loss=0.25
+main.2    running   vast 77           uploading 120 MB of 1.1 GB loss=0.25
 main.3-5  pending
   Slurm job 4811 is queued: it needs 8 GPUs in partition main, and only 3 are free there
 

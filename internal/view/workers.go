@@ -146,6 +146,8 @@ func (r row) place() tty.Line {
 	switch a.Backend {
 	case spec.Local:
 		place = tty.Plain.Text(a.Backend)
+	case spec.Vast:
+		place = tty.Plain.Text(a.Backend + " " + a.ID)
 	case spec.SSH:
 		place = tty.Join(" ", tty.Plain.Text(a.Host), tty.Dim.Text(a.Backend))
 	}
