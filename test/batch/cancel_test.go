@@ -69,3 +69,14 @@ func TestCancelConfirmsWithoutWaitingForAPoll(t *testing.T) {
 	r.Expect(4, "wait", running, pending, "--timeout", "1m")
 	equal(t, "the pending job ran", false, exists(r.Path("ran")))
 }
+
+func TestCancelSoonAfterAFailedQuery(t *testing.T) {
+	r, l := onLab(t)
+	r.Configure(slowPolls)
+	wrap(r, "squeue", `mkdir failed 2>/dev/null || exec $real "$@"; echo 'slurm_load_jobs error: Socket timed out on send/recv operation' >&2; exit 1`)
+	id := r.Submit("command: 'true'\nslurm: {begin: now+1hour}")
+	r.Run("tick")
+	mentions(t, r.Status(id).Reason, "timed out")
+	r.Expect(0, "cancel", id)
+	equal(t, "the queue", "", l.Run(t, "squeue", "-h"))
+}

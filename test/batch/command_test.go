@@ -149,3 +149,14 @@ func TestBadSpecSubmitsNothing(t *testing.T) {
 	equal(t, "standard output", "", result.Stdout)
 	equal(t, "a home was made", false, exists(r.Home))
 }
+
+func TestRunOutlivesTheProgramThatSubmittedIt(t *testing.T) {
+	r := local(t)
+	// As with `go run`, or an upgrade.
+	submit := r.Command()
+	submit.Path, submit.Args = "/bin/sh", []string{"sh", "-c", `cp "$(command -v fedsub)" . && ./fedsub submit job.yaml && rm fedsub && touch go`}
+	r.Write("job.yaml", "groups: {first: {command: ./gate go}, second: {after: [first], command: 'true'}}")
+	id, err := submit.Output()
+	must(t, err)
+	unattended(r, strings.TrimSpace(string(id)), store.Finished)
+}

@@ -98,7 +98,15 @@ command: |
 		s := unattended(r, id, store.Finished)
 		equal(t, "the workers", []string{"main.0 finished: done done", "main.1 finished: failed done", "main.2 finished: stopped done"}, outcomes(s))
 
-		id = r.Submit("gang: all\ncount: 2\nretries: 1\ncommand: test $RANK = 0 && sleep 600")
+		run := r.Open(id)
+		v, err := run.State().Read()
+		must(t, err)
+		journal, err := run.Journal(v.Value)
+		must(t, err)
+		mentions(t, asJSON(journal), `"kind":"restarting"`)
+
+		// On the cluster, the second job needs the very GPUs that the first holds.
+		id = r.Submit("gang: all\ncount: 2\nresources: {gpus: 1, gpu_type: v100}\nretries: 1\ncommand: test $RANK = 0 && sleep 600")
 		mentions(t, unattended(r, id, store.Errored).Reason, "main.1 failed 2 times")
 	})
 }
@@ -170,4 +178,19 @@ func TestGangWaitsUntilItFitsWhole(t *testing.T) {
 	l.Run(t, "scancel", stranger)
 	unattended(r, id, store.Finished)
 	equal(t, "the commands run", 3, len(lines(r, "ran")))
+}
+
+func TestScancelOfAGangIsNotUndone(t *testing.T) {
+	r, l := onLab(t)
+	// As with torch.distributed, a member fails as soon as another has gone.
+	id := r.Submit(`
+gang: all
+groups:
+  cpu: {command: "trap 'touch gone; exit 0' TERM; echo >>up; sleep 600"}
+  gpu: {command: "trap '' TERM; echo >>up; ./gate gone; exit 1", resources: {gpus: 1}}
+  next: {gang: other, after: [cpu], command: echo >>up}`)
+	awaitLines(r, "up", 2)
+	l.Run(t, "scancel", r.Status(id).Jobs[0].ID)
+	equal(t, "the workers", []string{"cpu.0 aborted: cancelled", "gpu.0 aborted: cancelled", "next.0 aborted:"}, outcomes(r.Wait(4, id)))
+	equal(t, "the submissions", []int{1, 0}, []int{l.RPCs(t, "REQUEST_SUBMIT_BATCH_HET_JOB"), submissions(t, l)})
 }

@@ -177,3 +177,13 @@ func TestDeadHoldersLockIsRecovered(t *testing.T) {
 		})
 	}
 }
+
+func TestUnusableLockDirSubmitsNothing(t *testing.T) {
+	r := local(t)
+	r.Configure(quick + "lock_dir: " + r.Path("absent/team"))
+	result := r.Run("submit", "--", "true")
+	if result.Code != 1 && result.Code != 2 || result.Stdout != "" {
+		t.Errorf("submit gave %+v", result)
+	}
+	mentions(t, result.Stderr, "lock_dir", "absent")
+}

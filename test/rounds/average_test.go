@@ -162,3 +162,18 @@ func TestStorageHoldsOnlyTheLastModels(t *testing.T) {
 	r.CheckModel(s, toy.Everyone(2, 7))
 	mentions(t, s.Model, storage)
 }
+
+func TestFilesDoNotGrowWithRounds(t *testing.T) {
+	r := local(t)
+	files := func(rounds string) (n int) {
+		id := r.Submit("count: 2\ncommand: toy\nfederate: {strategy: fedadam, clients: 3, rounds: "+rounds+"}", "--wait")
+		must(t, filepath.WalkDir(r.Open(id).Path(), func(_ string, _ fs.DirEntry, err error) error {
+			n++
+			return err
+		}))
+		return n
+	}
+	if few, many := files("5"), files("35"); many > few {
+		t.Errorf("%d files after 5 rounds, and %d after 35", few, many)
+	}
+}

@@ -68,7 +68,7 @@ func TestBadUpdateNeverReachesTheModel(t *testing.T) {
 	}
 }
 
-func TestWorkerCannotSpoilThePublishedModel(t *testing.T) {
+func TestSpoiltModelIsTrainedAgain(t *testing.T) {
 	r := local(t)
 	save(r, "other.safetensors", tensor(1000))
 	// A script that saves over the file that it loaded, as many do.
@@ -113,4 +113,20 @@ func TestSampleCounts(t *testing.T) {
 			r.CheckModel(r.Status(id), toy.Everyone(2, 2))
 		})
 	}
+}
+
+// Root may write to any file, so this needs another account.
+func TestModelsAreReadOnly(t *testing.T) {
+	r, _ := onLab(t)
+	save(r, "other.safetensors", tensor(1000))
+	// The script saves over the model that it loads: not at first, and then every time.
+	id := r.Submit(`
+retries: 0
+command: toy && if [ $FEDSUB_ROUND = 3 ] || [ -e spoil ]; then touch spoil; cat other.safetensors >"$FEDSUB_PARAMS"; fi
+federate: {rounds: 4}`)
+	s := r.Await(id, "the end", rig.Ended)
+	if s.Round < 2 {
+		t.Fatalf("committed rounds were lost: %s", s.Reason)
+	}
+	r.CheckModel(s, toy.Everyone(1, s.Round))
 }
