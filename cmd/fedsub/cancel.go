@@ -63,6 +63,11 @@ func cancelRuns(c *cli.Context) error {
 			return slices.ContainsFunc(job.Parts, func(part store.Part) bool { return part.Group == group })
 		})
 	})
+	for _, r := range runs {
+		if err == nil {
+			log.Infof("cancelled %s; its jobs are gone", strings.TrimPrefix(group+" of "+r.ID, " of "))
+		}
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("the cancel is recorded, but not every job is confirmed gone; ticks keep at it, and `fedsub status` says what is left")
 	}

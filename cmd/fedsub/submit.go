@@ -126,6 +126,9 @@ func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.R
 	if why := a.Absent[spec.Vast]; why != "" && slices.Contains(first.Burst().To, spec.Vast) {
 		log.Warnf("nothing can be rented: %s", why)
 	}
+	if first.Spec.Burst != nil && !app.Static() {
+		log.Warn("this fedsub is not static, so it may not start on other machines; build it with CGO_ENABLED=0")
+	}
 	return a, a.Submit(c.Context, runs, recorded)
 }
 
@@ -143,13 +146,18 @@ func advise(a *app.App, runs []*store.Run) error {
 			need = a.NeedsTicks(r, s)
 		}
 	}
-	if a.Cronned() && slices.Contains(runs[0].Burst().To, spec.Vast) {
-		for _, problem := range cron.Unfit(a) {
-			log.Warn(problem)
-		}
+	if need == "" {
+		return nil
+	} else if !a.Cronned() {
+		log.Warnf("%s: keep `fedsub wait %s` running, or run `fedsub cron install`", need, runs[0].ID)
+		return nil
 	}
-	if need != "" && !a.Cronned() {
-		log.Warnf("%s, which needs ticks: keep `fedsub wait %s` running, or run `fedsub cron install`", need, runs[0].ID)
+	problems := cron.Overdue(a)
+	if slices.Contains(runs[0].Burst().To, spec.Vast) {
+		problems = append(problems, cron.Unfit(a)...)
+	}
+	for _, problem := range problems {
+		log.Warn(problem)
 	}
 	return nil
 }

@@ -16,20 +16,35 @@ func (a *App) NeedsTicks(r *store.Run, s *store.State) string {
 	case s.Phase.Ended():
 		return ""
 	case slices.Contains(r.Burst().To, spec.Vast):
-		return "nothing is there to rent machines for this run, or to restart a ferry that dies and destroy its rental"
+		return "nothing is there to drive this run's rentals"
 	case r.Spec.Burst != nil:
-		return "this run uses other hosts"
+		return "only ticks give work to your other machines"
 	case slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.ID == "" || !job.Released }):
-		return "a job's submission is not settled yet"
+		return "a job's submission has yet to be settled by a tick"
 	case slices.ContainsFunc(s.Wants, func(want *store.Want) bool { return want.Backend != spec.Local }):
 		id := store.WorkerID{Group: s.Wants[0].Parts[0].Group, Rank: s.Wants[0].Parts[0].Ranks[0]}
-		return "some workers wait in fedsub's own queue (" + r.Waiting(s, id, &store.Worker{}) + ")"
+		return "some workers wait in fedsub's own queue for a tick (" + r.Waiting(s, id, &store.Worker{}) + ")"
+	case a.cramped(r):
+		return "slurm.max_jobs or slurm.max_gpus will hold this run's later jobs until a tick comes"
 	case r.Spec.QueueTimeout > 0 && r.Spec.Backend == spec.Slurm:
-		return "the run has a queue_timeout"
+		return "only a tick can enforce queue_timeout"
 	case slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Pinned }):
-		return "a job on chosen nodes is planned again if it does not start"
+		return "only a tick can plan a pinned job again if it does not start"
 	}
 	return ""
+}
+
+// cramped reports that the limits leave a job no room to submit the one after it.
+func (a *App) cramped(r *store.Run) bool {
+	jobs, gpus := len(r.Spec.Groups), 0.0
+	for _, g := range r.Spec.Groups {
+		if gpus += float64(g.Count) * g.Resources.GPUs; r.Trains(g.Name) || g.Checkpoint {
+			jobs++
+		}
+	}
+	limits := a.Config.Slurm
+	return r.Spec.Backend == spec.Slurm && jobs > 1 &&
+		(limits.MaxJobs > 0 && jobs > limits.MaxJobs || limits.MaxGPUs > 0 && len(r.Spec.Groups) > 1 && gpus > float64(limits.MaxGPUs))
 }
 
 // Cronned reports that `fedsub cron install` has arranged for ticks.

@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/internal/control"
@@ -21,7 +17,6 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/slurm"
-	"github.com/fedsub/fedsub/templates"
 )
 
 // Refusal means that a spec is well formed but cannot run here. Nothing was submitted.
@@ -31,6 +26,10 @@ func (r Refusal) Unwrap() error { return r.error }
 
 // Prepare turns the specs of one submission into runs that are not recorded yet, or refuses them.
 func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, error) {
+	build, err := buildName()
+	if err != nil {
+		return nil, err
+	}
 	var runs []*store.Run
 	for _, s := range specs {
 		if s.Backend == spec.Auto {
@@ -39,7 +38,7 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 			}
 		}
 		r := &store.Run{
-			Home: a.Home, ID: a.Home.NewID(s.Name), Spec: s, Build: "BUILD", Config: a.Config, ConfigPath: spec.ConfigPath(os.Getenv),
+			Home: a.Home, ID: a.Home.NewID(s.Name), Spec: s, Build: build, Config: a.Config, ConfigPath: spec.ConfigPath(os.Getenv),
 			Market: a.MarketURL, Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",
 		}
 		r.ConfigPath, _ = filepath.Abs(r.ConfigPath)
@@ -64,8 +63,7 @@ func hasSbatch() bool {
 
 // Submit records the runs, calling recorded for each, and ticks once for them.
 func (a *App) Submit(ctx context.Context, runs []*store.Run, recorded func(*store.Run)) error {
-	build, err := a.Install()
-	if err != nil {
+	if _, err := a.Install(); err != nil {
 		return fmt.Errorf("copy fedsub into %s: %w", a.Home.Dir, err)
 	}
 	env := withoutSecrets(slices.DeleteFunc(os.Environ(), isWorkerVariable))
@@ -77,7 +75,6 @@ func (a *App) Submit(ctx context.Context, runs []*store.Run, recorded func(*stor
 	}
 	var ids []string
 	for _, r := range runs {
-		r.Build = build
 		err := a.Add(ctx, r, env)
 		for errors.Is(err, fs.ErrExist) && exists(r.Path("run.json")) {
 			r.ID = a.Home.NewID(r.Spec.Name) // the id was taken
@@ -111,56 +108,4 @@ func isWorkerVariable(entry string) bool {
 		"RUN", "GROUP", "RANK", "WORLD_SIZE", "ATTEMPT", "BACKEND", "ROUND", "CLIENT", "CLIENTS", "SEED",
 		"PARAMS", "OUTPUT", "RESULT", "STATE", "PEERS", "ANNOUNCE", "AGENT",
 	}, name)
-}
-
-// Executable is a path at which this very program can be read, even if it has since been replaced.
-func Executable() (string, error) {
-	if runtime.GOOS == "linux" {
-		return fmt.Sprintf("/proc/%d/exe", os.Getpid()), nil
-	}
-	return os.Executable()
-}
-
-// Install copies this program and fedsub.py into the home, under a name that stands for their
-// bytes, and returns that name. A run keeps its copy, so replacing fedsub never disturbs one.
-func (a *App) Install() (string, error) {
-	path, err := Executable()
-	if err != nil {
-		return "", err
-	}
-	self, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer self.Close()
-	hash := xxh3.New()
-	if _, err := io.Copy(hash, self); err != nil {
-		return "", err
-	}
-	build := fmt.Sprintf("%016x", hash.Sum64())
-	dir := a.Home.Path("bin", build)
-	// The new time tells gc that a run is about to use it.
-	if now := a.Home.Clock.Now(); os.Chtimes(dir, now, now) == nil {
-		return build, nil
-	}
-	staged := a.Home.Path("bin", "."+a.Home.Nonce()+".tmp")
-	defer func() { _ = os.RemoveAll(staged) }()
-	if err := os.MkdirAll(filepath.Join(staged, "python"), 0o700); err != nil {
-		return "", err
-	}
-	if err := a.Home.FS.Create(filepath.Join(staged, "python", "fedsub.py"), templates.Python(), 0o600); err != nil {
-		return "", err
-	}
-	target, err := os.OpenFile(filepath.Join(staged, "fedsub"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o700)
-	if err != nil {
-		return "", err
-	}
-	_, err = io.Copy(target, io.NewSectionReader(self, 0, 1<<40))
-	if err = errors.Join(err, target.Sync(), target.Close(), a.Home.FS.SyncDir(staged)); err != nil {
-		return "", err
-	}
-	if err := a.Home.FS.Rename(staged, dir); err != nil && !errors.Is(err, fs.ErrExist) {
-		return "", err
-	}
-	return build, a.Home.FS.SyncDir(a.Home.Path("bin"))
 }

@@ -144,7 +144,13 @@ func readJob(job slurm.Job) Seen {
 			seen.Detail += fmt.Sprint(" with exit code ", job.ExitCode)
 		}
 	case job.State == slurm.Completing:
-		seen.Stage = Ending
+		// Only the reason tells these from a scancel, and the job's own agents will see nothing later.
+		switch seen.Stage = Ending; job.Reason {
+		case "TimeLimit":
+			seen.Cause, seen.Detail = store.Limit, "was ended by Slurm at its time limit"
+		case "NodeDown":
+			seen.Cause, seen.Detail = store.Lost, "lost a node"
+		}
 	case job.State == slurm.Running:
 		if job.End.After(job.Start) && !job.Start.IsZero() {
 			seen.Time = spec.Duration(job.End.Sub(job.Start))

@@ -43,7 +43,7 @@ func (c *Controller) demands(r *store.Run, s *store.State) (demands []*demand) {
 		}
 		_, held := s.Holds[want.Backend]
 		_, unreachable := s.Troubles[subjects[name]]
-		foreign := name == spec.Local && r.Host != c.Home.Self.Host
+		foreign := name == spec.Local && s.Host != c.Home.Self.Host
 		if c.Backends[name] != nil && !held && !unreachable && !foreign && (want.After == 0 || s.Job(want.After) != nil) {
 			demands = append(demands, &demand{run: r, state: s, want: want})
 		}
@@ -189,7 +189,10 @@ func (c *Controller) enlist(s *store.State, job *store.Job, now time.Time) {
 			return false
 		}
 		part := &want.Parts[0]
-		part.Ranks = slices.DeleteFunc(slices.Clone(part.Ranks), func(rank int) bool { return slices.Contains(job.Parts[0].Ranks, rank) })
+		part.Ranks = slices.DeleteFunc(slices.Clone(part.Ranks), func(rank int) bool {
+			_, taken := slices.BinarySearch(job.Parts[0].Ranks, rank)
+			return taken
+		})
 		if job.Remote != nil {
 			want.Min = max(want.Min-1, 1)
 		}

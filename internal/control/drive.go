@@ -37,6 +37,11 @@ func (p *pass) drive(ctx context.Context, r *store.Run, lives []int) error {
 	// If the decision could not be recorded, act only on what saves money.
 	problems = multierror.Append(problems, err, p.blameMachines(v), p.cancel(ctx, v, err != nil))
 	if err == nil {
+		for _, job := range v.buried {
+			if declined(job) {
+				_ = p.Home.FS.Remove(r.JobPath(job.N))
+			}
+		}
 		problems = multierror.Append(problems, p.start(ctx, v), p.tend(ctx, v))
 		if err := p.account(v); err != nil {
 			problems = multierror.Append(problems, err)

@@ -115,9 +115,11 @@ func (v *view) bury(job *store.Job, end backend.Seen) {
 	v.state.Drop(job.N)
 	v.buried = append(v.buried, job)
 	delete(v.state.Troubles, job.String())
-	if job.Stop != "" {
+	switch {
+	case declined(job):
+	case job.Stop != "":
 		v.state.Log(v.now, "job", "%s is gone: %s", job, job.Stop)
-	} else {
+	default:
 		v.state.Log(v.now, "job", "%s %s", job, end.Detail)
 	}
 	needed := slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool { return !v.standing(id).Ended() })
@@ -150,6 +152,10 @@ func (v *view) bury(job *store.Job, end backend.Seen) {
 		}
 	}
 }
+
+// declined reports a job that only found its host busy or away. That can go on for weeks, so such
+// a job leaves no trace but the reason in the host's record.
+func declined(job *store.Job) bool { return job.Backend == spec.SSH && job.Started.IsZero() }
 
 func (v *view) anyPending(job *store.Job) bool {
 	return slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool { return v.standing(id) == store.Pending })

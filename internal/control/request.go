@@ -35,7 +35,7 @@ func (p *pass) answered(ctx context.Context, r *store.Run, job *store.Job, id st
 			if j.Backend == spec.Vast {
 				s.Searched = ""
 				s.Log(now, "job", "rented %s for %s: %s at %s an hour", id, Describe(j), j.Remote.Model, money.Dollars(j.Remote.Rate))
-			} else {
+			} else if j.Backend != spec.SSH { // a host may turn out busy, again and again
 				s.Log(now, "job", "submitted %s for %s", j, Describe(j))
 			}
 			if failure != nil {

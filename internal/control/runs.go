@@ -21,7 +21,7 @@ import (
 var ErrMisuse = errors.New("nothing was changed")
 
 func firstState(r *store.Run, now time.Time) store.State {
-	s := store.State{Since: now, Groups: map[string]*store.Group{}, Budget: r.Burst().Budget}
+	s := store.State{Since: now, Host: r.Home.Self.Host, Groups: map[string]*store.Group{}, Budget: r.Burst().Budget}
 	for _, g := range r.Spec.Groups {
 		s.Groups[g.Name] = &store.Group{}
 	}
@@ -34,7 +34,7 @@ func (c *Controller) Add(ctx context.Context, r *store.Run, env []string) error 
 	if err := errors.Join(c.Home.Sync(), c.makeLockDir()); err != nil {
 		return err
 	}
-	r.Created, r.Host = c.Home.Now(), c.Home.Self.Host
+	r.Home, r.Created, r.Host = c.Home, c.Home.Now(), c.Home.Self.Host
 	return c.Home.Add(r, env, func(s *store.State) (err error) {
 		if *s = firstState(r, r.Created); r.Spec.Federate != nil {
 			s.Rounds, err = c.closer(r).Begin(ctx)
@@ -91,7 +91,7 @@ func (c *Controller) Preview(ctx context.Context, runs []*store.Run) ([]Preview,
 
 // unborn is the view of a run that has not been recorded.
 func (c *Controller) unborn(r *store.Run) *view {
-	r.Home, r.Host = c.Home, c.Home.Self.Host
+	r.Home = c.Home
 	v := &view{run: r, state: new(firstState(r, c.Home.Now())), workers: store.Workers{}, config: c.Config, now: c.Home.Now()}
 	for _, id := range r.Workers() {
 		v.workers[id] = &store.Worker{}
@@ -217,7 +217,7 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 		}
 		now := c.Home.Now()
 		s.Life, s.Phase, s.Reason, s.Clean = life, store.Initializing, "resumed", false
-		s.Since, s.Started, s.Ended = now, time.Time{}, time.Time{}
+		s.Host, s.Since, s.Started, s.Ended = c.Home.Self.Host, now, time.Time{}, time.Time{}
 		s.Notices = slices.DeleteFunc(s.Notices, func(n *store.Notice) bool { return n.Done })
 		if budget > 0 {
 			s.Budget = budget

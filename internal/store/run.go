@@ -23,7 +23,7 @@ type Run struct {
 	ID         string    `json:"id"`
 	Submission string    `json:"submission"` // the runs of one sweep share this, and a budget
 	Created    time.Time `json:"created"`
-	Host       string    `json:"host"` // where it was submitted, and where local workers run
+	Host       string    `json:"host"` // where it was submitted
 	Spec       spec.Spec `json:"spec"`
 	// Build is the folder under bin/ with the copy of fedsub that serves as this run's agent.
 	Build string `json:"build"`

@@ -142,6 +142,8 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker) string {
 		return "it comes after " + strings.Join(r.Before(id.Group), " and ")
 	case last != nil && last.Cause == Signalled:
 		return "it was sent SIGTERM, and the scheduler has yet to say why"
+	case last != nil && last.Cause == Done && s.Job(last.Job) != nil && !r.Evaluates(id.Group):
+		return "it is done, and the rest of its job is not yet"
 	case r.Evaluates(id.Group) && s.Rounds.Unscored() == nil:
 		return "there is no model to evaluate"
 	}
@@ -164,6 +166,9 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker) string {
 	for _, want := range s.Wants {
 		if want.After != 0 || !holds(want.Parts, id) {
 			continue
+		}
+		if want.Backend == spec.Local && s.Host != r.Home.Self.Host {
+			reasons = append(reasons, "only a tick on "+s.Host+" can start it; cancel and resume the run to move it here")
 		}
 		if want.Reason != "" {
 			reasons = append(reasons, want.Reason)

@@ -39,6 +39,8 @@ type State struct {
 	Ended   time.Time `json:"ended,omitzero"`
 	// Clean means that the run has ended and no attempt, job or rental is left.
 	Clean bool `json:"clean,omitempty"`
+	// Host is where this life was started, and so where its local workers run.
+	Host string `json:"host"`
 	// Watched is when an agent last took it on itself to tick.
 	Watched time.Time `json:"watched,omitzero"`
 	// Budget is the most that the submission may spend. A resume can raise it.
