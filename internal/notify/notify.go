@@ -55,8 +55,11 @@ func Configured(r *store.Run) (spec.Notify, error) {
 		// Its message may quote the line with the address.
 		return spec.Notify{}, fmt.Errorf("%s has a mistake, which `fedsub doctor` shows", r.ConfigPath)
 	}
-	if _, err := os.Stat(r.ConfigPath); err != nil && len(channels(config.Notify)) == 0 && r.Home.Self.Host != r.Host {
-		return spec.Notify{}, fmt.Errorf("%s cannot be read on %s", r.ConfigPath, r.Home.Self.Host)
+	if _, err := os.Stat(r.ConfigPath); err != nil && len(channels(config.Notify)) == 0 {
+		// Only the host that started the run is known to have seen the file.
+		if v, err := r.State().Read(); err != nil || v.Value.Host != r.Home.Self.Host {
+			return spec.Notify{}, fmt.Errorf("%s cannot be read on %s", r.ConfigPath, r.Home.Self.Host)
+		}
 	}
 	return config.Notify, nil
 }

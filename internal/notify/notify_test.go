@@ -61,7 +61,7 @@ func newBench(t *testing.T) *bench {
 	b := &bench{t: t}
 	home, err := store.Create(system, t.TempDir())
 	b.must(err)
-	r := &store.Run{ID: "run-1", Host: home.Self.Host, Spec: spec.Spec{Name: "run", Dir: t.TempDir(), Groups: []spec.Group{{Name: "main", Count: 1}}}}
+	r := &store.Run{ID: "run-1", Spec: spec.Spec{Name: "run", Dir: t.TempDir(), Groups: []spec.Group{{Name: "main", Count: 1}}}}
 	b.must(home.Add(r, nil, func(s *store.State) error {
 		s.Groups = map[string]*store.Group{"main": {}}
 		s.Enter(home.Now(), store.Errored, "no luck")
@@ -191,18 +191,24 @@ func TestOnlyAReadableConfigurationDropsANotice(t *testing.T) {
 	b := newBench(t)
 	b.Run.ConfigPath = filepath.Join(t.TempDir(), "config.yaml")
 	b.Settings = func() (spec.Notify, error) { return Configured(b.Run) }
-	here := b.Run.Host
-	b.Run.Host = "the-login-node"
+	startedOn := func(host string) {
+		_, err := b.Run.Change(func(s *store.State) error {
+			s.Host = host
+			return nil
+		})
+		b.must(err)
+	}
+	startedOn("the-login-node")
 	if n, _ := b.deliver(); n.Done {
 		t.Error("a host without the configuration dropped the notice")
 	}
-	b.Run.Host = here
+	startedOn(b.Run.Home.Self.Host)
 	b.must(os.WriteFile(b.Run.ConfigPath, []byte("notify: s3cret\n"), 0o600))
 	b.leap(longPause)
 	if n, _ := b.deliver(); n.Done || strings.Contains(b.log.String(), "s3cret") {
 		t.Errorf("with a mistake in the configuration the notice is %+v, and the log %s", n, &b.log)
 	}
-	b.must(os.WriteFile(b.Run.ConfigPath, nil, 0o600))
+	b.must(os.Remove(b.Run.ConfigPath))
 	b.leap(longPause)
 	if n, journal := b.deliver(); !n.Done || !strings.Contains(journal, "no longer has `notify`") {
 		t.Errorf("the notice is %+v, and the journal %s", n, journal)
