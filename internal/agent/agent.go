@@ -91,7 +91,9 @@ func (a *Agent) Work(ctx context.Context) {
 		}
 	})()
 	defer deaf()
-	_ = a.Run.Home.Sync() // retried with every beat
+	if a.persist(a.stopped, "read the filesystem's clock", a.Run.Home.Sync) != nil {
+		return
+	}
 	// A ferry that comes too late may still have an attempt to take up and end.
 	if !a.join() && (a.Reachable == nil || a.known() == nil || a.halting() == nil || a.halting().detach) {
 		return

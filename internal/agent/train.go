@@ -60,7 +60,7 @@ func (a *Agent) train(exec executor.Executor) ending {
 		case s.Job(a.Job) != nil && s.Job(a.Job).Drain && !first:
 			return ending{cause: store.Moved, reason: "the rank moved back to the cluster"}
 		}
-		in, client, found, err := t.next(s, first)
+		in, client, found, err := t.next(s)
 		if found {
 			var end *ending
 			if end, err = t.turn(s, in, client); end != nil {
@@ -99,7 +99,7 @@ func (a *Agent) train(exec executor.Executor) ending {
 }
 
 // next finds a client to train.
-func (t *trainer) next(s *store.State, first bool) (in *round.Inbox, client int, found bool, err error) {
+func (t *trainer) next(s *store.State) (in *round.Inbox, client int, found bool, err error) {
 	if in, err = round.List(t.Run, s.Rounds); err != nil {
 		return nil, 0, false, err
 	}
@@ -107,7 +107,8 @@ func (t *trainer) next(s *store.State, first bool) (in *round.Inbox, client int,
 	if t.heldIn == in.Name && slices.Contains(in.Owing(), t.held) {
 		return in, t.held, true, nil
 	}
-	if first && t.Reachable != nil || t.unsure {
+	// The ferry before this one can take a client for the attempt until it learns that it is replaced.
+	if t.Reachable != nil || t.unsure {
 		client, found, err = in.Held(t.ID.Rank, attempt.N)
 	}
 	if !found && err == nil && (in.Round > 0 || t.ID.Rank == 0 || t.Run.Home.Now().Sub(attempt.Start) > firstModelWait) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -105,7 +106,12 @@ func outline(s *store.State) string {
 	var b strings.Builder
 	fmt.Fprint(&b, s.Life, s.LastJob, s.Clean)
 	for _, job := range s.Jobs {
-		fmt.Fprint(&b, " ", job.N, ":", job.ID, job.Started.IsZero())
+		fmt.Fprint(&b, " ", job.N, ":", job.ID, job.Started.IsZero(), job.Spent)
+	}
+	// A tick that read the workers earlier must not undo what a later one has concluded from them.
+	fmt.Fprint(&b, " ", s.Phase)
+	for _, want := range s.Wants {
+		fmt.Fprint(&b, " ", want.Backend, want.After, want.Parts)
 	}
 	return b.String()
 }
@@ -307,18 +313,17 @@ func (p *pass) sweepUp(r *store.Run, s *store.State) error {
 		}
 	}
 	var leftovers []string
-	names, _ := p.Home.FS.List(r.Data("work"))
-	for _, name := range names {
-		leftovers = append(leftovers, r.Data("work", name))
-	}
-	dirs := []string{r.Path(), r.Path("jobs")}
+	dirs := []string{r.Data("work"), r.Path(), r.Path("jobs")}
 	if s.Rounds != nil {
 		dirs = append(dirs, r.Models(s.Rounds.Inbox))
 	}
 	for _, dir := range dirs {
-		names, _ := p.Home.FS.List(dir)
+		names, err := p.Home.FS.List(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 		for _, name := range names {
-			if strings.HasSuffix(name, ".tmp") {
+			if dir == dirs[0] || strings.HasSuffix(name, ".tmp") {
 				leftovers = append(leftovers, dir+"/"+name)
 			}
 		}

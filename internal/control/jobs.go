@@ -89,10 +89,16 @@ func (v *view) follow(job *store.Job, seen *backend.Seen) {
 func (v *view) seek(job *store.Job, absent bool) {
 	switch {
 	case job.Unclear.IsZero():
-		if v.orphans[job.N] || v.now.Sub(job.Created) > backend.SubmitTimeout+time.Minute {
+		patience := backend.SubmitTimeout + time.Minute
+		if job.Remote == nil {
+			// Its requester may have died on another host. Being wrong about that costs no money.
+			patience = min(patience, v.config.HeartbeatTimeout.D())
+		}
+		if v.orphans[job.N] || v.now.Sub(job.Created) > patience {
 			job.Unclear = v.now
 		}
-	case absent && (job.Backend != spec.Vast || v.missedTwice(job) && v.now.Sub(job.Unclear) > 2*v.config.Vast.PollInterval.D()):
+	// A rental may take a while to show, so a listing from that while is no miss.
+	case absent && (job.Backend != spec.Vast || v.listings[spec.Vast].Began.Sub(job.Unclear) > v.config.Vast.PollInterval.D() && v.missedTwice(job)):
 		v.state.Drop(job.N)
 		v.state.Log(v.now, "job", "%s never arrived", job)
 	}

@@ -135,6 +135,8 @@ func (v *view) awaited(name string) (since time.Time) {
 		case job.Backend == spec.Vast:
 		case t.attempts > 0 && t.live == 0:
 			since = latest(since, t.lastEnd)
+		case job.Stop != "" && t.attempts == 0:
+			since = latest(since, job.Stopped) // its cancel waits for a query that works
 		case job.After != 0 && v.state.Job(job.After) != nil:
 			since = latest(since, job.Started)
 		}

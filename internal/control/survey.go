@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -97,13 +98,17 @@ func (p *pass) listingCell(name string) store.Cell[listing] {
 func (p *pass) share(ctx context.Context, name string, q backend.Query, poll time.Duration, awaited time.Time) *listing {
 	cell := p.listingCell(name)
 	v, err := cell.Read()
+	exists := false
 	if errors.Is(err, store.ErrDamaged) {
 		_ = cell.Reset()
 	} else if err != nil {
-		_ = cell.Init()
+		exists = cell.Init() == nil
 	}
 	if err != nil {
 		v, err = cell.Read()
+	}
+	if exists && errors.Is(err, fs.ErrNotExist) {
+		return &listing{} // another host has just made it and asked, which this one is slow to see
 	}
 	if err == nil {
 		if !v.Value.due(p.Home.Now(), poll, awaited) {

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/fedsub/fedsub/internal/sys"
 )
@@ -36,6 +35,8 @@ type Home struct {
 	Installation string
 
 	offset, synced atomic.Int64
+	// adrift is why Sync has failed, for as long as it has never succeeded.
+	adrift atomic.Pointer[error]
 }
 
 type identity struct {
@@ -46,6 +47,7 @@ type identity struct {
 // Open looks at a home without changing it. A home that does not exist has no runs.
 func Open(s sys.System, dir string) (*Home, error) {
 	h := &Home{System: s, Dir: dir}
+	h.FS = anchored{s.FS, h}
 	data, err := s.FS.ReadFile(h.Path("format.json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return h, nil
@@ -100,38 +102,6 @@ func MkdirAll(f sys.FS, dir string) error {
 // Path names a file in the home.
 func (h *Home) Path(parts ...string) string {
 	return filepath.Join(h.Dir, filepath.Join(parts...))
-}
-
-// ClockSlack bounds how far two processes' Now may differ: file times can be whole seconds.
-const ClockSlack = 2 * time.Second
-
-// Now is the time on the filesystem's clock, as of the last Sync. Every time in the state is on
-// that one clock, so ages never depend on two hosts agreeing.
-func (h *Home) Now() time.Time {
-	return h.Clock.Now().Add(time.Duration(h.offset.Load())).Round(0).UTC()
-}
-
-// Sync measures this host's clock against the filesystem's, unless it just did.
-func (h *Home) Sync() error {
-	before := h.Clock.Now()
-	if age := before.UnixNano() - h.synced.Load(); age >= 0 && age < int64(30*time.Second) {
-		return nil
-	}
-	stamp, err := h.FS.Touch(h.Path("clock", h.Self.Host))
-	if err != nil {
-		return err
-	}
-	// The write happened between before and after, and its stamp may have been rounded down.
-	// If this host's clock explains it, that clock is the more exact.
-	var offset time.Duration
-	if after := h.Clock.Now(); stamp.After(after) {
-		offset = stamp.Sub(after)
-	} else if stamp.Before(before.Add(-ClockSlack / 2)) {
-		offset = stamp.Sub(before)
-	}
-	h.offset.Store(int64(offset))
-	h.synced.Store(before.UnixNano())
-	return nil
 }
 
 // Runs lists the ids of all runs.
