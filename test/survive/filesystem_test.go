@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -16,18 +17,23 @@ import (
 	"github.com/fedsub/fedsub/internal/view"
 )
 
+// cache gives a node a view of the home with caches of its own for names, sizes and "no such
+// file". Locks do not leave that node.
+func (s *site) cache(node string) {
+	s.t.Helper()
+	testenv.Need(s.t, "bindfs")
+	s.must(os.MkdirAll(s.Home, 0o700))
+	s.must(os.Chown(s.Home, int(s.As.Uid), int(s.As.Gid)))
+	if out, err := s.lab.On(node, "bindfs", "-o", "attr_timeout=3,entry_timeout=3,negative_timeout=3", s.Home, s.Home).CombinedOutput(); err != nil {
+		testenv.Missing(s.t, fmt.Sprintf("needs FUSE: %v: %s", err, out))
+	}
+}
+
 func TestStaleViews(t *testing.T) {
 	parallel(t)
-	testenv.Need(t, "bindfs")
 	s := newSite(t, watchful)
-	s.must(os.Mkdir(s.Home, 0o700))
-	s.must(os.Chown(s.Home, int(s.As.Uid), int(s.As.Gid)))
-	// Each node has caches of its own for names, sizes and "no such file". Locks do not leave it.
-	for _, node := range []string{"a1", "a2"} {
-		if out, err := s.lab.On(node, "bindfs", "-o", "attr_timeout=3,entry_timeout=3,negative_timeout=3", s.Home, s.Home).CombinedOutput(); err != nil {
-			testenv.Missing(t, fmt.Sprintf("needs FUSE: %v: %s", err, out))
-		}
-	}
+	s.cache("a1")
+	s.cache("a2")
 	spec := func(top string) string { return toySpec(3, 8, top, "clients: 5, strategy: fedadam") }
 	_, want := undisturbed(t, spec(""))
 	fourth := s.shut("before.4")
@@ -49,7 +55,9 @@ func TestStaleViews(t *testing.T) {
 	s.checkRounds(status, 5)
 	checkCauses(t, status.Workers[hosts["a2"].Rank], store.Done)
 	for _, entry := range s.journal("trouble") {
-		t.Errorf("a late file was taken for a fault: %s", entry.Text)
+		if !strings.Contains(entry.Text, "round 4 again: rank") { // the killed agent's client
+			t.Errorf("a late file was taken for a fault: %s", entry.Text)
+		}
 	}
 }
 

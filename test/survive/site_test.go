@@ -26,7 +26,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait for timers, so more run at once than there are cores. -parallel still wins.
-	_ = flag.Set("test.parallel", "10")
+	_ = flag.Set("test.parallel", "12")
 	rig.Main(m)
 }
 

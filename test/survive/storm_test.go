@@ -25,6 +25,7 @@ import (
 var (
 	fixedSeed   = flag.Uint64("seed", 1, "seed of the tests' random choices, or 0 for a new one; timing adds chance of its own")
 	stormRounds = flag.Int("storm-rounds", 30, "rounds of the kill storm, each with at least seven kills")
+	stormStale  = flag.Bool("storm-stale", false, "give every node a stale view of the home during the kill storm")
 )
 
 func seed(t *testing.T) uint64 {
@@ -52,6 +53,11 @@ func TestKillStorm(t *testing.T) {
 		return toySpec(workers, *stormRounds, "env: {TOY_SIZE: '100000'}\n"+top, fmt.Sprintf("clients: %d, strategy: fedadam", clients))
 	}
 	calm, want := undisturbed(t, spec(""))
+	if *stormStale {
+		for _, node := range []string{"a1", "a2", "v1", "c1"} {
+			s.cache(node)
+		}
+	}
 	var gates []gate
 	for round := 1; round <= *stormRounds; round++ {
 		gates = append(gates, s.shut(fmt.Sprint("before.", round)))
@@ -160,6 +166,9 @@ func (s *storm) killNode() {
 	node := hosts[s.chance.IntN(len(hosts))]
 	s.lab.KillNode(s.t, node)
 	s.lab.StartNode(s.t, node)
+	if *stormStale {
+		s.cache(node)
+	}
 	s.count("node")
 }
 
