@@ -40,6 +40,8 @@ const (
 	MethodClear = "clear"
 	// MethodMeasure takes a Clear, and returns only the number of bytes in its files.
 	MethodMeasure = "measure"
+	// MethodSift takes an Attempt, and removes from its outputs what sync sent and the command left as it was.
+	MethodSift = "sift"
 )
 
 // Hello describes the machine.

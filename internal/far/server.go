@@ -38,6 +38,7 @@ func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	methods := map[string]func(context.Context, json.RawMessage) (any, error){
 		MethodHello: method(s.hello), MethodPulse: method(s.pulse), MethodEnter: method(s.enter),
 		MethodStart: method(s.start), MethodDo: method(s.do), MethodClear: method(s.clear), MethodMeasure: method(s.measure),
+		MethodSift: method(s.sift),
 	}
 	return remote.Serve(ctx, in, out, s.Root, func(ctx context.Context, name string, body json.RawMessage) (any, error) {
 		if methods[name] == nil {
@@ -161,6 +162,9 @@ func (s *Server) start(ctx context.Context, start Start) (ok bool, err error) {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return false, err
 		}
+	}
+	if err := save(filepath.Join(dir, "sent.json"), s.stamps(plan.Outputs)); err != nil {
+		return false, err
 	}
 	env := s.environment()
 	if cards, _ := gpu.List(ctx, env); len(cards) > 0 && len(start.Cards) > 0 {

@@ -174,6 +174,9 @@ func (p *passage) fetch(ctx context.Context) error {
 		return nil
 	}
 	p.say("uploading its outputs")
+	if err := p.link.call(ctx, far.MethodSift, p.far, nil); err != nil {
+		return err
+	}
 	limits := remote.Limits{Bytes: int64(p.run.Burst().MaxOutputMiB) << 20, Files: maxOutputFiles}
 	if job := p.job.Load(); job.Remote.UpCost > 0 {
 		var size int64
