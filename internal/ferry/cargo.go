@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"time"
@@ -189,24 +190,44 @@ func (p *passage) fetch(ctx context.Context) error {
 			return err
 		}
 	}
-	var pulled remote.Pulled
-	err := p.withRoom(ctx, func(conn *remote.Conn) (err error) {
-		pulled, err = conn.PullTree(ctx, p.code, p.group.Outputs, p.run.Spec.Dir, limits)
-		return err
-	})
-	if errors.Is(err, remote.ErrTooLarge) {
-		return fmt.Errorf("%w; burst.max_output raises it", err)
-	} else if err != nil {
-		return err
-	}
-	if len(pulled.Missing) > 0 {
-		p.Agent.Log.Warnf("the command left no %s", strings.Join(pulled.Missing, ", "))
-	}
-	if len(pulled.Skipped) > 0 {
-		p.Agent.Log.Warnf("only plain files are fetched, so not %s", tame(strings.Join(pulled.Skipped, ", ")))
+	for folder, names := range byLink(p.run.Spec.Dir, p.group.Outputs) {
+		var pulled remote.Pulled
+		err := p.withRoom(ctx, func(conn *remote.Conn) (err error) {
+			pulled, err = conn.PullTree(ctx, path.Join(p.code, folder), names, filepath.Join(p.run.Spec.Dir, folder), limits)
+			return err
+		})
+		if errors.Is(err, remote.ErrTooLarge) {
+			return fmt.Errorf("%w; burst.max_output raises it", err)
+		} else if err != nil {
+			return err
+		}
+		limits.Bytes, limits.Files = limits.Bytes-pulled.Bytes, limits.Files-pulled.Files
+		for _, name := range pulled.Missing {
+			p.Agent.Log.Warnf("the command left no %s", path.Join(folder, name))
+		}
+		if len(pulled.Skipped) > 0 {
+			p.Agent.Log.Warnf("only plain files are fetched, so not %s", tame(strings.Join(pulled.Skipped, ", ")))
+		}
 	}
 	p.fetched.Store(true)
 	return nil
+}
+
+// byLink groups outputs by the last link to a folder on the way to each, or by "." if there is none.
+// Such a link is the user's own, often to scratch space: a fetch never makes one, nor leaves its root.
+func byLink(base string, outputs []string) map[string][]string {
+	groups := map[string][]string{}
+	for _, output := range outputs {
+		folder, name := filepath.Clean(output), "."
+		for ; folder != "."; folder, name = filepath.Dir(folder), filepath.Join(filepath.Base(folder), name) {
+			_, linkErr := os.Readlink(filepath.Join(base, folder))
+			if info, err := os.Stat(filepath.Join(base, folder)); linkErr == nil && err == nil && info.IsDir() {
+				break
+			}
+		}
+		groups[folder] = append(groups[folder], name)
+	}
+	return groups
 }
 
 // followLog appends to the attempt's log what the far one has gained. The local file's size is

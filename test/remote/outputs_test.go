@@ -2,6 +2,7 @@ package remote
 
 import (
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/testenv"
@@ -23,5 +24,21 @@ func TestSyncedCopiesDoNotReplaceNewerResults(t *testing.T) {
 	r.Wait(0, id)
 	if got := fmt.Sprint([]string{r.Read("results/home"), r.Read("results/both"), r.Read("results/away")}); got != "[whole new new]" {
 		t.Errorf("results: %s", got)
+	}
+}
+
+func TestOutputsFollowTheUsersOwnLinks(t *testing.T) {
+	slow(t)
+	r, scratch := rig.New(t), outside(t)
+	r.Configure(rig.Quick + listed(r, 1, host(t, r, box.Options{})))
+	for _, name := range []string{"results", "models"} {
+		if err := os.Symlink(scratch, r.Path(name)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r.Wait(0, r.Submit(`{backend: ssh, retries: 0, outputs: [results, models/best/b, c, absent],
+		command: 'mkdir -p results models/best; printf 1 > results/a; printf 2 > models/best/b; printf 3 > c'}`))
+	if got := r.Read(scratch+"/a") + r.Read(scratch+"/best/b") + r.Read("c"); got != "123" {
+		t.Errorf("fetched %q", got)
 	}
 }
