@@ -60,6 +60,8 @@ type Agent struct {
 	exec    executor.Executor
 	halted  *ending
 	warned  bool
+	// closing means that the present attempt's tasks are over.
+	closing bool
 
 	ticking, tidying chore
 }
@@ -338,7 +340,7 @@ func (a *Agent) serve() (end ending) {
 	}
 	exec := a.Open(&attempt)
 	a.mu.Lock()
-	a.exec = exec
+	a.exec, a.closing = exec, false
 	a.mu.Unlock()
 	switch err := a.watched(nil, exec.Check); {
 	case err != nil:
@@ -350,6 +352,9 @@ func (a *Agent) serve() (end ending) {
 	default:
 		end = a.batch(exec)
 	}
+	a.mu.Lock()
+	a.closing = true
+	a.mu.Unlock()
 	// A resident program gets time to end by itself only if it has done all its tasks.
 	closing, hurry := context.WithCancelCause(a.stopped)
 	if end.cause != store.Done && end.cause != store.Moved && !end.detach {

@@ -12,11 +12,12 @@ import (
 // process of a task on some sites, and its SIGTERM looks the same as a user's scancel.
 func (a *Agent) mindLimit() (next time.Time) {
 	a.mu.Lock()
-	s, exec, warned := a.version.Value, a.exec, a.warned
+	s, exec, warned, closing := a.version.Value, a.exec, a.warned, a.closing
 	a.mu.Unlock()
 	job, g := s.Job(a.Job), a.Run.Spec.Group(a.ID.Group)
-	// A rental is paid by the hour, and a new one would only cost a boot.
-	if job == nil || a.stopped.Err() != nil || job.Remote != nil && !a.Run.Batch(g.Name) {
+	// A remote command that would continue in a new job is left to go on: another machine would cost
+	// a boot, and lack its state. Nor is the time that its outputs take to come home the command's.
+	if job == nil || a.stopped.Err() != nil || job.Remote != nil && (!a.Run.Batch(g.Name) || g.Checkpoint || closing) {
 		return next
 	}
 	// Slurm rounds up to whole minutes. Anything more is an administrator's extension.

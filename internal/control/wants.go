@@ -213,6 +213,8 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 			if room > 0 || !v.reserved(id) && (v.run.Spec.Backend != spec.Vast || v.run.Evaluates(g.Name)) {
 				sure, room = append(sure, id.Rank), room-1
 			}
+		case g.Checkpoint && v.savedAtHome(id):
+			// Elsewhere it would start from nothing, and its outputs would replace those that it has.
 		case room > 0 && (home == nil || home.Started.IsZero() && home.Running.IsZero()) && v.now.Sub(v.queuedSince(id)) >= burst.After.D():
 			waited, room = append(waited, id.Rank), room-1
 		}
@@ -249,6 +251,11 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 		want.Parts = []store.Part{{Group: g.Name, Ranks: ranks}}
 		v.state.Wants = append(v.state.Wants, want)
 	}
+}
+
+// savedAtHome reports a batch worker that has left state or outputs on the run's own backend.
+func (v *view) savedAtHome(id store.WorkerID) bool {
+	return v.run.Batch(id.Group) && slices.ContainsFunc(v.workers[id].Attempts, func(a *store.Attempt) bool { return a.Progress && !isRemote(a.Backend) })
 }
 
 // queuedSince is when a worker began to wait for the cluster. A rental's end does not restart that.

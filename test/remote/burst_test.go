@@ -205,3 +205,17 @@ func TestARehearsalNeverMixesWithAnotherMarket(t *testing.T) {
 	r.Env = append(r.Env, "VAST_URL="+rehearsal.URL, "VAST_API_KEY="+rehearsal.Key)
 	r.Wait(0, id)
 }
+
+func TestACheckpointingCommandKeepsItsRental(t *testing.T) {
+	slow(t)
+	r := rig.New(t)
+	server := market(t, r, vasttest.Config{})
+	id := r.Submit(`{backend: vast, checkpoint: true, time: 4s, burst: {budget: 1},
+		command: 'until [ $(ls $FEDSUB_STATE | wc -l) = 6 ]; do mktemp -p $FEDSUB_STATE; sleep 1; done'}`)
+	r.Start("wait", id)
+	status := r.Await(id, "an end", func(s *view.Status) bool { return s.State.Ended() || len(server.History()) > 1 })
+	if status.State != "finished" {
+		t.Fatalf("it starts from nothing on a new rental: %+v", status.Workers[0].Attempts)
+	}
+	r.Wait(0, id)
+}
