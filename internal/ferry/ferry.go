@@ -60,7 +60,7 @@ func (f *Ferry) Serve(outer context.Context) error {
 	}
 	var wg sync.WaitGroup
 	wg.Go(func() { f.keepRecord(ctx, leave) })
-	wg.Go(func() { f.keepTicking(ctx) })
+	wg.Go(func() { f.keepTicking(ctx, outer) })
 	pulsing, quiet := context.WithCancel(ctx)
 	defer wg.Wait()
 	defer leave(nil)
@@ -91,7 +91,7 @@ func (f *Ferry) Serve(outer context.Context) error {
 	}
 	// Stay until the rental is confirmed gone, which under cron would otherwise take two periods.
 	for start := time.Now(); time.Since(start) < 5*time.Minute && ctx.Err() == nil; {
-		_ = f.Agent.Tick(ctx, true)
+		_ = f.Agent.Tick(outer, true)
 		_ = f.run.Home.Clock.Sleep(ctx, min(f.tickEvery(), time.Second))
 	}
 	return nil
@@ -179,10 +179,11 @@ func (f *Ferry) tickEvery() time.Duration {
 	return f.config.Beat()
 }
 
-// keepTicking renews the lease and watches over the run, so that a rental needs no waiter.
-func (f *Ferry) keepTicking(ctx context.Context) {
+// keepTicking renews the lease and watches over the run, so that a rental needs no waiter. Only
+// outer cuts a tick short: the one that ends this job, and with it ctx, goes on to replace it.
+func (f *Ferry) keepTicking(ctx, outer context.Context) {
 	for f.run.Home.Clock.Sleep(ctx, f.tickEvery()) == nil {
-		_ = f.Agent.Tick(ctx, false)
+		_ = f.Agent.Tick(outer, false)
 	}
 }
 

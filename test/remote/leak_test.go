@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testenv"
@@ -110,6 +111,23 @@ func TestABadMachineIsReplacedAndRemembered(t *testing.T) {
 			settled(t, r, server, tally, 2)
 		})
 	}
+}
+
+func TestAFerrysLastTickRentsTheReplacement(t *testing.T) {
+	slow(t)
+	r, tally := rig.New(t), outside(t)
+	server := market(t, r, vasttest.Config{Offers: []vasttest.Offer{{Price: 0.1, Flaw: vasttest.NoKey}, {Price: 0.2}}})
+	server.Before(func(request vasttest.Request) {
+		if request.Call == vasttest.Search {
+			time.Sleep(2 * time.Second) // longer than a ferry takes to see that its job is gone
+		}
+	})
+	id := r.Submit(once(tally, "true"))
+	testenv.Await(t, "the ferries to leave", func() bool { return len(server.History()) > 0 && len(r.Processes()) == 0 })
+	if status := r.Status(id); status.State != store.Finished {
+		t.Fatalf("with nobody watching the run is %s: %s", status.State, status.Reason)
+	}
+	settled(t, r, server, tally, 1)
 }
 
 func TestAnAwkwardMachineStillServes(t *testing.T) {
