@@ -25,7 +25,7 @@ func (v *view) judge(a *store.Attempt) bool {
 		cause, reason := v.blame(a, job, end)
 		a.Finish(v.now, cause, reason)
 	case a.Live():
-		return v.doubt(a)
+		return v.doubt(a, job)
 	case job.Stop != "":
 		a.Finish(v.now, store.Stopped, job.Stop)
 	case end.Stage == backend.Running && v.listings[job.Backend].Began.After(a.End.Add(signalSettles)):
@@ -61,11 +61,16 @@ func (v *view) blame(a *store.Attempt, job *store.Job, end backend.Seen) (store.
 
 // doubt gives up on a silent attempt in two steps. After a laptop's sleep or an outage of the
 // filesystem every heartbeat is overdue at once, and the pause lets the agents answer.
-func (v *view) doubt(a *store.Attempt) bool {
+func (v *view) doubt(a *store.Attempt, job *store.Job) bool {
 	timeout := v.config.HeartbeatTimeout.D()
 	silent := v.now.Sub(a.Beat)
 	switch {
 	case silent < timeout*2/3:
+		return false
+	case job.Remote != nil && !job.Remote.Joined && job.Stop == "" && v.run.Batch(job.Parts[0].Group) &&
+		v.now.Sub(job.Remote.Beat) >= timeout/2 && silent < store.Patience*timeout:
+		// It is the ferry that is silent. The command goes on, and only a tick on the login node,
+		// which under cron may be minutes away, can start another.
 		return false
 	case a.Doubted.IsZero():
 		a.Doubted = v.now

@@ -80,7 +80,7 @@ func (p *passage) Check(ctx context.Context) error {
 func (p *passage) start() far.Start {
 	job := p.job.Load()
 	plan := executor.NewPlan(p.run, p.Agent.ID, p.attempt, p.config)
-	start := far.Start{Attempt: p.far, Env: p.Env, Cards: job.Remote.Cards, Patience: 10 * p.config.HeartbeatTimeout.D()}
+	start := far.Start{Attempt: p.far, Env: p.Env, Cards: job.Remote.Cards, Patience: store.Patience * p.config.HeartbeatTimeout.D()}
 	if job.Backend == spec.Vast {
 		// A rental is taken for its GPU, and its lease bounds how long it goes on alone.
 		plan.Container, plan.Setup.Setup, plan.Cards, start.Patience = nil, p.run.Burst().Setup, max(plan.Cards, 1), 0

@@ -164,3 +164,6 @@ func (h *Home) ParseJobName(name string) (run string, n int, ok bool) {
 	n, err := strconv.Atoi(number)
 	return run, n, err == nil && h.Installation != "" && run == Slug(run) && name == h.JobName(run, n)
 }
+
+// Patience is for how many heartbeat timeouts a remote command goes on without a ferry.
+const Patience = 10

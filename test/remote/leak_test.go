@@ -209,6 +209,23 @@ func TestANewFerryTakesUpARunningCommand(t *testing.T) {
 	settled(t, r, server, tally, 1)
 }
 
+func TestACommandOutlivesAFerryThatIsSlowToBeReplaced(t *testing.T) {
+	slow(t)
+	r, tally := rig.New(t), outside(t)
+	r.Configure(brisk)
+	server := market(t, r, vasttest.Config{})
+	id := r.Submit(once(tally, until(tally+"/go")))
+	testenv.Await(t, "the command to start", func() bool { return r.Read(tally+"/ran") != "" })
+	killAll(t, r)
+	// Like those of agents on the cluster, ticks without the key cannot start a ferry.
+	r.Env = append(r.Env, "VAST_API_KEY=")
+	r.Expect(5, "wait", id, "--timeout", "20s")
+	r.Env = r.Env[:len(r.Env)-1]
+	touch(t, tally+"/go")
+	r.Wait(0, id)
+	settled(t, r, server, tally, 1)
+}
+
 func TestEveryEndingDestroys(t *testing.T) {
 	slow(t)
 	r, tally := rig.New(t), outside(t)
