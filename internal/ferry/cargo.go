@@ -14,12 +14,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/executor"
 	"github.com/fedsub/fedsub/internal/far"
-	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/remote"
-	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -31,29 +28,6 @@ const (
 	// An update may be this many times its model's size, as when 8-bit values come back as float64.
 	maxGrowth = 8
 )
-
-// pay reserves the cost of moving bytes to a rental, or from it, before they move.
-func (p *passage) pay(down, up int64) error {
-	job := p.job.Load()
-	dollars := (float64(down)*job.Remote.DownCost + float64(up)*job.Remote.UpCost) / 1e9
-	if job.Backend != spec.Vast || dollars == 0 {
-		return nil
-	}
-	v, err := p.run.State().Read()
-	if err == nil {
-		_, err = money.Cell(p.run.Home, p.run.Market).Update(func(l *money.Ledger) error {
-			account := l.Find(p.run.ID, job.N)
-			if account == nil {
-				return errors.New("the ledger has no account for it")
-			}
-			return l.Charge(account, dollars, control.Limits(v.Value, p.config), p.run.Home.Now())
-		})
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %w", executor.ErrStopped, err)
-	}
-	return nil
-}
 
 func (p *passage) progress(verb string) remote.Progress {
 	p.say("%s", verb)

@@ -24,7 +24,7 @@ func (f *Ferry) dial(ctx context.Context) (*remote.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	job, home := f.job.Load(), f.run.Home
-	target := remote.Target{Options: f.config.SSHOptions, Binary: f.binary, Args: []string{"far"}}
+	target := remote.Target{Options: f.config.SSHOptions, Binary: f.binary, Args: []string{"far"}, Meter: &f.moved}
 	if job.Backend == spec.SSH {
 		i := slices.IndexFunc(f.config.Hosts, func(h spec.Host) bool { return h.Name == job.Remote.Host })
 		if i < 0 {

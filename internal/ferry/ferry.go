@@ -43,6 +43,8 @@ type Ferry struct {
 	doing atomic.Pointer[string]
 	// passage is the present attempt's executor.
 	passage atomic.Pointer[passage]
+	// moved is this ferry's traffic, and paid how much has been charged to the budget.
+	moved, paid remote.Meter
 }
 
 // Serve works until the job is over or ctx ends. In the second case the far command goes on, for
@@ -157,6 +159,7 @@ func (f *Ferry) keepRecord(ctx context.Context, leave context.CancelCauseFunc) {
 			return
 		}
 		f.job.Store(job)
+		f.settle()
 		doing, trouble := *f.doing.Load(), ""
 		if _, err := f.link.status(); err != nil && !job.Started.IsZero() && job.Stop == "" {
 			doing, trouble = "unreachable", fmt.Sprintf("%s cannot be reached over SSH: %s", job, tame(err.Error()))

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +30,33 @@ type Target struct {
 	Binary func(goos, goarch string) (string, error)
 	// Args make that binary call Serve on its standard input and output. It starts in the home folder.
 	Args []string
+	// Meter, if set, counts all that Dial and the connection move.
+	Meter *Meter
+}
+
+// A Meter counts bytes.
+type Meter struct{ Sent, Received atomic.Int64 }
+
+type meteredWriter struct {
+	io.WriteCloser
+	count *atomic.Int64
+}
+
+func (w meteredWriter) Write(p []byte) (int, error) {
+	n, err := w.WriteCloser.Write(p)
+	w.count.Add(int64(n))
+	return n, err
+}
+
+type meteredReader struct {
+	io.Reader
+	count *atomic.Int64
+}
+
+func (r meteredReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.count.Add(int64(n))
+	return n, err
 }
 
 // Command returns the ssh that runs a shell command line on the target, with no prompt, no terminal
@@ -128,6 +156,9 @@ func startSession(t Target) (*session, error) {
 		return nil, fmt.Errorf("start ssh (install OpenSSH's client): %w", err)
 	}
 	widen(s.stdin, s.stdout)
+	if t.Meter != nil {
+		s.stdin, s.stdout = meteredWriter{s.stdin, &t.Meter.Sent}, meteredReader{s.stdout, &t.Meter.Received}
+	}
 	s.hangUp = sync.OnceValue(func() string {
 		s.stdin.Close()
 		defer kill()

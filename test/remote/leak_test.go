@@ -283,6 +283,20 @@ func TestTheBudgetHoldsAndTheRunCanBeResumed(t *testing.T) {
 	}
 }
 
+func TestTrafficThatWasNotReservedIsCounted(t *testing.T) {
+	slow(t)
+	r := rig.New(t)
+	server := market(t, r, vasttest.Config{Offers: []vasttest.Offer{{Price: 0.01, DownPrice: 1}}})
+	id := r.Submit("{backend: vast, command: 'sleep 600', burst: {budget: 20}}")
+	r.Await(id, "the command to start", runningOn("vast", 1))
+	// No file of the run has moved, but fedsub itself has. The image is taken to cost $10.
+	received, _ := server.Instances()[0].Machine.Traffic()
+	r.Expect(0, "cancel", id)
+	if cost, least := r.Status(id).Cost, 10+0.9*float64(received)/1e9; cost < least {
+		t.Errorf("fedsub counts $%v, and the traffic alone was $%v", cost, least)
+	}
+}
+
 func TestWithoutMoneyTheRunGoesOnAtHome(t *testing.T) {
 	slow(t)
 	r := rig.New(t)
