@@ -152,7 +152,7 @@ func (p *passage) fetch(ctx context.Context) error {
 	if err := p.link.call(ctx, far.MethodSift, p.far, nil); err != nil {
 		return err
 	}
-	limits := remote.Limits{Bytes: int64(p.run.Burst().MaxOutputMiB) << 20, Files: maxOutputFiles}
+	limits := remote.Limits{Bytes: int64(p.run.Burst().MaxOutputMiB) << 20, Files: maxOutputFiles, Writer: fmt.Sprint(p.run.ID, ".", p.Agent.ID)}
 	if job := p.job.Load(); job.Remote.UpCost > 0 {
 		var size int64
 		if err := p.link.call(ctx, far.MethodMeasure, p.clear(false), &size); err != nil {

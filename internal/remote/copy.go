@@ -53,7 +53,7 @@ func (c *Conn) Pull(ctx context.Context, remote, local string, maxBytes int64, p
 	root, err := os.OpenRoot(filepath.Dir(local))
 	if err == nil {
 		defer root.Close()
-		err = c.pull(ctx, remote, root, filepath.Base(local), maxBytes, progress)
+		err = c.pull(ctx, remote, root, filepath.Base(local), "", maxBytes, progress)
 	}
 	if err != nil {
 		return fmt.Errorf("pull %s: %w", remote, err)
@@ -61,9 +61,10 @@ func (c *Conn) Pull(ctx context.Context, remote, local string, maxBytes int64, p
 	return nil
 }
 
-func (c *Conn) pull(ctx context.Context, remote string, root *os.Root, name string, maxBytes int64, progress Progress) error {
+func (c *Conn) pull(ctx context.Context, remote string, root *os.Root, name, writer string, maxBytes int64, progress Progress) error {
 	near := nearDisk(root)
-	t := transfer{from: file{c, remote}, to: file{near, name}, limit: maxBytes, window: c.window, progress: progress}
+	near.writer = writer
+	t := transfer{from: file{c, remote}, to: file{near, name}, writer: writer, limit: maxBytes, window: c.window, progress: progress}
 	return t.run(ctx, near)
 }
 
@@ -110,6 +111,7 @@ func (f file) do(ctx context.Context, r request, data []byte) (answer, error) {
 
 type transfer struct {
 	from, to file
+	writer   string
 	limit    int64
 	window   chan struct{}
 	progress Progress
@@ -212,7 +214,7 @@ func (t *transfer) moveBlocks(ctx context.Context, partialSize int64) error {
 	for offset := int64(0); offset < t.size && groupCtx.Err() == nil; offset += blockSize {
 		if offset%span == 0 && offset < partialSize {
 			var err error
-			if kept, wanted, err = t.sums(groupCtx, file{t.to.side, partial(t.to.name)}, offset); err != nil {
+			if kept, wanted, err = t.sums(groupCtx, file{t.to.side, partial(t.to.name + t.writer)}, offset); err != nil {
 				group.Go(func() error { return err })
 				break
 			}

@@ -31,6 +31,8 @@ type disk struct {
 	root *os.Root
 	// The near end sets durable, since the far copy may be removed as soon as this one is published.
 	durable bool
+	// writer sets this one's partial files apart from those of others who copy to the same names.
+	writer string
 	// The kernel takes writes to a file one at a time anyway, and threads that wait there spin.
 	writing sync.Mutex
 
@@ -91,7 +93,7 @@ func (d *disk) do(ctx context.Context, r request, data []byte) (a answer, err er
 			return err
 		})
 	case opWrite:
-		err = d.use(partial(r.Name), os.O_RDWR|os.O_CREATE, func(f *os.File) error {
+		err = d.use(partial(r.Name+d.writer), os.O_RDWR|os.O_CREATE, func(f *os.File) error {
 			d.writing.Lock()
 			_, err := f.WriteAt(data, r.Offset)
 			d.writing.Unlock()
@@ -110,7 +112,7 @@ func (d *disk) do(ctx context.Context, r request, data []byte) (a answer, err er
 		err = d.prune(r.Name)
 	case opRemove:
 		if err = d.root.RemoveAll(r.Name); err == nil {
-			err = d.root.RemoveAll(partial(r.Name))
+			err = d.root.RemoveAll(partial(r.Name + d.writer))
 		}
 	default:
 		err = fmt.Errorf("unknown request %q", r.Op)
@@ -169,7 +171,7 @@ func (d *disk) open(name string, flag int) (*os.File, error) {
 
 // stat includes the checksum of a file of one block, which saves a round trip for each.
 func (d *disk) stat(ctx context.Context, name string) (a answer, err error) {
-	if info, err := d.root.Lstat(partial(name)); err == nil {
+	if info, err := d.root.Lstat(partial(name + d.writer)); err == nil {
 		a.Partial = info.Size()
 	}
 	info, err := d.root.Lstat(name)
@@ -205,7 +207,7 @@ func (a *answer) describe(f *os.File) error {
 // publish checks what is really in the partial file, since an earlier connection may have left
 // anything there, and only then gives it its name.
 func (d *disk) publish(ctx context.Context, r request, data []byte) error {
-	err := d.use(partial(r.Name), os.O_RDWR|os.O_CREATE, func(f *os.File) error {
+	err := d.use(partial(r.Name+d.writer), os.O_RDWR|os.O_CREATE, func(f *os.File) error {
 		if _, err := f.WriteAt(data, 0); err != nil {
 			return err
 		}
@@ -224,12 +226,12 @@ func (d *disk) publish(ctx context.Context, r request, data []byte) error {
 		return nil
 	})
 	if errors.Is(err, ErrChanged) {
-		_ = d.root.Remove(partial(r.Name)) // it is known to be wrong, and would only hold space
+		_ = d.root.Remove(partial(r.Name + d.writer)) // it is known to be wrong, and would only hold space
 	}
 	if err = errors.Join(err, d.release()); err != nil {
 		return err
 	}
-	if err := d.root.Rename(partial(r.Name), r.Name); err != nil || !d.durable {
+	if err := d.root.Rename(partial(r.Name+d.writer), r.Name); err != nil || !d.durable {
 		return err
 	}
 	dir, err := d.root.Open(path.Dir(r.Name))

@@ -24,6 +24,8 @@ const (
 type Limits struct {
 	Bytes int64
 	Files int
+	// Writer names the caller, where several may fetch the same file at once. The last one's stays.
+	Writer string
 }
 
 // Pulled says what a PullTree found.
@@ -67,7 +69,7 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 			if e.Dir {
 				err = root.MkdirAll(e.Name, 0o700)
 			} else { // the size listed is the limit, so no file can grow past the total
-				err = c.pull(ctx, path.Join(remoteDir, e.Name), root, e.Name, e.Size, nil)
+				err = c.pull(ctx, path.Join(remoteDir, e.Name), root, e.Name, limits.Writer, e.Size, nil)
 			}
 			if err != nil {
 				return fmt.Errorf("fetch %s: %w", e.Name, err)

@@ -3,6 +3,7 @@ package remote
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/testenv"
@@ -40,5 +41,19 @@ func TestOutputsFollowTheUsersOwnLinks(t *testing.T) {
 		command: 'mkdir -p results models/best; printf 1 > results/a; printf 2 > models/best/b; printf 3 > c'}`))
 	if got := r.Read(scratch+"/a") + r.Read(scratch+"/best/b") + r.Read("c"); got != "123" {
 		t.Errorf("fetched %q", got)
+	}
+}
+
+func TestWorkersThatLeaveTheSameOutputDoNotSpoilEachOthers(t *testing.T) {
+	slow(t)
+	r, gates := rig.New(t), outside(t)
+	r.Configure(rig.Quick + listed(r, 3, host(t, r, box.Options{})))
+	id := r.Submit(fmt.Sprintf(`{backend: ssh, count: 3, retries: 0, outputs: [last],
+		command: 'head -c 30000000 /dev/zero | tr "\0" $FEDSUB_RANK > last; printf x >> %s/ready; %s'}`, gates, until(gates+"/go")))
+	testenv.Await(t, "all to be ready", func() bool { return r.Read(gates+"/ready") == "xxx" })
+	touch(t, gates+"/go")
+	r.Wait(0, id)
+	if last := r.Read("last"); len(last) != 30000000 || strings.Trim(last, last[:1]) != "" {
+		t.Errorf("the %d bytes are not one worker's", len(last))
 	}
 }
