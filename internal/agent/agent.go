@@ -74,6 +74,8 @@ type ending struct {
 	signal   syscall.Signal
 	// detach leaves the command running for whoever takes up the attempt.
 	detach bool
+	// final means that running the command again would not help.
+	final bool
 }
 
 // Work serves the worker until the job has no more to do for it.
@@ -362,6 +364,7 @@ func (a *Agent) serve() (end ending) {
 	}
 	if err := exec.Close(closing); err != nil && end.cause == store.Done {
 		end = a.or(mishap(err, store.Failed, "its outputs could not be fetched: "))
+		end.final = end.cause == store.Failed && a.Run.Batch(a.ID.Group)
 	}
 	hurry(nil)
 	if !end.detach {
@@ -373,7 +376,7 @@ func (a *Agent) serve() (end ending) {
 // or returns why the agent was halted, or else end.
 func (a *Agent) or(end ending) ending {
 	if halted := a.halting(); halted != nil {
-		return ending{halted.cause, halted.reason, end.exitCode, halted.signal, halted.detach}
+		return ending{halted.cause, halted.reason, end.exitCode, halted.signal, halted.detach, false}
 	}
 	return end
 }

@@ -50,6 +50,8 @@ type Attempt struct {
 	Cause    Cause     `json:"cause,omitempty"` // empty while it is live
 	Reason   string    `json:"reason,omitempty"`
 	ExitCode *int      `json:"exit_code,omitempty"`
+	// Final means a failure that no retry would mend.
+	Final bool `json:"final,omitempty"`
 }
 
 // Cause is why an attempt or a job ended.

@@ -359,8 +359,8 @@ func TestAHostileRentalStaysWithinItsBounds(t *testing.T) {
 	slow(t)
 	r := rig.New(t)
 	market(t, r, vasttest.Config{})
-	status := r.Wait(3, r.Submit(`{backend: vast, retries: 0, command: 'head -c 3000000 /dev/zero > big', outputs: [big], burst: {budget: 1, max_output: 2M}}`))
-	if !strings.Contains(status.Reason, "max_output") || r.Read("big") != "" {
+	status := r.Wait(3, r.Submit(`{backend: vast, command: 'head -c 3000000 /dev/zero > big', outputs: [big], burst: {budget: 1, max_output: 2M}}`))
+	if !strings.Contains(status.Reason, "max_output") || r.Read("big") != "" || len(status.Workers[0].Attempts) != 1 {
 		t.Errorf("outputs over the limit: %s", status.Reason)
 	}
 	r.Write("keep", "mine")
