@@ -168,7 +168,7 @@ func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor
 		away.Result = path.Join(dir, filepath.Base(task.Result))
 	}
 	timed, start := ctx, time.Now()
-	err := p.push(ctx, task.Params, away.Params)
+	err := within(ctx, task.Timeout, func(ctx context.Context) error { return p.push(ctx, task.Params, away.Params) })
 	download := time.Since(start)
 	var reply far.Reply
 	if err == nil {
@@ -183,7 +183,10 @@ func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor
 	}
 	outcome, start = reply.Outcome, time.Now()
 	if err == nil && outcome.Failure == "" {
-		outcome.Failure, err = p.pull(ctx, task, away, reply.OutputSize)
+		err = within(ctx, task.Timeout, func(ctx context.Context) (err error) {
+			outcome.Failure, err = p.pull(ctx, task, away, reply.OutputSize)
+			return err
+		})
 	}
 	outcome.Download, outcome.Upload = download, time.Since(start)
 	switch {
@@ -195,6 +198,21 @@ func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor
 		outcome.Err = fmt.Errorf("%w: %w", executor.ErrLost, err)
 	}
 	return outcome
+}
+
+// within bounds a transfer by the round's timeout, if there is one. A machine that answers its pulses
+// and barely moves a file would otherwise hold the round, and bill, for ever.
+func within(ctx context.Context, timeout time.Duration, transfer func(context.Context) error) error {
+	if timeout == 0 {
+		return transfer(ctx)
+	}
+	timed, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := transfer(timed)
+	if err != nil && timed.Err() != nil && ctx.Err() == nil {
+		return fmt.Errorf("moving the model took longer than federate.timeout (%s)", timeout)
+	}
+	return err
 }
 
 // Warn implements executor.Executor.
