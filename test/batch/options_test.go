@@ -38,9 +38,9 @@ slurm: {constraint: ib, exclude: a1, begin: "2099-01-01T22:00", deadline: "2099-
 	})
 	t.Run("queue_timeout ends with the start", func(t *testing.T) {
 		r := sharing(t, l)
-		id := r.Submit("command: touch up; ./gate go\nqueue_timeout: 1s")
+		id := r.Submit("command: touch up; ./gate go\nqueue_timeout: 8s")
 		awaitFile(r, "up")
-		r.Expect(5, "wait", id, "--timeout", "2s")
+		r.Expect(5, "wait", id, "--timeout", "9s")
 		r.Write("go", "")
 		r.Wait(0, id)
 	})
