@@ -78,7 +78,7 @@ func ReadLoad(home *store.Home) Load {
 				l.hosts[job.Remote.Host] = append(l.hosts[job.Remote.Host], job.Remote)
 			}
 			for _, part := range job.Parts {
-				if job.Backend == spec.Local && !job.Spent && r.Host == home.Self.Host {
+				if job.Backend == spec.Local && !job.Spent && v.Value.Host == home.Self.Host {
 					l.cpus += len(part.Ranks) * r.Spec.Group(part.Group).Resources.CPUs
 					l.cards = append(l.cards, part.GPUs...)
 				}

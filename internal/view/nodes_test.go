@@ -40,7 +40,12 @@ func TestHostStates(t *testing.T) {
 }
 
 func TestLocalCardsInUseAreNotFree(t *testing.T) {
-	n := Load{cpus: 1, cards: []string{"0"}}.Local("here", []gpu.Card{{Index: 0}, {Index: 1, Busy: true}, {Index: 2}})
+	w := newWorld(t, "")
+	w.change(func(s *store.State) {
+		s.Host = w.Home.Self.Host
+		s.Jobs = []*store.Job{{Backend: "local", Parts: []store.Part{{Group: "main", Ranks: []int{0}, GPUs: []string{"0"}}}}}
+	})
+	n := ReadLoad(w.Home).Local("here", []gpu.Card{{Index: 0}, {Index: 1, Busy: true}, {Index: 2}})
 	if n.State != "running" || n.GPUs != 3 || n.FreeGPUs != 1 || *n.FreeCPUs != *n.CPUs-1 {
 		t.Errorf("got %+v", n)
 	}
