@@ -1,0 +1,181 @@
+package sim
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// history is what the checks have seen of a run.
+type history struct {
+	cell   *store.Cell[store.State]
+	record string // the path of run.json
+	models string // the folder, with a slash
+	state  store.Version[store.State]
+	// checkpoints are what each committed round must have come to.
+	checkpoints map[int]checkpoint
+	// born and ended are when its present life did begin and end.
+	born, ended time.Duration
+	// damaged is the file of a model that has been spoilt, and epoch counts the falls back from one.
+	damaged string
+	epoch   int
+
+	// cramped is the last agent whose command failed for lack of room.
+	cramped *process
+
+	launched, needsTicks bool
+	// cancelled means that the user did so in this life, through fedsub or Slurm.
+	cancelled bool
+	scancel   *slurmJob
+	scancelAt time.Time
+	stopped   []store.WorkerID // those that the job had not done with
+}
+
+type checkpoint struct{ model, optimizer []byte }
+
+// inspect runs after every step.
+func (w *world) inspect() {
+	if w.disk.changed {
+		w.disk.changed = false
+		for _, r := range w.runs {
+			w.follow(r)
+		}
+	}
+	if len(w.market.rentals) > 0 && w.now-w.metered >= time.Second {
+		w.metered = w.now
+		w.readMeter()
+	}
+}
+
+func (w *world) follow(r *run) {
+	if r.cell == nil || w.disk.entries[r.record] == nil {
+		// A submit that fails takes its run back.
+		if r.history = (history{record: r.Path("run.json")}); w.disk.entries[r.record] == nil {
+			return
+		}
+		r.cell = new(r.State())
+	}
+	v, err := r.cell.Refresh(r.state)
+	if err != nil {
+		w.fail(CommitsOnce, "the state of %s is lost: %v", r.ID, err)
+		return
+	}
+	if old := r.state.Value; v.Value != old {
+		r.state = v
+		w.committed(r, old, v.Value)
+	}
+	s := v.Value
+	if s.Rounds == nil {
+		return
+	}
+	whole := func(name string, want []byte) {
+		if got, err := w.disk.ReadFile(r.models + name); err != nil || !bytes.Equal(got, want) && name != r.damaged {
+			w.fail(WholeModels, "%s of %s holds %q, not %q (%v)", name, r.ID, got, want, err)
+		}
+	}
+	for _, m := range s.Rounds.Models {
+		if whole(m.File, r.checkpoints[m.Round].model); m.Optimizer != "" {
+			whole(m.Optimizer, r.checkpoints[m.Round].optimizer)
+		}
+		if score, ok := m.Scores["score"]; ok && m.File != r.damaged && score != scoreOf(r.checkpoints[m.Round].model) {
+			w.fail(WholeModels, "round %d of %s has another model's score", m.Round, r.ID)
+		}
+	}
+	if len(s.Rounds.Models) < min(2-r.epoch, len(r.checkpoints)) {
+		w.fail(WholeModels, "%s keeps only %d models", r.ID, len(s.Rounds.Models))
+	}
+}
+
+// committed checks one change of a run's state. old is nil for the first.
+func (w *world) committed(r *run, old, s *store.State) {
+	if old == nil {
+		old, r.checkpoints, r.models = &store.State{}, map[int]checkpoint{}, r.Models()+"/"
+		if s.Rounds != nil && s.Rounds.Newest() != nil {
+			first, _ := w.disk.ReadFile(firstFile)
+			r.checkpoints[0] = checkpoint{model: first}
+		}
+	}
+	for _, entry := range s.Outbox {
+		if entry.N <= old.LastEntry {
+			continue
+		}
+		w.logf("%s: %s: %s", r.ID, entry.Kind, entry.Text)
+		switch entry.Kind {
+		case "round":
+			w.closed(r, entry.Round)
+		case "fallback":
+			if old.Rounds.Newest().File != r.damaged {
+				w.fail(WholeModels, "%s gave up a whole model: %s", r.ID, entry.Text)
+			}
+			delete(r.checkpoints, len(r.checkpoints)-1)
+			r.epoch++
+		}
+	}
+	if s.Rounds != nil && (s.Rounds.Open() != len(r.checkpoints) || s.Rounds.Epoch != r.epoch) {
+		w.fail(CommitsOnce, "%s is at round %d of epoch %d after %d commits", r.ID, s.Rounds.Open(), s.Rounds.Epoch, len(r.checkpoints))
+	}
+	if s.Life == old.Life && old.Phase.Ended() && s.Phase != old.Phase {
+		w.fail(EndsRightly, "%s went from %s to %s", r.ID, old.Phase, s.Phase)
+	}
+	if s.Life != old.Life || old.Phase == "" {
+		r.born = w.now
+		r.cancelled, r.scancel, r.launched = false, nil, false
+	}
+	// If fedsub gives a job up before it can know of the scancel, nothing is undone.
+	if j := r.scancel; j != nil && !j.told && s.Job(j.record.N) != nil && s.Job(j.record.N).Stop != "" {
+		r.scancel = nil
+	}
+	// Nor can it know of one that neither the agents nor Slurm were able to tell of.
+	if j := r.scancel; j != nil && w.forgotten(j) && s.Job(j.record.N) == nil && slices.ContainsFunc(j.tasks, w.muted) {
+		r.scancel = nil
+	}
+	if s.Phase.Ended() && !old.Phase.Ended() {
+		r.ended = w.now
+		w.ended(r, s)
+	}
+	if s.Clean && !old.Clean {
+		w.cleaned(r)
+	}
+}
+
+// forgotten reports that nothing in Slurm tells any more how a job ended.
+func (w *world) forgotten(j *slurmJob) bool {
+	return !w.weather.accounting && j.stage == backend.Ended && w.now-j.ended >= minJobAge
+}
+
+// muted reports that a task's agents may have been unable to record their ends.
+func (w *world) muted(supervisor *process) bool {
+	return len(w.agents[supervisor]) == 0 || slices.ContainsFunc(w.agents[supervisor], func(p *process) bool { return p.killed || p.troubled })
+}
+
+// closed works out the model that a round's record stands for.
+func (w *world) closed(r *run, record *store.RoundRecord) {
+	if _, again := r.checkpoints[record.Round]; again {
+		w.fail(CommitsOnce, "round %d of %s was committed twice", record.Round, r.ID)
+	}
+	before, selected := r.checkpoints[record.Round-1], round.Selected(&r.Spec, record.Round)
+	var clients []int
+	for _, c := range record.Clients {
+		clients = append(clients, c.Client)
+	}
+	var updates [][]byte
+	var shares []int64
+	for _, client := range selected {
+		if slices.Contains(clients, client) {
+			updates, shares = append(updates, trained(before.model, record.Round, client)), append(shares, samplesOf(client))
+		}
+	}
+	if len(updates) != len(clients) || len(updates) < round.Quorum(&r.Spec, len(selected)) {
+		w.fail(CommitsOnce, "round %d of %s closed with clients %v of %v", record.Round, r.ID, clients, selected)
+		return
+	}
+	var next checkpoint
+	if next.model, next.optimizer = step(before.model, before.optimizer, record.Round, updates, shares); r.Spec.Federate.Strategy.Momentum == 0 {
+		next.optimizer = nil
+	}
+	r.checkpoints[record.Round] = next
+}

@@ -1,0 +1,142 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// began checks a command that is about to start.
+func (w *world) began(c *command) {
+	r := c.run
+	once := r.Batch(c.id.Group) && r.Spec.Group(c.id.Group).Gang == ""
+	for _, other := range w.commands {
+		if other.run != r || other.id != c.id {
+			continue
+		}
+		// A far machine takes one order at a time from whichever ferry has the attempt.
+		handedOver := c.remote && other.attempt.N == c.attempt.N && other.by != c.by
+		if other.end > w.now && !handedOver && !w.silenced(other) && !w.silenced(c) {
+			w.fail(OneOwner, "%s runs %s while %s still does", c.by, c.id, other.by)
+		}
+		// Between a command's exit and its record, a process can be lost. Then it runs again.
+		disturbed := other.by.killed || other.by.signalled || w.silenced(other) || other.remote && !w.reach(other.box)
+		if once && other.succeeded(w.now) && !disturbed && !r.Spec.Group(c.id.Group).Checkpoint && other.attempt.Life == c.attempt.Life {
+			w.fail(RunsOnce, "%s runs %s, which has finished under %s", c.by, c.id, other.by)
+		}
+	}
+	if v, err := r.Worker(c.id).Read(); err == nil && once && slices.ContainsFunc(v.Value.Attempts, func(a *store.Attempt) bool { return a.Cause == store.Done && a.N < c.attempt.N }) {
+		w.fail(RunsOnce, "%s runs %s, which is recorded as finished", c.by, c.id)
+	}
+	if j := r.scancel; j != nil && c.attempt.Job > j.record.N && c.attempt.Backend == spec.Slurm && slices.Contains(r.stopped, c.id) {
+		if holder := r.state.Value.Job(c.attempt.Job); holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt)) {
+			w.fail(Scancel, "%s runs %s after the user cancelled job %d", c.by, c.id, j.record.N)
+		}
+	}
+}
+
+func (c *command) succeeded(now time.Duration) bool { return c.end <= now && c.code == 0 && !c.saved }
+
+// silenced reports that a command's owner was out of touch for long enough to be given up on.
+func (w *world) silenced(c *command) bool {
+	timeout := w.config.HeartbeatTimeout.D()
+	return c.by.frozen >= timeout*2/3 || c.remote && (c.by.killed || c.box.cutUntil > c.start)
+}
+
+// requested checks a request that reaches a backend.
+func (w *world) requested(name string) {
+	if w.names[name] {
+		w.fail(OneRequest, "%s was requested twice", name)
+	}
+	w.names[name] = true
+}
+
+func (w *world) rented(made *rental) {
+	for _, other := range w.market.existing() {
+		if other.run == made.run && other.worker == made.worker && !other.overlooked && !made.overlooked {
+			w.fail(OneRequest, "%s is rented for %s beside %s", made.name, made.worker, other.name)
+		}
+	}
+}
+
+func (w *world) readMeter() {
+	for _, r := range w.runs {
+		spent := 0.0
+		for _, rented := range w.market.rentals {
+			if total, idle := rented.bill(w.now); rented.run == r && !rented.overlooked {
+				spent += total - idle
+			}
+		}
+		if s := r.state.Value; s != nil && spent > s.Budget {
+			w.fail(Budget, "%s has cost $%.4f of $%.4f", r.ID, spent, s.Budget)
+		}
+	}
+}
+
+// scancelled notes the user's scancel of a job.
+func (w *world) scancelled(j *slurmJob) {
+	r := j.run
+	r.cancelled = true
+	if job := r.state.Value.Job(j.record.N); job != nil && job.Stop == "" && job.ID != "" && !job.Spent {
+		r.scancel, r.scancelAt = j, epoch.Add(w.now)
+		workers, _ := r.ReadWorkers()
+		r.stopped = slices.DeleteFunc(job.Workers(), func(id store.WorkerID) bool { return workers[id].In(job.N) != nil && !workers[id].In(job.N).Live() })
+	}
+}
+
+// cleaned checks a run that says that nothing is left of it.
+func (w *world) cleaned(r *run) {
+	for _, j := range w.cluster.jobs {
+		if j.run == r && j.stage != backend.Ended && j.stage != backend.Held {
+			w.fail(NothingLeft, "%s is clean while Slurm job %s is %s", r.ID, j.id, j.stage)
+		}
+	}
+	for _, rented := range w.market.existing() {
+		if rented.run == r && !rented.overlooked {
+			w.fail(NothingLeft, "%s is clean while rental %s exists", r.ID, rented.id)
+		}
+	}
+}
+
+// ended checks why a run has ended.
+func (w *world) ended(r *run, s *store.State) {
+	says := func(words string) bool { return strings.Contains(s.Reason, words) }
+	// Without accounting, the end of a job that nobody saw in time could have been a scancel.
+	forgotten := slices.ContainsFunc(w.cluster.jobs, func(j *slurmJob) bool { return j.run == r && w.forgotten(j) })
+	switch s.Phase {
+	case store.Finished:
+		w.finished(r, s)
+		return
+	case store.Aborted:
+		if r.cancelled || forgotten && says("left the queue") {
+			return
+		}
+	default:
+		// An agent that could not look at the disk until there was room again has to blame the command.
+		misled := r.cramped != nil && (r.cramped.frozen > 0 || w.weather.hungUntil > 0 || w.weather.staleUntil > 0)
+		if (r.doomed || misled) && says("failed") || says("budget") && s.Budget < 1 {
+			return
+		}
+	}
+	w.fail(EndsRightly, "%s %s: %s", r.ID, s.Phase, s.Reason)
+}
+
+func (w *world) finished(r *run, s *store.State) {
+	if s.Rounds != nil {
+		if !s.Rounds.Complete() || s.Rounds.Unscored() != nil || s.Rounds.Committed() != s.Rounds.Target {
+			w.fail(EndsRightly, "%s finished at round %d of %d, or before its last score", r.ID, s.Rounds.Committed(), s.Rounds.Target)
+		}
+		return
+	}
+	for _, id := range r.Workers() {
+		g := r.Spec.Group(id.Group)
+		done := slices.ContainsFunc(w.commands, func(c *command) bool { return c.run == r && c.id == id && c.succeeded(w.now) })
+		if !done && (g.Leader || !r.Gang(g.Name)[0].Leader) {
+			w.fail(EndsRightly, "%s finished though %s never did", r.ID, id)
+		}
+	}
+}
