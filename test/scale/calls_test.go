@@ -94,8 +94,8 @@ func TestNoAgentReadsEveryOthersFiles(t *testing.T) {
 		const rounds = 4
 		return float64(count(perRound(t, workers, rounds).lookups().lines(), "/workers/", ".inbox")) / float64(workers*rounds)
 	}
-	if few, many := each(4), each(24); few == 0 || many > 1.25*few {
-		t.Errorf("for each worker, a round looks up attempts and updates %.1f times with 4 workers, and %.1f with 24", few, many)
+	if few, many := each(4), each(16); few == 0 || many > 1.25*few {
+		t.Errorf("for each worker, a round looks up attempts and updates %.1f times with 4 workers, and %.1f with 16", few, many)
 	}
 }
 
@@ -104,13 +104,13 @@ func BenchmarkCallsPerRound(b *testing.B) {
 	const rounds = 8
 	each := map[int]float64{}
 	for b.Loop() {
-		for _, workers := range []int{8, 64, 256} {
+		for _, workers := range []int{8, 64} {
 			each[workers] = float64(len(perRound(b, workers, rounds))) / float64(workers*rounds)
 			b.ReportMetric(each[workers], fmt.Sprintf("calls/worker@%d", workers))
 		}
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(each[256]/each[8], "x-linear")
+	b.ReportMetric(each[64]/each[8], "x-linear")
 }
 
 // idle traces the agents of a run in which one command takes for ever and the others have

@@ -77,10 +77,10 @@ func TestKillStorm(t *testing.T) {
 		s.await("kills", func(status *view.Status) bool { return status.Round == i && s.total() >= 7*round })
 		gate.open()
 		s.killCloser(round)
-		switch {
-		case round%10 == 5:
+		switch round % 10 {
+		case 5:
 			s.killNode()
-		case round%10 == 2 || round%10 == 8:
+		case 2, 8:
 			s.killOne("supervisor", "agent")
 		}
 		s.killOne("agent", "worker")
