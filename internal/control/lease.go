@@ -3,6 +3,7 @@ package control
 import (
 	"slices"
 
+	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -29,6 +30,14 @@ func (p *pass) renew(v *view) func(*store.State) {
 			refusal = l.Renew(account, v.now.Add(lease), leaseLimits(v.state, p.Config), v.now)
 		}
 	})
+	// A rental that could not be destroyed in time bills beyond its lease, and that is spent too.
+	_ = p.changeLedger(v.run.Market, func(account *money.Rental) bool {
+		if account.Run != r.ID || account.Closed || v.state.Job(account.Job) == nil {
+			return false
+		}
+		seen, _ := v.look(v.state.Job(account.Job))
+		return seen != nil && seen.Stage == backend.Running && v.listings[spec.Vast].Began.After(account.Until)
+	}, func(_ *money.Ledger, account *money.Rental) { account.Until = v.listings[spec.Vast].Began })
 	ledger, err := money.ReadOf(p.Home, v.run.Market)
 	if err != nil {
 		return func(s *store.State) { s.Trouble(v.now, "the ledger", "no lease can be renewed: "+err.Error()) }

@@ -297,6 +297,23 @@ func TestTrafficThatWasNotReservedIsCounted(t *testing.T) {
 	}
 }
 
+func TestTimeBeyondALeaseIsCounted(t *testing.T) {
+	slow(t)
+	r := rig.New(t)
+	r.Configure("vast: {poll_interval: 300ms, lease: 15s}")
+	server := market(t, r, vasttest.Config{Offers: []vasttest.Offer{{Price: 36}}})
+	server.Inject(vasttest.Destroy, vasttest.Unavailable, vasttest.Always)
+	server.Inject(vasttest.SelfDestroy, vasttest.Unavailable, vasttest.Always)
+	id := r.Submit("{backend: vast, command: 'true', burst: {budget: 5}}")
+	least := r.Await(id, "the command to end", rig.Ended).Cost + 0.20 // five seconds more than a lease
+	testenv.Await(t, "the lease to be long over", func() bool { return server.Spent() > least+0.03 })
+	r.Run("tick")
+	server.Heal()
+	if cost := r.Wait(0, id).Cost; cost < least {
+		t.Errorf("fedsub counts $%v, and the meter $%v", cost, server.Spent())
+	}
+}
+
 func TestWithoutMoneyTheRunGoesOnAtHome(t *testing.T) {
 	slow(t)
 	r := rig.New(t)
