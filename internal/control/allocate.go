@@ -166,7 +166,7 @@ func (p *pass) record(d *demand, mark string) error {
 			p.enlist(s, job, now)
 		}
 		if d.refusal != nil {
-			s.Enter(now, store.Errored, fmt.Sprintf("%s can never run: %v", want.Parts[0].Group, d.refusal))
+			s.Enter(now, store.Errored, d.neverRuns().Error())
 		}
 		return nil
 	})

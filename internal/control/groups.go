@@ -2,6 +2,7 @@ package control
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -170,6 +171,15 @@ func (v *view) settleTrainers(g *spec.Group, gs *store.Group) {
 		reason, _ := v.failure(ids)
 		v.conclude(g, store.Errored, fmt.Sprintf("round %d cannot reach its quorum: %s", v.state.Rounds.Open(), reason))
 		return
+	}
+	maps.DeleteFunc(gs.Resting, func(_ int, rest store.Rest) bool {
+		return rest.Serial != v.state.Rounds.Serial || v.now.After(rest.Until)
+	})
+	// A resting rank has done its part, and the others must be left to do theirs.
+	for rank := range gs.Resting {
+		if _, running := crew[rank]; !running && len(crew) > 0 {
+			crew[rank] = round.Place{}
+		}
 	}
 	idle := v.run.Spec.Federate.IdleTimeout.D()
 	switch {

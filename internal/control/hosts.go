@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -40,7 +41,8 @@ func (c *Controller) Hosts() ([]Host, error) {
 		h := Host{Name: listed.Name, Machine: read(listed.Name)}
 		h.Joined, h.Slots = false, listed.Slots
 		// Only a ferry can look at a listed host, so an old finding is put to the test again.
-		if now.Sub(h.Checked) > 2*c.Config.Beat() {
+		// With several, it must last until all have been tried, or the worker would never get further.
+		if now.Sub(h.Checked) > time.Duration(1+len(c.Config.Hosts))*c.Config.Beat() {
 			h.Busy, h.Problem = nil, ""
 		}
 		h.Away = h.Problem

@@ -31,6 +31,7 @@ func (v *view) followJobs() {
 		case job.ID == "":
 			v.seek(job, absent)
 		case absent && job.Backend == spec.Vast && v.missedTwice(job):
+			job.Remote.Faulty = job.Remote.Faulty || job.Stop == "" && job.Running.IsZero() && v.now.Before(job.Remote.Lease)
 			job.Halt(v.now, "%s is no longer listed", job)
 		}
 		t := v.tally(job)

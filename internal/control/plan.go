@@ -29,6 +29,13 @@ type demand struct {
 	refusal error
 }
 
+func (d *demand) neverRuns() error {
+	if len(d.run.Spec.Groups) == 1 {
+		return fmt.Errorf("this can never run: %w", d.refusal)
+	}
+	return fmt.Errorf("group %s can never run: %w", d.want.Parts[0].Group, d.refusal)
+}
+
 // load is what this home's live jobs hold.
 type load struct {
 	used   allocate.Used

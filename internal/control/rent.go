@@ -86,7 +86,7 @@ func (p *pass) rent(ctx context.Context, r *store.Run) error {
 	if hold.Reason == "" {
 		return err
 	}
-	if hold.Until = p.Home.Now().Add(pause); hold.Final {
+	if hold.Until = latest(hold.Until, p.Home.Now().Add(pause)); hold.Final {
 		hold.Until = p.Home.Now().Add(time.Hour)
 	}
 	_, holdErr := r.Change(func(s *store.State) error {
@@ -102,6 +102,9 @@ func (p *pass) rent(ctx context.Context, r *store.Run) error {
 func hasRental(s *store.State) bool {
 	return slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Backend == spec.Vast })
 }
+
+// spareOffers is how many taken offers one tick falls through. vast allows a create every few seconds.
+const spareOffers = 8
 
 // rentFor rents for as many of the workers as it can, but for none unless it can for least.
 // The hold says why some are left.
@@ -139,6 +142,7 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 			break
 		}
 	}
+	quotes = quotes[:min(len(quotes), len(ids)+spareOffers)]
 	for _, id := range ids {
 		err := backend.ErrTaken
 		for ; errors.Is(err, backend.ErrTaken) && len(quotes) > 0; quotes = quotes[1:] {
@@ -146,7 +150,7 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 		}
 		switch {
 		case errors.Is(err, backend.ErrTaken):
-			return store.Hold{Reason: "every matching offer on vast.ai was taken: " + err.Error()}, nil
+			return store.Hold{Until: now.Add(5 * p.Config.Vast.PollInterval.D()), Reason: "the best offers on vast.ai were all refused: " + err.Error()}, nil
 		case errors.Is(err, money.ErrSpent):
 			spent.Final = false
 			return spent, nil
@@ -186,11 +190,9 @@ func (p *pass) rentOne(ctx context.Context, r *store.Run, id store.WorkerID, quo
 			return err
 		})
 	}
-	instance, failure := "", err
+	instance, failure := "", backend.ErrTaken // without a reservation, no rental comes of it
 	if err == nil {
 		instance, failure = p.submit(ctx, r, job)
-	} else {
-		failure = backend.ErrTaken // no rental came of it
 	}
 	if answerErr := p.answered(ctx, r, job, instance, failure); answerErr != nil || err != nil {
 		return errors.Join(err, answerErr)

@@ -11,6 +11,7 @@ import (
 	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/vast"
 )
 
 func (p *pass) submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
@@ -85,6 +86,10 @@ func (p *pass) hold(job *store.Job, failure error, now time.Time) store.Hold {
 	hold := store.Hold{Until: now.Add(p.Config.Slurm.PollInterval.D()), Reason: failure.Error()}
 	if job.Backend == spec.Vast {
 		hold.Until, hold.Final = now.Add(p.Config.Vast.PollInterval.D()), errors.Is(failure, backend.ErrRefused)
+	}
+	// A key that may search but not rent would use up the day's searches.
+	if errors.Is(failure, vast.ErrAuth) {
+		hold.Until = now.Add(10 * p.Config.Vast.PollInterval.D())
 	}
 	if hold.Final {
 		hold.Until = now.Add(time.Hour)

@@ -127,7 +127,7 @@ func (c *Controller) Vet(ctx context.Context, r *store.Run) error {
 			planLocal([]*demand{d}, c.LocalGPUs, &load{})
 		}
 		if d.refusal != nil {
-			problems = multierror.Append(problems, fmt.Errorf("%s can never run: %w", d.want.Parts[0].Group, d.refusal))
+			problems = multierror.Append(problems, d.neverRuns())
 		}
 	}
 	return problems.ErrorOrNil()
@@ -232,7 +232,7 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 				s.Groups[name] = &store.Group{}
 			}
 		}
-		s.Log(now, "resumed", "resumed")
+		s.Log(now, "resumed", "what has not finished runs again")
 		return nil
 	})
 	return err

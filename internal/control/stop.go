@@ -77,6 +77,8 @@ func (v *view) stopRemote(job *store.Job, t tally) {
 	switch {
 	case job.Backend == spec.Vast && job.ID != "" && remote.Lease.Sub(v.now) < v.leaseMargin():
 		job.Halt(v.now, "its lease could not be renewed")
+	case t.live > 0 && job.Backend == spec.Vast && v.run.Trains(id.Group) && !remote.Idle.IsZero():
+		v.stopIdle(job)
 	case t.live > 0:
 	case t.attempts > 0:
 		last := v.workers[id].In(job.N)
@@ -90,6 +92,21 @@ func (v *view) stopRemote(job *store.Job, t tally) {
 		job.Halt(v.now, "%s was not ready within boot_timeout (%s)", job, boot)
 		remote.Faulty = true
 	}
+}
+
+// stopIdle ends a rental that waits on and on for its round to close, whatever holds that up.
+func (v *view) stopIdle(job *store.Job) {
+	const restFor = 4 // idle timeouts, in case the round does need the rank again
+	timeout, id := v.run.Spec.Federate.IdleTimeout.D(), job.Workers()[0]
+	if v.now.Sub(latest(job.Remote.Idle, v.state.Rounds.Opened)) <= timeout || !v.state.Groups[id.Group].Starved.IsZero() {
+		return
+	}
+	job.Halt(v.now, "it had nothing to do for idle_timeout (%s)", timeout)
+	g := v.state.Groups[id.Group]
+	if g.Resting == nil {
+		g.Resting = map[int]store.Rest{}
+	}
+	g.Resting[id.Rank] = store.Rest{Serial: v.state.Rounds.Serial, Until: v.now.Add(restFor * timeout)}
 }
 
 // leaseMargin is how long before its lease ends a rental is told to stop.
@@ -110,9 +127,12 @@ func (v *view) cancelDue(job *store.Job) bool {
 		return seen != nil && (seen.Stage != backend.Ending || job.Backend == spec.Vast) &&
 			v.listings[job.Backend].Began.After(job.Cancelled.Add(again))
 	}
-	t := v.tally(job)
+	t, patience := v.tally(job), v.config.StopGrace.D()+5*time.Second
+	if job.Remote != nil && !job.Remote.Faulty {
+		patience += v.run.FetchTime(job.Parts[0].Group)
+	}
 	switch {
-	case job.Started.IsZero() || v.now.Sub(job.Stopped) > v.config.StopGrace.D()+5*time.Second:
+	case job.Started.IsZero() || v.now.Sub(job.Stopped) > patience:
 		return true
 	case job.Backend == spec.Vast:
 		return t.live == 0 || job.Remote.Lease.Sub(v.now) < v.leaseMargin()*2/3

@@ -39,10 +39,10 @@ func (v *view) advance() {
 	}
 	v.stopJobs()
 	v.findWants()
-	if v.state.Phase == store.Initializing {
-		v.state.Phase = store.Scheduling
-	}
 	phase, reason := v.run.Course(v.state, v.workers)
+	if phase == store.Initializing {
+		phase, reason = store.Scheduling, ""
+	}
 	v.state.Enter(v.now, phase, reason)
 	if v.state.Phase.Ended() && v.run.Notify {
 		v.state.Tell(v.now, "ended", "%s %s: %s", v.run.ID, v.state.Phase, v.state.Reason)

@@ -204,10 +204,11 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 		}
 	}
 	var sure, waited []int
+	resting := v.state.Groups[g.Name].Resting
 	for _, id := range slices.Backward(v.members(g)) {
 		home := cover.home[id]
 		switch {
-		case !v.open(id) || cover.remote[id] != nil || !v.mayLeave(id):
+		case !v.open(id) || cover.remote[id] != nil || !v.mayLeave(id) || resting[id.Rank] != store.Rest{}:
 		case !v.atHome(id):
 			// max_workers does not hold back a worker that has no other place.
 			if room > 0 || !v.reserved(id) && (v.run.Spec.Backend != spec.Vast || v.run.Evaluates(g.Name)) {
@@ -226,6 +227,9 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 			if id.Group == g.Name && job.Stop == "" {
 				crew[id.Rank] = round.Place{Backend: job.Backend, Host: job.Remote.Host}
 			}
+		}
+		for rank := range resting {
+			crew[rank] = round.Place{}
 		}
 		added := 0
 		for _, rank := range slices.Concat(sure, waited) {

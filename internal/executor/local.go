@@ -163,15 +163,17 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	l.running.Store(nil)
 	outcome.TimedOut = outcome.Stopped && ctx.Err() == nil
 	outcome.Saved = !l.plan.Rounds && fingerprint(watched) != before
-	if task.Output != "" && outcome.Failure == "" {
-		if err := collect(task.Output); err != nil {
-			outcome.Failure = "left an unusable $FEDSUB_OUTPUT: " + err.Error()
+	for _, file := range [][2]string{{"$FEDSUB_OUTPUT", task.Output}, {"$FEDSUB_RESULT", task.Result}} {
+		if file[1] != "" && outcome.Failure == "" {
+			if err := collect(file[1]); err != nil {
+				outcome.Failure = fmt.Sprintf("left an unusable %s: %v", file[0], err)
+			}
 		}
 	}
 	return outcome
 }
 
-// collect makes a plain file of what a command meant as its output.
+// collect makes a plain file of what a command meant as one. A pipe would block its reader.
 func collect(path string) error {
 	info, err := os.Lstat(path)
 	if err != nil {

@@ -136,7 +136,7 @@ func (p *passage) withRoom(ctx context.Context, step func(*remote.Conn) error) e
 		if !sys.Full(err) {
 			return err
 		}
-		p.say("waiting for room on the login node's disk")
+		p.say(awaitingRoom)
 		if p.run.Home.Clock.Sleep(ctx, min(p.config.Beat(), 5*time.Second)) != nil {
 			return err
 		}

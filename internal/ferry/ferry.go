@@ -21,6 +21,12 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 )
 
+// What a ferry says while its machine is paid for nothing.
+const (
+	doingNothing = "idle"
+	awaitingRoom = "waiting for room on the login node's disk"
+)
+
 // errReplaced means that another ferry serves the job, or that there is no job any more.
 var errReplaced = errors.New("the job is not this ferry's")
 
@@ -167,6 +173,11 @@ func (f *Ferry) keepRecord(ctx context.Context, leave context.CancelCauseFunc) {
 		if !job.Remote.Over && (doing != job.Remote.Doing || home.Now().Sub(job.Remote.Beat) >= f.config.Beat()) {
 			_ = f.recordJob(func(s *store.State, job *store.Job) { // or at the next look
 				if job.Remote.Beat = home.Now(); !job.Remote.Over {
+					if idle := doing == doingNothing || doing == awaitingRoom; !idle {
+						job.Remote.Idle = time.Time{}
+					} else if job.Remote.Idle.IsZero() {
+						job.Remote.Idle = home.Now()
+					}
 					job.Remote.Doing = doing
 					s.Trouble(home.Now(), job.String(), trouble)
 				}

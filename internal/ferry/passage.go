@@ -71,7 +71,7 @@ func (p *passage) Check(ctx context.Context) error {
 	p.started.Store(true)
 	p.say("checking its GPUs")
 	reply, err := p.order(ctx, executor.Task{Key: far.KeyCheck})
-	if p.say("idle"); err == nil && reply.Outcome.Failure != "" {
+	if p.say(doingNothing); err == nil && reply.Outcome.Failure != "" {
 		return errors.New(reply.Outcome.Failure)
 	}
 	return err
@@ -156,7 +156,7 @@ func tameVersions(versions map[string]string) map[string]string {
 
 // Run implements executor.Executor.
 func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor.Outcome) {
-	defer p.say("idle")
+	defer p.say(doingNothing)
 	away, dir := task, p.far.OrderDir(task.Key)
 	if task.Params != "" {
 		away.Params = path.Join(p.far.Slot, "params"+filepath.Ext(task.Params))
@@ -235,11 +235,11 @@ func (p *passage) Close(ctx context.Context) error {
 	// What a failed or stopped attempt has to show is still worth a short wait.
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), min(p.config.HeartbeatTimeout.D()/3, 15*time.Second))
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), max(min(p.config.Beat()*2, 15*time.Second), p.run.FetchTime(p.group.Name)))
 		defer cancel()
 	}
 	p.followLog(ctx)
-	defer p.say("idle")
+	defer p.say(doingNothing)
 	return p.fetch(ctx)
 }
 

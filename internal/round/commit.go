@@ -66,6 +66,9 @@ func (c Closer) commit(rounds *store.Rounds, request aggregate.Request, result a
 		s.Rounds.Seconds = record.Seconds
 		s.Trouble(now, Subject, "")
 		s.Log(now, "round", "%s", describe(record, s.Rounds.Target)).Round = &record
+		if model.Round == 1 && f.Evaluate == nil {
+			checkMetric(s, f, now, record.Metrics)
+		}
 	})
 	// A full disk needs the room back. After any error the commit may stand all the same, so look first.
 	if errors.Is(err, errSuperseded) || sys.Full(err) {
@@ -171,6 +174,9 @@ func (c Closer) Score(model *store.Model, record store.RoundRecord, skipped erro
 			if m.Unscored = false; skipped != nil {
 				s.Log(now, "trouble", "round %d was not evaluated: %v", m.Round, skipped)
 			} else {
+				if _, own := m.Metrics[c.Run.Spec.Federate.Keep.Metric]; s.Rounds.Scores == nil && !own {
+					checkMetric(s, c.Run.Spec.Federate, now, record.Metrics)
+				}
 				m.Scores, s.Rounds.Scores = record.Metrics, record.Metrics
 				record.Round, record.Epoch = m.Round, s.Rounds.Epoch
 				s.Log(now, "score", "round %d scored %s", m.Round, formatMetrics(record.Metrics)).Round = &record

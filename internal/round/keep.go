@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -37,6 +38,13 @@ func keep(models []*store.Model, f *spec.Federate) []*store.Model {
 	}
 	slices.Reverse(kept)
 	return kept
+}
+
+// checkMetric says so if the first metrics lack the one by which the best models are to be kept.
+func checkMetric(s *store.State, f *spec.Federate, now time.Time, metrics map[string]float64) {
+	if _, ok := metrics[f.Keep.Metric]; !ok && f.Keep.Best > 0 {
+		s.Log(now, "trouble", "keep.metric is %q, which was not reported, so no best model is kept; there are: %s", f.Keep.Metric, cmp.Or(formatMetrics(metrics), "none"))
+	}
 }
 
 // Best returns the kept model with the best value of keep.metric, or nil.

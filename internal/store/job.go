@@ -96,6 +96,8 @@ type Remote struct {
 	Beat  time.Time   `json:"beat,omitzero"`
 	// Doing is what the ferry is at, such as "syncing" or "uploading 120 MB of 1.1 GB".
 	Doing string `json:"doing,omitempty"`
+	// Idle is since when its worker has had nothing that it could do.
+	Idle time.Time `json:"idle,omitzero"`
 	// Over means that the ferry has nothing more to do there.
 	Over bool `json:"over,omitempty"`
 }
@@ -128,6 +130,14 @@ func (r *Run) JobTime(parts []Part) (limit spec.Duration) {
 		limit = max(limit, r.Spec.Group(part.Group).Time)
 	}
 	return limit
+}
+
+// FetchTime is how long the outputs of a remote worker that was stopped have to come home.
+func (r *Run) FetchTime(group string) time.Duration {
+	if len(r.Spec.Group(group).Outputs) == 0 {
+		return 0
+	}
+	return r.Config.HeartbeatTimeout.D() / 3
 }
 
 // Term is the lease to give a rental, which counts it from its first start and so cannot bill

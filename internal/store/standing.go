@@ -144,6 +144,8 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker) string {
 		return "it comes after " + strings.Join(r.Before(id.Group), " and ")
 	case last != nil && last.Cause == Signalled:
 		return "it was sent SIGTERM, and the scheduler has yet to say why"
+	case s.Groups[id.Group].Resting[id.Rank] != Rest{}:
+		return "its rental sat idle for idle_timeout, so it is rented again for the next round"
 	case last != nil && last.Cause == Done && s.Job(last.Job) != nil && !r.Evaluates(id.Group):
 		return "it is done, and the rest of its job is not yet"
 	case r.Evaluates(id.Group) && s.Rounds.Unscored() == nil:

@@ -76,8 +76,16 @@ type Group struct {
 	Replans int `json:"replans,omitempty"`
 	// Starved is when its running workers became too few for a quorum.
 	Starved time.Time `json:"starved,omitzero"`
+	// Resting are the ranks whose rentals were destroyed for sitting idle in a round.
+	Resting map[int]Rest `json:"resting,omitempty"`
 	// Whole asks for all ranks in one job, because parts of the group sat idle.
 	Whole bool `json:"whole,omitempty"`
+}
+
+// Rest keeps a rank from being rented again until the next round opens, or for a long while.
+type Rest struct {
+	Serial int       `json:"serial"`
+	Until  time.Time `json:"until"`
 }
 
 // Want is work that no job covers.
@@ -227,7 +235,7 @@ func (s *State) Enter(now time.Time, phase Phase, reason string) {
 	s.Ended, s.Wants = now, nil
 	for _, g := range s.Groups {
 		if g.Outcome == "" {
-			g.Outcome, g.Reason = Aborted, "the run ended: "+reason
+			g.Outcome, g.Reason = Aborted, "the run has "+string(phase)
 		}
 	}
 }

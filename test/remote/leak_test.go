@@ -403,3 +403,23 @@ func TestARentalThatSitsIdleIsDestroyedAndNotRentedAgain(t *testing.T) {
 		t.Errorf("%d rentals for a run that cannot train", n)
 	}
 }
+
+func TestARentalRestsWhileASlowWorkerHoldsTheRound(t *testing.T) {
+	slow(t)
+	r, gates := rig.New(t), outside(t)
+	server := market(t, r, vasttest.Config{})
+	id := r.Submit(fmt.Sprintf(`{count: 2, command: toy, env: {TOY_BEFORE: '[ $FEDSUB_ROUND$FEDSUB_RANK != 10 ] || %s'},
+		federate: {rounds: 2, idle_timeout: 8s}, burst: {budget: 1, min_workers: 1}}`, until(gates+"/go")))
+	r.Start("wait", id)
+	r.Await(id, "the rental to be given up", func(s *view.Status) bool {
+		return strings.Contains(s.Workers[1].Reason, "sat idle") && len(s.Jobs) == 1
+	})
+	if left := rentals(server); len(left) > 0 {
+		t.Errorf("an idle rental is left: %+v", left)
+	}
+	touch(t, gates+"/go")
+	status := r.Wait(0, id)
+	if r.CheckModel(status, toy.Everyone(2, 2)); len(server.History()) != 2 || len(status.Workers[0].Attempts) != 1 {
+		t.Errorf("%d rentals, and %d attempts of the slow worker", len(server.History()), len(status.Workers[0].Attempts))
+	}
+}

@@ -48,6 +48,7 @@ func TestBadUpdateNeverReachesTheModel(t *testing.T) {
 		"absurd samples":     {result(`{"samples": 1e30}`), []string{"result.json", "samples", "1e30"}},
 		"result is no JSON":  {result(`samples=5`), []string{"result.json", "JSON"}},
 		"result is a folder": {`rm "$FEDSUB_RESULT"; mkdir "$FEDSUB_RESULT"`, []string{"FEDSUB_RESULT"}},
+		"result is a pipe":   {`rm "$FEDSUB_RESULT"; mkfifo "$FEDSUB_RESULT"`, []string{"FEDSUB_RESULT"}},
 		"failure afterwards": {"exit 7", []string{"code 7"}},
 	} {
 		t.Run(name, func(t *testing.T) {
