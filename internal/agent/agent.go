@@ -107,7 +107,10 @@ func (a *Agent) Work(ctx context.Context) {
 		beating, rest := context.WithCancel(context.WithoutCancel(ctx))
 		wait := clock.Go(func() { a.beat(beating) })
 		for again := true; again; again = a.finish(end) {
-			end = a.serve()
+			// Nobody takes up the attempt of a job that is gone, and no tick may come to end it.
+			if end = a.serve(); end.detach && a.look().Job(a.Job) == nil {
+				end = ending{cause: store.Lost, reason: "its job was taken for gone"}
+			}
 		}
 		rest()
 		wait()
@@ -334,6 +337,7 @@ func (a *Agent) last(s *store.State) bool {
 
 // serve runs one attempt.
 func (a *Agent) serve() (end ending) {
+	a.look() // the claim may have been decided long ago
 	attempt := a.current()
 	scratch := a.Run.Scratch(a.ID, attempt.N)
 	err := a.persist(a.stopped, "make a scratch folder", func() error { return store.MkdirAll(a.Run.Home.FS, scratch) })
