@@ -98,7 +98,7 @@ func (w *world) audit() {
 		left = append(left, w.litter(r)...)
 		workers, _ := r.ReadWorkers()
 		for _, id := range r.Workers() {
-			if workers[id] == nil || workers[id].Last().Live() {
+			if workers[id] == nil || workers[id].Last().Live() && !w.processes[workers[id].Last().PID-2].strayed() {
 				left = append(left, "an attempt of "+id.String())
 			}
 		}
@@ -110,6 +110,9 @@ func (w *world) audit() {
 		w.fail(NothingLeft, "%s", strings.Join(left, ", "))
 	}
 }
+
+// strayed reports a process that may have woken after its run's end, and been unable to undo its last step.
+func (p *process) strayed() bool { return p.frozen > 0 && (p.killed || p.troubled) }
 
 // litter lists a run's passing files. What a process wrote after the run's end is left to gc, if
 // it was frozen, killed or failed by the filesystem.

@@ -30,6 +30,7 @@ type history struct {
 	launched, needsTicks bool
 	// cancelled means that the user did so in this life, through fedsub or Slurm.
 	cancelled bool
+	canceller *process // which may outlast a resume
 	scancel   *slurmJob
 	scancelAt time.Time
 	stopped   []store.WorkerID // those that the job had not done with
@@ -123,7 +124,7 @@ func (w *world) committed(r *run, old, s *store.State) {
 	}
 	if s.Life != old.Life || old.Phase == "" {
 		r.born = w.now
-		r.cancelled, r.scancel, r.launched = false, nil, false
+		r.cancelled, r.scancel, r.launched = r.canceller != nil && !r.canceller.dead, nil, false
 	}
 	// If fedsub gives a job up before it can know of the scancel, nothing is undone.
 	if j := r.scancel; j != nil && !j.told && s.Job(j.record.N) != nil && s.Job(j.record.N).Stop != "" {

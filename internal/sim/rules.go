@@ -118,6 +118,11 @@ func (w *world) ended(r *run, s *store.State) {
 	default:
 		// An agent that could not look at the disk until there was room again has to blame the command.
 		misled := r.cramped != nil && (r.cramped.frozen > 0 || w.weather.hungUntil > 0 || w.weather.staleUntil > 0)
+		// Faults elsewhere can hold a quorum up for as many time limits as make a worker give up.
+		if !w.weather.calm && r.Spec.Burst != nil && says("no progress") && s.Rounds != nil &&
+			epoch.Add(w.now).Sub(s.Rounds.Opened) > 4*r.Spec.Group(r.Spec.Federate.Group).Time.D() {
+			return
+		}
 		if (r.doomed || misled) && says("failed") || says("budget") && s.Budget < 1 {
 			return
 		}

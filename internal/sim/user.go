@@ -94,7 +94,7 @@ func (u *user) cancel(p *process, r *run) bool {
 	if err != nil {
 		return false
 	}
-	r.cancelled = true
+	r.cancelled, r.canceller = true, p
 	if a.Cancel(p.ctx, opened, pick(&u.scheduler, "", "", pick(&u.scheduler, r.Spec.Groups...).Name), 15) != nil {
 		return false
 	}
