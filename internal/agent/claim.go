@@ -1,13 +1,11 @@
 package agent
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"syscall"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -136,138 +134,4 @@ func (a *Agent) owns(w *store.Worker, mine store.Attempt) error {
 		a.halt(ending{detach: recorded.Live() && a.Reachable != nil})
 	}
 	return errFenced
-}
-
-// beat keeps the heartbeat, the time limit and the watch over the run, until ctx ends.
-func (a *Agent) beat(ctx context.Context) {
-	home, interval := a.Run.Home, a.Config.Beat()
-	confirmed := home.Now()
-	for next := confirmed.Add(interval); ; {
-		wake := next
-		if alarm := a.mindLimit(); !alarm.IsZero() && alarm.Before(wake) {
-			wake = alarm
-		}
-		if home.Clock.Sleep(ctx, wake.Sub(home.Now())) != nil {
-			return
-		}
-		_ = home.Sync() // a failure shows in the beat itself
-		if home.Now().Before(next) && next.Sub(home.Now()) <= interval {
-			continue
-		}
-		next = home.Now().Add(interval)
-		err := a.amend(func(attempt *store.Attempt) {
-			if a.Reachable == nil || a.Reachable() {
-				attempt.Beat, attempt.Doubted = home.Now(), time.Time{}
-			}
-		})
-		// On a full disk the record can still be read, so the agent knows that it is the owner.
-		if err == nil || sys.Full(err) || errors.Is(err, errFenced) {
-			confirmed = home.Now()
-		} else if home.Now().Sub(confirmed) > a.Config.HeartbeatTimeout.D()*5/6 {
-			a.halt(ending{cause: store.Lost, reason: "it could not reach the shared filesystem: " + err.Error(), signal: syscall.SIGKILL})
-		}
-		if err != nil {
-			next = home.Now().Add(interval / 4)
-		}
-		// A lone batch worker has nobody to watch over, and a ferry ticks by itself.
-		alone := len(a.Run.Spec.Groups) == 1 && a.Run.Spec.Groups[0].Count == 1 && a.Run.Batch(a.ID.Group) && !a.Run.Spec.Groups[0].Checkpoint
-		if err == nil && !alone && a.Reachable == nil && a.stopped.Err() == nil {
-			a.watch(a.known(), false)
-		}
-	}
-}
-
-// watch ticks beside the agent's work: now, or if no other agent has for a beat. So a run is
-// watched once a beat, however many workers it has.
-func (a *Agent) watch(s *store.State, now bool) {
-	home := a.Run.Home
-	if !now && home.Now().Sub(s.Watched) < a.Config.Beat()*3/4 {
-		return
-	}
-	a.ticking.start(home.Clock, func() {
-		_, err := a.Run.Change(func(s *store.State) error {
-			if !now && home.Now().Sub(s.Watched) < a.Config.Beat()*3/4 {
-				return errNotNeeded
-			}
-			s.Watched = home.Now()
-			return nil
-		})
-		if err == nil {
-			_ = a.Tick(a.stopped, false)
-		}
-	})
-}
-
-// finish records the attempt's end. It reports whether the next one has begun in its place.
-func (a *Agent) finish(end ending) (again bool) {
-	if end.cause == "" {
-		return false
-	}
-	s, mine, home := a.look(), a.current(), a.Run.Home
-	if end.cause != store.Done {
-		a.Log.Infof("attempt %d ended: %s", mine.N, end.reason)
-	}
-	// Losing this record could run the command again, so a full disk is waited out.
-	patience := context.WithoutCancel(a.stopped)
-	if a.stopped.Err() != nil {
-		patience = a.stopped
-	}
-	var w *store.Worker
-	for try := 0; try < 5 && w == nil; try++ {
-		err := a.persist(patience, "record the attempt's end", func() error {
-			v, err := a.Run.Worker(a.ID).Update(func(w *store.Worker) error {
-				if len(w.Attempts) < mine.N {
-					return syscall.ESTALE
-				}
-				if attempt := w.Attempts[mine.N-1]; attempt.Live() && attempt.Token == mine.Token {
-					attempt.Finish(home.Now(), end.cause, end.reason)
-					attempt.ExitCode, attempt.Progress, attempt.Versions = end.exitCode, attempt.Progress || mine.Progress, mine.Versions
-					if attempt.Final = end.final; end.cause == store.Failed {
-						a.follow(s, w, mine.Token)
-					}
-				}
-				return nil
-			})
-			if err == nil {
-				w = v.Value
-			}
-			return err
-		})
-		if err != nil {
-			a.Log.WithError(err).Error("cannot record the attempt's end")
-			_ = home.Clock.Sleep(context.WithoutCancel(patience), 200*time.Millisecond)
-		}
-	}
-	if w == nil {
-		return false
-	}
-	a.free(s)
-	last := w.Last()
-	if !last.Live() || last.Token != mine.Token {
-		return false
-	}
-	a.mu.Lock()
-	a.attempt = new(*last)
-	a.mu.Unlock()
-	return true
-}
-
-// free lets others have the clients of attempts that have ended.
-func (a *Agent) free(s *store.State) {
-	if a.Run.Trains(a.ID.Group) && (round.Pooled(&a.Run.Spec) || s.Rounds.Open() == 0) {
-		if in, err := round.List(a.Run, s.Rounds); err == nil {
-			_ = in.Free() // the next tick tries again
-		}
-	}
-}
-
-// progressed notes that the attempt has delivered something, and with which versions.
-func (a *Agent) progressed(versions map[string]string) {
-	a.mu.Lock()
-	news := !a.attempt.Progress
-	a.attempt.Progress, a.attempt.Versions = true, versions
-	a.mu.Unlock()
-	if news {
-		_ = a.amend(func(attempt *store.Attempt) { attempt.Progress, attempt.Versions = true, versions }) // or at its end
-	}
 }

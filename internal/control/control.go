@@ -1,8 +1,8 @@
 // Package control is the tick. A tick reads the world, decides, records what it is about to do,
 // does it, and returns. It may be skipped, repeated, run beside others or killed at any point.
 //
-// The deciding is pure: judge.go, jobs.go, groups.go and wants.go work on a view of one run, and
-// plan.go on the wants of all. The other files read and act.
+// The deciding is pure: methods of view work on one run, and the plan functions on the wants of
+// all. Methods of pass and Controller read and act.
 package control
 
 import (

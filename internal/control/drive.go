@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -181,161 +179,4 @@ func (p *pass) amend(v *view) (problem error) {
 		}
 	}
 	return problem
-}
-
-// cancel ends the jobs that are due for it.
-func (p *pass) cancel(ctx context.Context, v *view, rentalsOnly bool) error {
-	problems := &multierror.Error{ErrorFormat: lines}
-	for _, job := range v.state.Jobs {
-		b := p.backendFor(v.run, job.Backend)
-		if b == nil || !v.cancelDue(job) && (!rentalsOnly || job.Stop == "" || job.ID == "") || rentalsOnly && job.Backend != spec.Vast {
-			continue
-		}
-		if l := v.listings[job.Backend]; l != nil && l.Trouble != "" && job.Backend == spec.Slurm {
-			continue // each call would block until it timed out
-		}
-		if job.N == p.Own && v.run.ID == p.Runs[0] {
-			p.last = func() { _ = b.Cancel(ctx, v.run, job) }
-			continue
-		}
-		if err := b.Cancel(ctx, v.run, job); err != nil {
-			problems = multierror.Append(problems, fmt.Errorf("end %s: %w", job, err))
-			continue
-		}
-		if !rentalsOnly {
-			problems = multierror.Append(problems, p.note(v.run, job.N, func(j *store.Job) { j.Cancelled = p.Home.Now() }))
-		}
-	}
-	return problems.ErrorOrNil()
-}
-
-// start releases jobs that are still held, and sees to it that every remote job has a ferry.
-func (p *pass) start(ctx context.Context, v *view) error {
-	problems := &multierror.Error{ErrorFormat: lines}
-	for _, job := range v.state.Jobs {
-		l := v.listings[job.Backend]
-		switch {
-		case p.backendFor(v.run, job.Backend) == nil || job.ID == "" || !job.Cancelled.IsZero() && job.Backend != spec.SSH:
-		case job.Remote != nil, !job.Released && job.Stop == "" && l != nil && l.Trouble == "":
-			problems = multierror.Append(problems, p.release(ctx, v.run, job))
-		}
-	}
-	return problems.ErrorOrNil()
-}
-
-func (p *pass) release(ctx context.Context, r *store.Run, job *store.Job) error {
-	if err := p.Backends[job.Backend].Start(ctx, r, job); err != nil {
-		return fmt.Errorf("start %s: %w", job, err)
-	}
-	if job.Released {
-		return nil
-	}
-	return p.note(r, job.N, func(j *store.Job) { j.Released = true })
-}
-
-// note changes a job's record, if that is still there.
-func (p *pass) note(r *store.Run, n int, change func(*store.Job)) error {
-	_, err := r.Change(func(s *store.State) error {
-		if job := s.Job(n); job != nil {
-			change(job)
-		}
-		return nil
-	})
-	return err
-}
-
-// tend does for the open round what the agents normally have done already.
-func (p *pass) tend(ctx context.Context, v *view) error {
-	s := v.state
-	if s.Rounds == nil || s.Phase.Ended() || s.Rounds.Complete() || s.Started.IsZero() {
-		return nil
-	}
-	if round.Pooled(&v.run.Spec) || s.Rounds.Open() == 0 {
-		in, err := round.List(v.run, s.Rounds)
-		if err == nil {
-			err = in.Free()
-		}
-		if err != nil && !sys.Late(err) {
-			return err
-		}
-	}
-	closing, err := p.closer(v.run).Close(ctx, s)
-	if closing.State != nil {
-		s = closing.State
-	}
-	if sys.Late(err) {
-		return nil
-	}
-	return errors.Join(err, round.Tidy(v.run, s))
-}
-
-// finish cleans up after a run that has ended, delivers its notices, and takes it off the index.
-func (p *pass) finish(v *view, lives []int) error {
-	r, s := v.run, v.state
-	if !s.Clean && v.quiet() {
-		if err := p.sweepUp(r, s); err != nil {
-			return err
-		}
-		life := s.Life
-		var err error
-		s, err = r.Change(func(s *store.State) error {
-			if s.Life == life {
-				s.Clean, s.Troubles, s.Holds = true, nil, nil
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	undelivered := slices.ContainsFunc(s.Notices, func(n *store.Notice) bool { return !n.Done })
-	if undelivered && p.Notify != nil && slices.ContainsFunc(s.Notices, func(n *store.Notice) bool { return !n.Done && !v.now.Before(n.Next) }) {
-		p.Notify(r)
-	}
-	if s.Clean && !undelivered && !slices.Contains(lives, s.Life) {
-		lives = append(lives, s.Life)
-	}
-	for _, life := range lives {
-		if life < s.Life || life == s.Life && s.Clean && !undelivered {
-			if err := p.Home.Retire(r.ID, life); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// sweepUp removes the passing files that killed processes left behind.
-func (p *pass) sweepUp(r *store.Run, s *store.State) error {
-	if s.Rounds != nil {
-		if err := round.Seal(r); err != nil {
-			return err
-		}
-	}
-	var leftovers []string
-	dirs := []string{r.Data("work"), r.Path(), r.Path("jobs")}
-	if s.Rounds != nil {
-		dirs = append(dirs, r.Models(s.Rounds.Inbox))
-	}
-	for _, dir := range dirs {
-		names, err := p.Home.FS.List(dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		for _, name := range names {
-			if dir == dirs[0] || strings.HasSuffix(name, ".tmp") {
-				leftovers = append(leftovers, dir+"/"+name)
-			}
-		}
-	}
-	// What was listed while the run had still ended cannot belong to a resumed life.
-	if now, err := r.State().Read(); err != nil || now.Value.Life != s.Life {
-		return err
-	}
-	for _, path := range leftovers {
-		if err := p.Home.FS.Remove(path); err != nil {
-			return err
-		}
-	}
-	return nil
 }
