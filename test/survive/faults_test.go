@@ -22,6 +22,7 @@ import (
 // call is a system call that a fedsub process is about to make on a file.
 type call struct {
 	number int32
+	thread int
 	path   string
 	// grows means that it could need room on the disk.
 	grows bool
@@ -53,12 +54,17 @@ type (
 	}
 )
 
+// Calls to interpose on.
+var (
+	commitCalls = []uint32{unix.SYS_MKDIRAT, unix.SYS_LINKAT, unix.SYS_RENAMEAT, unix.SYS_FSYNC}
+	fileCalls   = append([]uint32{unix.SYS_OPENAT, unix.SYS_GETDENTS64, unix.SYS_FLOCK}, commitCalls...)
+)
+
 // interpose puts a seccomp filter on the test's thread, and so on every process that the test
 // starts from here on, a cluster included. The thread ends with the test.
-func interpose(t *testing.T) *filesystem {
+func interpose(t *testing.T, numbers []uint32) *filesystem {
 	t.Helper()
 	runtime.LockOSThread()
-	numbers := []uint32{unix.SYS_OPENAT, unix.SYS_GETDENTS64, unix.SYS_MKDIRAT, unix.SYS_LINKAT, unix.SYS_RENAMEAT, unix.SYS_FSYNC, unix.SYS_FLOCK}
 	filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
 	for i, number := range numbers {
 		filter = append(filter, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: number, Jt: uint8(len(numbers) - i)})
@@ -117,7 +123,7 @@ func (f *filesystem) serve() {
 
 // call has no path unless the caller is fedsub.
 func (n *notice) call() call {
-	c := call{number: n.number}
+	c := call{number: n.number, thread: int(n.thread)}
 	if program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", n.thread)); filepath.Base(program) != "fedsub" {
 		return c
 	}

@@ -63,7 +63,7 @@ func TestStaleViews(t *testing.T) {
 
 func TestStaleFileHandles(t *testing.T) {
 	parallel(t)
-	f := interpose(t)
+	f := interpose(t, fileCalls)
 	s := newSite(t, watchful)
 	spec := func(top string) string { return toySpec(3, 6, top, "clients: 4, strategy: fedadam") }
 	_, want := undisturbed(t, spec(""))
@@ -90,7 +90,7 @@ func TestStaleFileHandles(t *testing.T) {
 // Lustre without its flock option has no locks at all.
 func TestFilesystemWithoutFlock(t *testing.T) {
 	parallel(t)
-	f := interpose(t)
+	f := interpose(t, fileCalls)
 	s := newSite(t, patient)
 	f.fail(s.Home, func(c call) syscall.Errno {
 		if c.number == unix.SYS_FLOCK {

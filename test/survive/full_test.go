@@ -122,7 +122,7 @@ func TestSubmitOnFullDiskLeavesNothing(t *testing.T) {
 // A quota is not seen in the disk's free room.
 func TestQuotaIsShown(t *testing.T) {
 	parallel(t)
-	f := interpose(t)
+	f := interpose(t, fileCalls)
 	s := newSite(t, watchful)
 	second := s.shut("before.2")
 	s.id = s.Submit(toySpec(2, 3, "", ""))
@@ -143,7 +143,7 @@ func TestQuotaIsShown(t *testing.T) {
 // This quota runs out again and again, at any write.
 func TestQuotaAtAnyWrite(t *testing.T) {
 	parallel(t)
-	f := interpose(t)
+	f := interpose(t, fileCalls)
 	s := newSite(t, watchful)
 	spec := toySpec(2, 8, "", "clients: 3, strategy: fedadam")
 	_, want := undisturbed(t, spec)

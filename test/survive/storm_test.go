@@ -4,20 +4,19 @@ package survive
 
 import (
 	"context"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/testenv/rig"
 	"github.com/fedsub/fedsub/internal/view"
 )
@@ -40,6 +39,7 @@ func seed(t *testing.T) uint64 {
 // storm kills a site's processes, and counts the kills that hit a live one.
 type storm struct {
 	*site
+	files  *filesystem
 	chance *rand.Rand
 	mu     sync.Mutex
 	kills  map[string]int
@@ -48,7 +48,8 @@ type storm struct {
 func TestKillStorm(t *testing.T) {
 	parallel(t)
 	const workers, clients = 3, 4
-	s := &storm{site: newSite(t, rig.Quick+"heartbeat_timeout: 6s\n"), chance: rand.New(rand.NewPCG(seed(t), 0)), kills: map[string]int{}}
+	files := interpose(t, commitCalls)
+	s := &storm{files: files, site: newSite(t, rig.Quick+"heartbeat_timeout: 6s\n"), chance: rand.New(rand.NewPCG(seed(t), 0)), kills: map[string]int{}}
 	spec := func(top string) string {
 		return toySpec(workers, *stormRounds, "env: {TOY_SIZE: '100000'}\n"+top, fmt.Sprintf("clients: %d, strategy: fedadam", clients))
 	}
@@ -75,8 +76,7 @@ func TestKillStorm(t *testing.T) {
 	for i, gate := range gates {
 		round := i + 1
 		s.await("kills", func(status *view.Status) bool { return status.Round == i && s.total() >= 7*round })
-		gate.open()
-		s.killCloser(round)
+		s.killCloser(round, gate)
 		switch round % 10 {
 		case 5:
 			s.killNode()
@@ -172,40 +172,29 @@ func (s *storm) killNode() {
 	s.count("node")
 }
 
-// killCloser kills the first agent that is seen with the lease on a round, or returns when the
-// round has committed. The kill counts as a closer's only if the round was still open afterwards.
-func (s *storm) killCloser(round int) {
-	run := s.Open(s.id)
-	var agents []process
-	for i, deadline := 0, time.Now().Add(3*time.Minute); time.Now().Before(deadline); i++ {
-		v, err := run.State().Read()
-		s.must(err)
-		if v.Value.Rounds.Open() > round || v.Value.Phase.Ended() {
-			return
+// killCloser lets a round begin, and kills the agent that closes it just before one of the steps
+// from syncing the new model to committing it. If a tick or a waiter closes it, nobody is killed.
+func (s *storm) killCloser(round int, g gate) {
+	models, steps, closer := s.Open(s.id).Models(), s.chance.IntN(7), 0
+	var killed atomic.Bool
+	s.files.fail(s.Home, func(c call) syscall.Errno {
+		var pid int
+		_, group, _ := strings.Cut(s.Read(fmt.Sprintf("/proc/%d/status", c.thread)), "Tgid:")
+		if _, err := fmt.Sscan(group, &pid); err != nil || killed.Load() {
+			return 0
 		}
-		if i%200 == 0 {
-			agents = s.find("worker")
+		if closer == 0 && filepath.Dir(c.path) == models {
+			closer = pid
 		}
-		var lease struct{ By sys.Process }
-		data, _ := os.ReadFile(filepath.Join(run.Models(v.Value.Rounds.Inbox), "closer.1"))
-		if json.Unmarshal(data, &lease) == nil {
-			for _, agent := range agents {
-				if p, _ := sys.Find(agent.pid); p.Birth != lease.By.Birth || agent.inner != fmt.Sprint(lease.By.PID) {
-					continue
-				}
-				time.Sleep(time.Duration(s.chance.IntN(8000)) * time.Microsecond)
-				if syscall.Kill(agent.pid, syscall.SIGKILL) != nil {
-					return
-				}
-				if s.state().Rounds.Open() == round {
-					s.count("closer")
-				} else {
-					s.count("agent")
-				}
-				return
+		if pid == closer {
+			if steps--; steps < 0 && syscall.Kill(pid, syscall.SIGKILL) == nil {
+				s.count("closer")
+				killed.Store(true)
 			}
 		}
-		time.Sleep(2 * time.Millisecond)
-	}
-	s.t.Fatalf("round %d did not close", round)
+		return 0
+	})
+	defer s.files.mend()
+	g.open()
+	s.await("the round's closer", func(status *view.Status) bool { return killed.Load() || status.Round >= round })
 }
