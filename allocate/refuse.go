@@ -1,6 +1,7 @@
 package allocate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -88,7 +89,7 @@ func (w *way) limit(part *Part) string {
 		total := p.total(&d)
 		largest = amounts{max(largest.gpus, total.gpus), max(largest.cpus, total.cpus), max(largest.memory, total.memory)}
 		for _, gpu := range p.model.GPUs {
-			types = append(types, strings.TrimSpace(gpu.Type+" GPUs"))
+			types = append(types, cmp.Or(gpu.Type, "GPUs of no type"))
 		}
 	}
 	tooLarge := func(needs, has string) string {

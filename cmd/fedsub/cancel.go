@@ -19,15 +19,17 @@ import (
 var _ = register(&cli.Command{
 	Name: "cancel", Category: categoryRun, Usage: "Stop runs, and confirm that their jobs are gone", ArgsUsage: "RUN...",
 	Description: `Commands get a signal, then stop_grace to end, then SIGKILL. Models and logs stay,
-and "fedsub resume" continues the run.
+and "fedsub resume" continues the run. A name means its newest run, also in a sweep.
 
 Examples:
   fedsub cancel digits
+  fedsub cancel digits --sweep
   fedsub cancel digits --group evaluate
   fedsub cancel digits --signal INT`,
 	Flags: []cli.Flag{
 		&cli.StringFlag{Name: "group", Usage: "stop only this `GROUP`, with the rest of its gang"},
 		&cli.StringFlag{Name: "signal", Value: "TERM", Usage: "the `SIGNAL` to send first"},
+		sweepFlag(),
 	},
 	Action: cancelRuns,
 })
@@ -41,7 +43,7 @@ func cancelRuns(c *cli.Context) error {
 	if signal == 0 {
 		return usageError(c, "there is no signal %q; try TERM, INT, USR1 or KILL", c.String("signal"))
 	}
-	a, runs, err := openRuns(c, 0)
+	a, runs, err := openSweeps(c)
 	if err != nil {
 		return err
 	}

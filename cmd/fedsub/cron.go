@@ -139,7 +139,7 @@ func vetRenting(c *cli.Context, a *app.App, r *cron.Record) error {
 
 func describeCron(via string, every time.Duration, host string) string {
 	where := map[string]string{cron.Crontab: "the crontab of " + host, cron.Scrontab: "scrontab", cron.Job: "a Slurm job that queues its successor"}
-	return fmt.Sprintf("a tick every %v, from %s", every, where[via])
+	return fmt.Sprintf("a tick every %s, from %s", cron.Period(every), where[via])
 }
 
 func cronRemove(c *cli.Context) error {

@@ -22,6 +22,7 @@ var _ = register(&cli.Command{
 	Description: `Removes old models, optimizer state and unused updates, and keeps final and best models,
 FEDSUB_STATE and logs. A run that errored or was aborted keeps all that a resume needs, unless
 it is named or --older-than is given. A run that has not ended is never touched.
+--models and --all need a RUN, --older-than or --yes.
 
 Examples:
   fedsub gc --dry-run
@@ -32,6 +33,7 @@ Examples:
 		&cli.StringFlag{Name: "older-than", Usage: "only runs that ended this `DURATION` ago, such as 12h or 30d"},
 		&cli.BoolFlag{Name: "models", Usage: "also final and best models, and FEDSUB_STATE"},
 		&cli.BoolFlag{Name: "all", Usage: "whole runs, with their logs and records"},
+		&cli.BoolFlag{Name: "yes", Usage: "let --models or --all take every ended run"},
 	},
 	Action: freeSpace,
 })
@@ -40,6 +42,9 @@ func freeSpace(c *cli.Context) error {
 	o, err := gcOptions(c)
 	if err != nil {
 		return err
+	}
+	if o.Depth != gc.Spare && o.OlderThan == 0 && !c.Args().Present() && !c.Bool("yes") && !c.Bool("dry-run") {
+		return usageError(c, "that would remove the final model of every ended run; name runs, give --older-than, or add --yes (--dry-run shows what would go)")
 	}
 	var a *app.App
 	if c.Args().Present() {
@@ -62,7 +67,7 @@ func freeSpace(c *cli.Context) error {
 	}
 	plan, err := gc.Find(a.Home, o)
 	problems = multierror.Append(problems, err)
-	rows, total := [][]tty.Line{tty.Header("OF", "SIZE", "WHAT")}, int64(0)
+	rows, total := [][]tty.Line{tty.Header("FROM", "SIZE", "WHAT")}, int64(0)
 	for _, item := range plan.Items {
 		if c.Err() != nil {
 			problems = multierror.Append(problems, exitError{exitInterrupted, "interrupted"})

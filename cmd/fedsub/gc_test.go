@@ -51,7 +51,10 @@ federate: {rounds: 4, strategy: {name: fedavgm, momentum: 0}}`)
 	status := r.Wait(0, id)
 	r.CheckModel(status, toy.Everyone(2, 4))
 
-	contains(t, r.Expect(0, "gc", "--models").Stdout, "every model", "FEDSUB_STATE", "can no longer be resumed")
+	r.Expect(2, "gc", "--models")
+	r.Expect(2, "gc", "--all")
+	r.CheckModel(r.Status(id), toy.Everyone(2, 4))
+	contains(t, r.Expect(0, "gc", "--models", "--yes").Stdout, "every model", "FEDSUB_STATE", "can no longer be resumed")
 	if after := r.Status(id); models() != 0 || after.Model != "" || after.Round != 4 {
 		t.Errorf("after --models: %d models, %q, round %d", models(), after.Model, after.Round)
 	}
@@ -59,8 +62,8 @@ federate: {rounds: 4, strategy: {name: fedavgm, momentum: 0}}`)
 	contains(t, r.Expect(0, "logs", id).Stdout, "round 4 client 1")
 
 	r.Expect(0, "gc", "--all", "--older-than", "1d")
-	r.Expect(0, "status", id)
-	r.Expect(0, "gc", "--all")
+	contains(t, r.Expect(0, "status", id).Stdout, "removed by fedsub gc")
+	r.Expect(0, "gc", "--all", "--yes")
 	if left, _ := os.ReadDir(filepath.Join(r.Home, "runs")); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}

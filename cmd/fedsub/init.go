@@ -18,14 +18,16 @@ import (
 )
 
 var _ = register(&cli.Command{
-	Name: "init", Category: categorySetUp, Usage: "Write a spec and a training script to start from", ArgsUsage: "[pytorch|batch|hybrid]",
+	Name: "init", Category: categorySetUp, Usage: "Write a spec and a training script to start from", ArgsUsage: "[pytorch|batch|hybrid|library]",
 	Description: `Writes job.yaml and train.py here, filled in with this cluster's partitions and GPU types:
 federated training with PyTorch (the default), a batch job, or training that also rents GPUs.
+Training also gets fedsub.py, so that the script runs by hand; "library" writes only that.
 With --from it converts a batch script into job.yaml, and says what it could not carry over.
 
 Examples:
   fedsub init
   fedsub init batch
+  fedsub init library
   fedsub init --from job.sbatch`,
 	Flags: []cli.Flag{
 		&cli.StringFlag{Name: "from", TakesFile: true, Usage: "convert this sbatch `SCRIPT`"},
@@ -62,7 +64,9 @@ func runInit(c *cli.Context) error {
 	for _, note := range notes {
 		log.Warn(note)
 	}
-	log.Infof("next: fedsub submit %s --wait", starter.SpecName)
+	if files[0].Name == starter.SpecName {
+		log.Infof("next: fedsub submit %s --wait", starter.SpecName)
+	}
 	return nil
 }
 
@@ -83,14 +87,20 @@ func starterFiles(c *cli.Context) (files []starter.File, notes []string, err err
 	if c.NArg() == 1 {
 		kind = c.Args().First()
 	}
-	if _, err := starter.Files(kind, starter.Site{}); err != nil {
+	if files, err = starter.Files(kind, "", starter.Site{}); err != nil {
 		return nil, nil, usageError(c, "%v", err)
+	} else if kind == starter.Library {
+		return files, nil, nil
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return nil, nil, err
 	}
 	a, err := app.Open(log, false)
 	if err != nil {
 		return nil, nil, err
 	}
-	files, err = starter.Files(kind, surveySite(c.Context, a))
+	files, err = starter.Files(kind, filepath.Base(dir), surveySite(c.Context, a))
 	return files, nil, err
 }
 

@@ -101,7 +101,11 @@ func chooseStates(c *cli.Context) (states []store.Phase, err error) {
 			case state.Ended() || slices.Contains(active, state):
 				states = append(states, state)
 			default:
-				return nil, usageError(c, "there is no state %q; give active, ended or one of %s", name, slices.Concat(active, ended))
+				known := "active, ended"
+				for _, phase := range slices.Concat(active, ended) {
+					known += ", " + string(phase)
+				}
+				return nil, usageError(c, "there is no state %q; use one of %s", name, known)
 			}
 		}
 	}

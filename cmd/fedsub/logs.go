@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -48,15 +50,46 @@ func showLogs(c *cli.Context) error {
 	logs := view.Logs{
 		Run: runs[0], Workers: workers, Attempt: c.Int("attempt"), Tail: c.Int("tail"), Follow: c.Bool("follow"), Style: tty.Detect(c.App.Writer),
 	}
-	found, err := logs.Print(c.Context, c.App.Writer)
+	out := &noticedWriter{Writer: c.App.Writer}
+	found, err := logs.Print(c.Context, out)
 	switch {
-	case err != nil || found:
+	case err != nil || out.wrote || found && logs.Tail == 0:
 		return err
+	case found:
+		log.Info("the log is empty" + whyEmpty(runs[0], workers, logs.Attempt))
+		return nil
 	case c.IsSet("attempt"):
 		return usageError(c, "there has been no attempt %d", c.Int("attempt"))
 	}
 	log.Infof("nothing has started; `fedsub status %s` says why", runs[0].ID)
 	return nil
+}
+
+// noticedWriter knows whether anything went through it.
+type noticedWriter struct {
+	io.Writer
+	wrote bool
+}
+
+func (w *noticedWriter) Write(data []byte) (int, error) {
+	w.wrote = w.wrote || len(data) > 0
+	return w.Writer.Write(data)
+}
+
+// whyEmpty gives the failure, if there is one, of the workers' last or chosen attempt.
+func whyEmpty(r *store.Run, workers []store.WorkerID, attempt int) string {
+	for _, id := range workers {
+		w, err := r.Worker(id).Read()
+		if err != nil {
+			continue
+		}
+		for _, a := range slices.Backward(w.Value.Attempts) {
+			if (attempt == 0 || a.N == attempt) && a.Phase() == store.Errored {
+				return fmt.Sprintf("; %s failed: %s", id, a.Reason)
+			}
+		}
+	}
+	return ": the command has printed nothing"
 }
 
 // chooseWorkers takes a rank without a group to mean that rank of every group but the evaluator's.

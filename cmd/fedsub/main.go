@@ -12,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/agext/levenshtein"
 	"github.com/sirupsen/logrus"
 	"github.com/urfave/cli/v2"
 
@@ -43,14 +42,6 @@ func register(c *cli.Command) *cli.Command {
 	return c
 }
 
-// The sections of the help, which it sorts by name.
-const (
-	categoryRun   = "1. Run"
-	categoryLook  = "2. Look"
-	categorySetUp = "3. Set up"
-	categoryFiles = "4. Weight files"
-)
-
 // log writes remarks to standard error.
 var log = logrus.New()
 
@@ -80,10 +71,10 @@ func run(args []string, stdout, stderr io.Writer) int {
 }
 
 func newRoot(stdout, stderr io.Writer) *cli.App {
-	slices.SortFunc(commands, func(a, b *cli.Command) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(commands, helpOrder)
 	root := &cli.App{
 		Name: "fedsub", Version: version(), Usage: "batch jobs and federated training on Slurm, vast.ai and your own machines",
-		Writer: stdout, ErrWriter: stderr, Commands: commands, DisableSliceFlagSeparator: true,
+		Description: startHere, Writer: stdout, ErrWriter: stderr, Commands: commands, DisableSliceFlagSeparator: true,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "log-level", Value: "info", EnvVars: []string{"FEDSUB_LOG_LEVEL"}, Usage: "how much to remark on standard error: debug, info, warn or error"},
 			&cli.StringFlag{Name: "log-format", Value: "text", EnvVars: []string{"FEDSUB_LOG_FORMAT"}, Usage: "text or json"},
@@ -115,21 +106,6 @@ func (e exitError) Error() string { return e.message }
 // usageError is a mistake in the command line.
 func usageError(c *cli.Context, format string, args ...any) error {
 	return exitError{exitUsage, fmt.Sprintf(format, args...) + "; see `" + c.Command.HelpName + " --help`"}
-}
-
-func onUsageError(c *cli.Context, err error, _ bool) error { return usageError(c, "%v", err) }
-
-func unknownCommand(c *cli.Context) error {
-	if !c.Args().Present() {
-		return cli.ShowAppHelp(c)
-	}
-	hint := ""
-	for _, known := range c.App.VisibleCommands() {
-		if levenshtein.Distance(known.Name, c.Args().First(), nil) <= min(2, len(known.Name)/2) {
-			hint = fmt.Sprintf(" (did you mean %q?)", known.Name)
-		}
-	}
-	return usageError(c, "there is no command %q%s", c.Args().First(), hint)
 }
 
 func exitCode(err error) int {

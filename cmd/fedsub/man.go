@@ -55,8 +55,7 @@ func (p *page) verbatim(text string) {
 func (p *page) flags(flags []cli.Flag) {
 	for _, flag := range flags {
 		if term, text, _ := strings.Cut(flag.String(), "\t"); flag != cli.HelpFlag {
-			term, _, _ = strings.Cut(term, " [ ") // the help repeats a flag that may be repeated
-			p.item(term, strings.TrimSuffix(text, " (default: false)"))
+			p.item(term, text)
 		}
 	}
 }

@@ -52,7 +52,7 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 		return printJSON(c, append([]control.Quote{}, quotes...))
 	}
 	if len(quotes) == 0 {
-		log.Info("no offer on vast.ai matches; raise burst.max_price, or ask for less under burst.gpu")
+		log.Info("no offer on vast.ai matches; " + loosen(r.Burst().MaxPrice, r.Burst().GPU))
 		return nil
 	}
 	table := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
@@ -74,4 +74,16 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 			len(chosen), money.Dollars(total), money.Dollars(burst.Budget), burst.Budget/total)
 	}
 	return nil
+}
+
+// loosen names the filters that a spec has set.
+func loosen(maxPrice float64, gpu spec.BurstGPU) string {
+	advice := "ask for less under resources or burst"
+	if maxPrice > 0 {
+		advice = "raise burst.max_price, or " + advice
+	}
+	if len(gpu.Names) > 0 {
+		advice = `write burst.gpu.names in full as vast.ai does, such as "RTX 4090", or ` + advice
+	}
+	return advice
 }

@@ -14,6 +14,8 @@ import (
 var _ = register(&cli.Command{
 	Name: "resume", Category: categoryRun, Usage: "Continue an ended run from where it got to", ArgsUsage: "RUN",
 	Description: `Workers that finished and rounds that committed are not run again. Retries start afresh.
+The spec is frozen at submit: edits to its file are not read, though edits to your scripts are.
+To change more than --rounds and --budget, submit anew, with federate.init set to the last model.
 
 Examples:
   fedsub resume digits --wait

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -36,6 +35,7 @@ var _ = register(&cli.Command{
 	Name: "submit", Category: categoryRun, Usage: "Start a run from a spec or a command",
 	UsageText: "fedsub submit [flags] SPEC\nfedsub submit [flags] -- COMMAND...",
 	Description: `Records the run, queues its jobs, and prints its id (one a line for a sweep).
+The spec is frozen at submit: later edits to its file do not reach the run.
 
 Examples:
   fedsub submit job.yaml --wait
@@ -43,7 +43,7 @@ Examples:
   fedsub submit --gpus 1 --time 2h -- python train.py`,
 	Flags: func() []cli.Flag {
 		flags := []cli.Flag{
-			&cli.BoolFlag{Name: "wait", Usage: "follow the run until it ends, and exit as `fedsub wait` does"},
+			&cli.BoolFlag{Name: "wait", Usage: "follow the run until it ends, and exit as \"fedsub wait\" does"},
 			&cli.BoolFlag{Name: "dry-run", Usage: "print the plan and the files for Slurm, and change nothing"},
 			setFlag(),
 		}
@@ -69,6 +69,9 @@ func submit(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if missing := runs[0].Spec.Unsynced(); runs[0].Spec.Burst != nil && len(missing) > 0 {
+		log.Warnf("workers on other machines will lack %s; add it to `sync` in the spec", strings.Join(missing, " and "))
+	}
 	if c.Bool("dry-run") {
 		return dryRun(c, a, runs)
 	}
@@ -82,13 +85,12 @@ func submit(c *cli.Context) error {
 }
 
 func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
-	options := spec.Options{Defaults: a.Defaults}
+	options := spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set")}
 	for _, s := range shortcuts {
 		if c.IsSet(s.flag) {
-			options.Set = append(options.Set, s.key+"="+strconv.Quote(c.String(s.flag)))
+			options.Flags = append(options.Flags, spec.Flag{Name: "--" + s.flag, Key: s.key, Value: c.String(s.flag)})
 		}
 	}
-	options.Set = append(options.Set, c.StringSlice("set")...)
 	args := c.Args().Slice()
 	switch {
 	case len(args) > 1 && args[0] == dashes:
@@ -97,6 +99,8 @@ func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
 			return nil, err
 		}
 		return spec.FromCommand(args[1:], dir, options)
+	case len(args) == 1 && strings.HasSuffix(args[0], ".py"):
+		return nil, usageError(c, "%s is no spec; to run it, write `fedsub submit -- python %[1]s`", args[0])
 	case len(args) == 1 && args[0] != dashes:
 		return spec.Load(args[0], options)
 	case slices.Contains(args, dashes) && len(args) > 1:

@@ -26,13 +26,13 @@ and one line for each event elsewhere.
 
 Examples:
   fedsub wait digits
-  fedsub wait $(fedsub submit sweep.yaml) --timeout 2h`,
-	Flags: []cli.Flag{&cli.DurationFlag{Name: "timeout", Usage: "give up after this `DURATION`, such as 90s or 2h", DefaultText: "never"}},
+  fedsub wait digits --sweep --timeout 2h`,
+	Flags: []cli.Flag{&cli.DurationFlag{Name: "timeout", Usage: "give up after this `DURATION`, such as 90s or 2h", DefaultText: "never"}, sweepFlag()},
 	Action: func(c *cli.Context) error {
 		if c.Duration("timeout") < 0 {
 			return usageError(c, "--timeout cannot be negative")
 		}
-		a, runs, err := openRuns(c, 0)
+		a, runs, err := openSweeps(c)
 		if err != nil {
 			return err
 		}
@@ -110,5 +110,14 @@ func conclude(display *view.Display, style tty.Style) {
 			state = "is " + state
 		}
 		log.Log(level, strings.TrimSuffix(s.ID+" "+state+": "+tty.Clean(s.Reason), ": "))
+		if advice := s.Advice(); advice != "" {
+			log.Info(advice)
+		}
+		if s.Model != "" {
+			log.Info("model: " + s.Model)
+		}
+		if s.BestModel != "" && s.BestModel != s.Model {
+			log.Info("best model: " + s.BestModel)
+		}
 	}
 }

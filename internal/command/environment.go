@@ -71,7 +71,7 @@ func (e environment) find(program, workdir string) (string, error) {
 	case strings.Contains(program, " "):
 		return "", fmt.Errorf("%q was not found on PATH; in a list, each argument is an item of its own", program)
 	}
-	return "", fmt.Errorf("%q was not found on PATH (%s)", program, search)
+	return "", fmt.Errorf("%q was not found on PATH; give its full path, or load it in setup", program)
 }
 
 func executable(path string) bool {

@@ -100,7 +100,7 @@ func Plan(a *app.App, via string, every time.Duration, site spec.SlurmOptions) (
 	if via != Job {
 		_, err = schedule(every)
 	} else if least := a.Config.Slurm.PollInterval.D(); every < least {
-		err = fmt.Errorf("a job every %v would only load the scheduler; use at least slurm.poll_interval, %v", every, least)
+		err = fmt.Errorf("a job every %v would only load the scheduler; use at least slurm.poll_interval, %v", Period(every), Period(least))
 	}
 	if err == nil && r.OnCluster() {
 		r.Options, err = jobOptions(site)

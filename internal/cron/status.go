@@ -173,8 +173,8 @@ func (r *Record) Unfit(a *app.App) (problems []Problem) {
 	// Two ticks may then be missed before a rental destroys itself.
 	if lease := a.Config.Vast.Lease.D(); r.Every > lease/3 {
 		problems = append(problems, Problem{
-			fmt.Sprintf("a tick every %v is too seldom for a vast.lease of %v", r.Every, lease),
-			fmt.Sprintf("tick at least three times in a lease: lower --every, or raise vast.lease to %v", 3*r.Every),
+			fmt.Sprintf("a tick every %v is too seldom for a vast.lease of %v", Period(r.Every), Period(lease)),
+			fmt.Sprintf("tick at least three times in a lease: lower --every, or raise vast.lease to %v", Period(3*r.Every)),
 		})
 	}
 	return problems

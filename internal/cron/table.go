@@ -25,7 +25,7 @@ func schedule(every time.Duration) (string, error) {
 	case every >= time.Hour && every < 24*time.Hour && every%time.Hour == 0:
 		return fmt.Sprintf("0 */%d * * *", every/time.Hour), nil
 	}
-	return "", fmt.Errorf("cron cannot tick every %v; use whole minutes from 1m to 59m, or whole hours from 1h to 23h", every)
+	return "", fmt.Errorf("cron cannot tick every %v; use whole minutes from 1m to 59m, or whole hours from 1h to 23h", Period(every))
 }
 
 // quote makes a word for a shell that may get it through cron. Cron ends a command at a bare % and
@@ -141,4 +141,9 @@ func (t table) run(ctx context.Context, input, arg string) (string, error) {
 		return "", fmt.Errorf("%s %s: %w", t, arg, err)
 	}
 	return stdout.String(), nil
+}
+
+// Period writes a duration as --every takes it: 5m, not 5m0s.
+func Period(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }

@@ -223,7 +223,11 @@ func checkVast(ctx context.Context, a *app.App) (findings []Finding) {
 	case credit <= 0:
 		findings = append(findings, Finding{"vast", Broken, fmt.Sprintf("the account has $%.2f of credit", credit), "add credit on vast.ai's billing page"})
 	default:
-		findings = append(findings, Finding{"vast", OK, fmt.Sprintf("$%.2f of credit, with the key in %s", credit, source), ""})
+		detail := fmt.Sprintf("$%.2f of credit, with the key in %s", credit, source)
+		if a.MarketURL != "" {
+			detail += "; VAST_URL names a stand-in, not vast.ai"
+		}
+		findings = append(findings, Finding{"vast", OK, detail, ""})
 	}
 	if info, err := os.Stat(source); source != "VAST_API_KEY" && err == nil && info.Mode()&0o077 != 0 {
 		findings = append(findings, Finding{"vast", Warning, "the key's file is open to other users", "chmod 600 " + source})

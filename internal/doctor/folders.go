@@ -32,7 +32,7 @@ func checkFolders(a *app.App) (findings []Finding) {
 		case folder.check == "state" && slices.Contains(m.options, "noexec"):
 			findings = append(findings, Finding{folder.check, Broken, where + ", mounted noexec: workers run fedsub's copy from there", move + "a folder where programs may run"})
 		case a.Slurm != nil && m.local():
-			findings = append(findings, Finding{folder.check, Warning, where + ", which compute nodes may not see", "`fedsub doctor --submit` finds out; if they do not, " + move + "a shared folder"})
+			findings = append(findings, Finding{folder.check, Warning, where + ", which compute nodes may not see", "`fedsub doctor --submit` finds out, and once that has passed there is nothing to do; if they do not, " + move + "a shared folder"})
 		default:
 			findings = append(findings, Finding{folder.check, OK, where, ""})
 		}

@@ -56,7 +56,7 @@ func (f *finder) unrecorded(id string) {
 	case f.Depth == All:
 		f.leftover("a run without a record", paths...)
 	default:
-		f.remark("%s has lost its run.json and is left alone; `fedsub gc --all` would remove it", r.Path())
+		f.remark("%s has lost its run.json and is left alone; `fedsub gc --all --yes`, which takes every ended run, would remove it", r.Path())
 	}
 }
 

@@ -159,7 +159,7 @@ func (f *finder) rounds(r *store.Run, s *store.State) (c cut) {
 		}
 	}
 	if spared && (updates > 0 || newest != nil && newest.Optimizer != "") {
-		f.remark("%s keeps what a resume needs; `fedsub gc %[1]s` frees that too", r.ID)
+		f.remark("%s keeps what a resume needs, whatever else of it goes; `fedsub gc %[1]s` frees that too", r.ID)
 	}
 	if strays := strays(r, s.Rounds); len(strays) > 0 {
 		c.paths, c.what = append(c.paths, strays...), append(c.what, "leftover files")

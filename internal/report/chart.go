@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fedsub/fedsub/internal/view"
 )
 
 const (
@@ -98,7 +100,7 @@ func plot(title, note string, rounds []*commit, pick figure) chart {
 	}
 	c := chart{Title: title, Note: note}
 	if len(line) > 0 {
-		c.Last = number(line[len(line)-1].value)
+		c.Last = view.Number(line[len(line)-1].value)
 	}
 	x := newScale(1, float64(slices.MaxFunc(rounds, func(a, b *commit) int { return cmp.Compare(a.Round, b.Round) }).Round), plotLeft, plotRight)
 	line, givenUp = thin(line), givenUp[max(len(givenUp)-maxDots, 0):]
@@ -127,7 +129,7 @@ func plot(title, note string, rounds []*commit, pick figure) chart {
 	}
 	mark := func(points []point, superseded bool) {
 		for _, p := range points {
-			c.Dots = append(c.Dots, dot{x.place(p.round), y.place(p.value), fmt.Sprintf("round %.0f: %s", p.round, number(p.value)), superseded})
+			c.Dots = append(c.Dots, dot{x.place(p.round), y.place(p.value), fmt.Sprintf("round %.0f: %s", p.round, view.Number(p.value)), superseded})
 		}
 	}
 	if mark(givenUp, true); len(line) <= maxDots {

@@ -34,7 +34,7 @@ var pages = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"style":  func() template.CSS { return template.CSS(styleText) },
 		"script": func() template.JS { return template.JS(scriptText) },
-		"policy": Policy, "text": brief, "duration": duration, "number": number, "moment": moment, "dollars": money.Dollars, "figures": figures,
+		"policy": Policy, "text": brief, "duration": duration, "number": view.Number, "moment": moment, "dollars": money.Dollars, "figures": figures,
 	}).Parse(pageText))
 })
 
@@ -172,7 +172,7 @@ func (r *Report) cards(all totals) (cards []card) {
 			}
 		}
 	}
-	use := card{Label: "GPU-hours", Value: number(r.totalGPUHours())}
+	use := card{Label: "GPU-hours", Value: view.Number(r.totalGPUHours())}
 	if held := all.sum() - all[queued] - all[booting]; held > 0 && s.Spec.Federate != nil {
 		use.Note = fmt.Sprintf("%.0f%% of the time waiting", 100*float64(all[waiting])/float64(held))
 	}
@@ -225,7 +225,7 @@ func (r *Report) attemptRows() (rows []attemptRow, all int) {
 		return 0
 	})
 	for i := range rows[:min(len(rows), maxTails)] {
-		rows[i].Tail = tail(rows[i].Log)
+		rows[i].Tail = strings.Join(view.LastLines(rows[i].Log, 20), "\n")
 	}
 	return rows[:min(len(rows), maxAttempts)], len(rows)
 }
@@ -266,7 +266,7 @@ func brief(text string) string {
 func figures(metrics map[string]float64) string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(metrics))[:min(len(metrics), 3)] {
-		parts = append(parts, name+" "+number(metrics[name]))
+		parts = append(parts, name+" "+view.Number(metrics[name]))
 	}
 	return brief(strings.Join(parts, " · "))
 }

@@ -28,6 +28,7 @@ type source struct {
 	name   string
 	dir    string // what a configuration's relative paths start from
 	config bool
+	key    string // the one that a flag sets, which its name makes plain
 }
 
 // position is a place in a source. Line and column count from 1; zero is unknown.
@@ -52,7 +53,7 @@ type problem struct {
 }
 
 func (p problem) Error() string {
-	if p.key == "" {
+	if p.key == "" || p.key == p.at.key {
 		return printable(fmt.Sprintf("%s: %s", p.at, p.text))
 	}
 	return printable(fmt.Sprintf("%s: %s: %s", p.at, p.key, p.text))

@@ -28,7 +28,7 @@ groups:
   a: {after: [bb]}
   b: {count: 0.5}
 `, "retries=many"), []string{
-		`--set retries: retries: want a whole number, got "many"`,
+		`--set retries: want a whole number, got "many"`,
 		`job.yaml:1:1: comand: unknown key; did you mean "command"?`,
 		`job.yaml:2:21: resources.memory: 8 has no unit; write 8M or 8G`,
 		`job.yaml:2:30: resources.gpus: want a whole number up to 1024, or a fraction from 0.01 to below 1, got "1.5"`,
@@ -220,7 +220,7 @@ func TestBadSet(t *testing.T) {
 		"count.x=1":        "--set count.x: count is a whole number and has no keys",
 		"resources={a":     "--set resources: not valid YAML",
 		"resources={a: 1}": "--set resources: resources.a: unknown key",
-		"workdir=nowhere":  "--set workdir: workdir: ",
+		"workdir=nowhere":  "--set workdir: ",
 	} {
 		if got := refusal(t, ".", "command: x", set); len(got) != 1 || !strings.HasPrefix(got[0], want) {
 			t.Errorf("%s: got %q, want %q", set, got, want)
@@ -264,4 +264,10 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("got %q", err)
 		}
 	})
+}
+
+func TestFedProxPointsToItsExample(t *testing.T) {
+	if got := refusal(t, ".", "command: x\nfederate: {rounds: 1, strategy: FedProx}"); len(got) != 1 || !strings.Contains(got[0], "examples/fashion") {
+		t.Errorf("got %q", got)
+	}
 }

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -104,6 +105,18 @@ func (r *resolver) firstModel(c cursor) Init {
 type parameter struct {
 	name  string
 	value *float64
+}
+
+func strategyName() *shape {
+	s := oneOf(aggregate.Strategies()...)
+	known := s.read
+	s.read = func(text string) (any, error) {
+		if strings.EqualFold(text, "fedprox") {
+			return nil, errors.New("FedProx is a term in the worker's loss; use fedavg, and see examples/fashion/fedavg.yaml with MU")
+		}
+		return known(text)
+	}
+	return s
 }
 
 // strategyParameters are the numbers that only some strategies use.

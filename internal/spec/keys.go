@@ -3,8 +3,6 @@ package spec
 import (
 	"math"
 	"slices"
-
-	"github.com/fedsub/fedsub/aggregate"
 )
 
 // The places that burst.to names.
@@ -106,7 +104,7 @@ var initShape = sectionOr("file",
 )
 
 var strategyShape = sectionOr("name",
-	key{"name", oneOf(aggregate.Strategies()...), "fedavg", "The strategy. Its parameters' defaults depend on it."},
+	key{"name", strategyName(), "fedavg", "The strategy. Its parameters' defaults depend on it."},
 	key{"lr", amount, "", "The server's learning rate."},
 	key{"momentum", amount, "", "The server's momentum."},
 	key{"beta1", amount, "", "The decay of the first moment."},

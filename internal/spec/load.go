@@ -3,6 +3,7 @@ package spec
 import (
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -11,7 +12,11 @@ import (
 type Options struct {
 	Defaults Defaults // lie under the spec
 	Set      []string // "dotted.key=YAML value"; they lie over it, the last on top
+	Flags    []Flag   // lie over the spec, and under Set
 }
+
+// Flag is a command-line flag, such as --memory, that stands for a key.
+type Flag struct{ Name, Key, Value string }
 
 // Load reads a spec file, YAML or JSON. It returns one Spec for each combination of the sweep,
 // with the last variable changing fastest. Every error is an *Error.
@@ -66,8 +71,11 @@ func (ps *problems) specs(tree *node, file, dir string, opts Options) ([]Spec, e
 		ps.add(tree.at, "", "cannot find the spec's folder: %v", err)
 		return nil, ps.err()
 	}
+	for _, flag := range opts.Flags {
+		ps.set(tree, flag.Name, flag.Key+"="+strconv.Quote(flag.Value))
+	}
 	for _, assignment := range opts.Set {
-		ps.set(tree, assignment)
+		ps.set(tree, "", assignment)
 	}
 	tree = ps.check(tree, specShape, "")
 	top := ps.cursor(opts.Defaults.under(tree), specShape)

@@ -1,16 +1,18 @@
 package spec
 
 import (
+	"cmp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
 
 // set applies one --set KEY=VALUE to a spec that has not been checked yet, so that a flag can
-// replace a value that is wrong. The check finds unknown keys.
-func (ps *problems) set(tree *node, assignment string) {
+// replace a value that is wrong. The check finds unknown keys. A flag, if given, takes the blame
+// in place of --set.
+func (ps *problems) set(tree *node, flag, assignment string) {
 	path, text, found := strings.Cut(assignment, "=")
-	at := position{source: &source{name: "--set " + clip(path)}}
+	at := position{source: &source{name: cmp.Or(flag, "--set "+clip(path)), key: path}}
 	names := strings.Split(strings.TrimSpace(path), ".")
 	if !found || len(names) > maxDepth || strings.Contains("."+path+".", "..") {
 		ps.add(at, "", "want KEY=VALUE, such as resources.gpus=2")

@@ -121,12 +121,15 @@ func refusal(key, value string) string {
 	case err == nil:
 		return ""
 	}
-	return strings.TrimPrefix(strings.TrimPrefix(err.Error(), "--set "+key+": "), key+": ")
+	return strings.TrimPrefix(err.Error(), "--set "+key+": ")
 }
 
 // accepts reports whether a directive's value may stand under a key, and notes why if not.
 func (c *conversion) accepts(d directive, key, value string) bool {
 	why := refusal(key, value)
+	if _, advice, named := strings.Cut(why, " is not allowed: "); named {
+		why = advice
+	}
 	if why != "" {
 		c.note(d.line, "%s is left out: %s", d, why)
 	}

@@ -21,6 +21,8 @@ const (
 	PyTorch = "pytorch"
 	Batch   = "batch"
 	Hybrid  = "hybrid"
+	// Library is fedsub.py alone, for a script that the user has.
+	Library = "library"
 )
 
 // SpecName is the name of the spec among a project's files.
@@ -47,17 +49,21 @@ type File struct {
 	Data []byte
 }
 
-// Files returns a commented spec and, after it, the training script that it runs.
-func Files(kind string, site Site) ([]File, error) {
+// Files returns a commented spec and, after it, the training script that it runs and the library
+// that lets that run by hand. Runs take the name if it is a legal one, and else the kind's.
+func Files(kind, name string, site Site) ([]File, error) {
+	library := File{"fedsub.py", templates.Python()}
 	v := view{Site: site, Kind: kind, Federated: kind != Batch, Burst: kind == Hybrid, Time: 30 * time.Minute}
 	var stem string
 	switch kind {
 	case PyTorch, Hybrid:
 		stem, v.Memory = "federated", "4G"
+	case Library:
+		return []File{library}, nil
 	case Batch:
 		stem, v.Memory = "batch", "1G"
 	default:
-		return nil, fmt.Errorf("unknown kind of project %q; use %s, %s or %s", kind, PyTorch, Batch, Hybrid)
+		return nil, fmt.Errorf("unknown kind of project %q; use %s, %s, %s or %s", kind, PyTorch, Batch, Hybrid, Library)
 	}
 	v.choosePartition()
 
@@ -75,8 +81,17 @@ func Files(kind string, site Site) ([]File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the %s script: %w", kind, err)
 	}
-	return []File{{SpecName, spec.Bytes()}, {"train.py", script}}, nil
+	files := []File{{SpecName, spec.Bytes()}, {"train.py", script}}
+	if refusal("name", name) == "" {
+		files[0].Data = nameLine.ReplaceAllLiteral(files[0].Data, []byte("name: "+scalar(name)))
+	}
+	if v.Federated {
+		files = append(files, library)
+	}
+	return files, nil
 }
+
+var nameLine = regexp.MustCompile(`(?m)^name: .*$`)
 
 // view is what the templates see.
 type view struct {

@@ -26,7 +26,7 @@ func same(t *testing.T, got, want any) {
 // start writes a project and loads its spec.
 func start(t *testing.T, kind string, site Site) spec.Spec {
 	t.Helper()
-	files, err := Files(kind, site)
+	files, err := Files(kind, "", site)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -82,7 +82,7 @@ func TestEverySpecLoadsAndFitsItsSite(t *testing.T) {
 }
 
 func TestSpecDescribesTheCluster(t *testing.T) {
-	files, err := Files(PyTorch, Site{true, []Partition{{"main", true, 36 * time.Hour, true}, {Name: "long"}}, []string{"a100", "v100"}})
+	files, err := Files(PyTorch, "", Site{true, []Partition{{"main", true, 36 * time.Hour, true}, {Name: "long"}}, []string{"a100", "v100"}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -94,7 +94,7 @@ func TestSpecDescribesTheCluster(t *testing.T) {
 }
 
 func TestUnknownKind(t *testing.T) {
-	if _, err := Files("jax", Site{}); err == nil || !strings.Contains(err.Error(), "pytorch, batch or hybrid") {
+	if _, err := Files("jax", "", Site{}); err == nil || !strings.Contains(err.Error(), "pytorch, batch, hybrid or library") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -76,12 +76,15 @@ func (b *Board) Look() (news []Item, err error) {
 		}
 		events := w.News()
 		if w.status == nil {
-			if events = last(events, max(backlog/len(b.runs), 1)); status.State.Ended() && !status.Cleaning {
+			if events = last(thisLife(events), max(backlog/len(b.runs), 1)); status.State.Ended() && !status.Cleaning {
 				events = nil
 			}
 		}
 		w.status = status
 		for _, e := range append(events, w.wait(now)...) {
+			if e.Kind == "job" || e.Kind == string(store.Errored) { // the attempt's own event has told it
+				e.Text = status.withoutFailure(e.Text)
+			}
 			news = append(news, Item{status.ID, e})
 		}
 	}
@@ -95,6 +98,16 @@ func (b *Board) Look() (news []Item, err error) {
 		b.changed = now
 	}
 	return news, err
+}
+
+// thisLife leaves out what came before the last resume.
+func thisLife(events []Event) []Event {
+	for i, e := range slices.Backward(events) {
+		if e.Kind == "resumed" {
+			return events[i:]
+		}
+	}
+	return events
 }
 
 var digits = regexp.MustCompile(`[0-9.]+`)
@@ -142,7 +155,7 @@ func (b *Board) Failures(style tty.Style) (lines []tty.Line) {
 			continue
 		}
 		shown++
-		own := s.FailureLines(style)
+		own := s.failureLines(style, len(b.runs) == 1)
 		if len(b.runs) > 1 {
 			own = slices.Insert(own, 0, tty.Bold.Text(s.ID))
 		}

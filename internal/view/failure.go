@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -49,7 +50,7 @@ func failures(r *store.Run, s *store.State, workers store.Workers) []Failure {
 		if kind := [2]string{c.id.Group, c.attempt.Reason}; !seen[kind] && len(found) < maxFailures {
 			seen[kind] = true
 			log := r.Log(c.id, c.attempt.N)
-			found = append(found, Failure{fmt.Sprintf("%s, attempt %d", c.id, c.attempt.N), c.attempt.Reason, c.attempt.ExitCode, log, lastLines(log, tailLines)})
+			found = append(found, Failure{fmt.Sprintf("%s, attempt %d", c.id, c.attempt.N), c.attempt.Reason, c.attempt.ExitCode, log, LastLines(log, tailLines)})
 		}
 	}
 	return append(found, dud(r, s, workers)...)
@@ -91,9 +92,21 @@ func dud(r *store.Run, s *store.State, workers store.Workers) []Failure {
 		if s.Job(n) != nil || worked[n] {
 			continue
 		}
-		if tail := lastLines(r.JobLog(n), tailLines); len(tail) > 0 {
+		if tail := LastLines(r.JobLog(n), tailLines); len(tail) > 0 {
 			return []Failure{{What: fmt.Sprint("job ", n), Reason: "it ended before a worker started", Log: r.JobLog(n), Tail: tail}}
 		}
 	}
 	return nil
+}
+
+// withoutFailure cuts a failure's reason, which is shown elsewhere, off the end of a text.
+func (s *Status) withoutFailure(text string) string {
+	for _, failure := range s.Failures {
+		for _, joint := range []string{": ", "; last, "} {
+			if short, found := strings.CutSuffix(text, joint+failure.Reason); found {
+				return short
+			}
+		}
+	}
+	return text
 }

@@ -27,7 +27,7 @@ func (s *Status) Page(style tty.Style, now time.Time) []tty.Line {
 	if style.Height > 0 {
 		room = max(style.Height-10, 20)
 	}
-	return sections(slices.Concat(f.title(), f.gauges(4), f.notes(0)), f.workers(room), s.FailureLines(style), f.models())
+	return sections(slices.Concat(f.title(), f.gauges(4), f.notes(0)), f.workers(room), s.failureLines(style, true), f.closing())
 }
 
 // Frame lays out a status that is redrawn, and so must fit the terminal.
@@ -38,7 +38,7 @@ func (s *Status) Frame(style tty.Style, now time.Time) []tty.Line {
 	room := height - len(top) - 1
 	var failure []tty.Line
 	if len(s.Failures) > 0 && room >= 8 {
-		failure = s.Failures[0].lines(style, min(room/2-2, 5))
+		failure = s.Failures[0].lines(style, min(room/2-2, 5), false)
 		room -= len(failure) + 1
 	}
 	lines := top
@@ -69,9 +69,9 @@ func (f frame) title() []tty.Line {
 	if f.State.Ended() {
 		end = f.Ended
 	}
-	age := "submitted " + span(f.now.Sub(f.Created)) + " ago"
+	age := "submitted " + Span(f.now.Sub(f.Created)) + " ago"
 	if !f.Started.IsZero() {
-		age = span(end.Sub(f.Started))
+		age = Span(end.Sub(f.Started))
 	}
 	title := tty.Join("  ", tty.Bold.Text(f.ID), tty.Join(f.dot(), phaseText(f.State), tty.Dim.Text(f.Backend), tty.Dim.Text(age)))
 	return []tty.Line{f.style.Cut(title, f.style.Width)}
@@ -89,7 +89,7 @@ func (f frame) gauges(metrics int) (lines []tty.Line) {
 	}
 	names := f.metricNames()
 	for _, name := range names[:min(len(names), metrics)] {
-		rows = append(rows, [3]tty.Line{f.style.Cut(tty.Plain.Text(name), 16), tty.Blue.Text(sparkline(f.style, f.Series[name], width)), tty.Bold.Text(number(f.Metrics[name]))})
+		rows = append(rows, [3]tty.Line{f.style.Cut(tty.Plain.Text(name), 16), tty.Blue.Text(sparkline(f.style, f.Series[name], width)), tty.Bold.Text(Number(f.Metrics[name]))})
 	}
 	if f.Budget > 0 {
 		colour := tty.Green
@@ -127,7 +127,7 @@ func (s *Status) metricNames() []string {
 func (f frame) roundFigures() tty.Line {
 	parts := []tty.Line{tty.Bold.Text(fmt.Sprintf("%d/%d", f.Round, f.Rounds))}
 	if f.SecondsLeft > 0 {
-		parts = append(parts, tty.Plain.Text("about "+span(max(seconds(f.SecondsLeft), time.Second))+" left"))
+		parts = append(parts, tty.Plain.Text("about "+Span(max(seconds(f.SecondsLeft), time.Second))+" left"))
 	}
 	if f.Selected > 0 && !f.Started.IsZero() {
 		parts = append(parts, tty.Plain.Text(fmt.Sprintf("%d of %d reported", f.Reported, f.Selected)))
@@ -140,7 +140,7 @@ func (f frame) spendFigures() tty.Line {
 	left := money.Dollars(f.Left) + " left"
 	if f.Rate > 0 {
 		parts = append(parts, tty.Plain.Text(money.Dollars(f.Rate)+"/h"))
-		left += " (" + span(seconds(f.Left/f.Rate*3600)) + ")"
+		left += " (" + Span(seconds(f.Left/f.Rate*3600)) + ")"
 	}
 	return tty.Join(f.dot(), append(parts, tty.Plain.Text(left))...)
 }
@@ -149,6 +149,9 @@ func (f frame) spendFigures() tty.Line {
 func (f frame) notes(most int) (lines []tty.Line) {
 	add := func(colour tty.Colour, text string) {
 		lines = append(lines, f.style.Wrap(colour, text, f.style.Width, most)...)
+	}
+	if len(f.Spec.Sweep) > 0 {
+		add(tty.Blue, "sweep: "+strings.Join(sweepValues(f.Spec.Sweep), " "))
 	}
 	// The reason of a run that goes on is one worker's, which the table gives.
 	reason := f.Reason
@@ -172,27 +175,48 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	return lines
 }
 
-// models are never cut, so that their paths can be copied.
-func (f frame) models() (lines []tty.Line) {
+// Advice says how to go on with a run that ended early, unless its reason does.
+func (s *Status) Advice() string {
+	if s.State != store.Errored && s.State != store.Aborted || strings.Contains(s.Reason, "fedsub resume") {
+		return ""
+	}
+	return "`fedsub resume " + s.ID + "` runs what is left, with the same spec"
+}
+
+// closing is never cut, so that its command and paths can be copied.
+func (f frame) closing() (lines []tty.Line) {
+	if advice := f.Advice(); advice != "" {
+		lines = append(lines, tty.Dim.Text(advice))
+	}
 	if f.Model != "" {
 		lines = append(lines, tty.Join("  ", tty.Dim.Text("model"), tty.Plain.Text(f.Model)))
+	} else if f.Round > 0 && f.State.Ended() {
+		lines = append(lines, tty.Join("  ", tty.Dim.Text("model"), tty.Plain.Text("removed by fedsub gc")))
 	}
-	if f.BestModel != "" && f.BestModel != f.Model {
-		lines = append(lines, tty.Join("  ", tty.Dim.Text("best "), tty.Plain.Text(f.BestModel)))
+	if best := f.BestModel; best != "" {
+		if best == f.Model {
+			best = "the same"
+		}
+		lines = append(lines, tty.Join("  ", tty.Dim.Text("best "), tty.Plain.Text(best)))
 	}
 	return lines
 }
 
-// FailureLines shows each failure with the end of its log.
-func (s *Status) FailureLines(style tty.Style) (lines []tty.Line) {
+// failureLines shows each failure with the end of its log. Where the run's reason stands beside
+// them, they do not repeat it.
+func (s *Status) failureLines(style tty.Style, besideReason bool) (lines []tty.Line) {
 	for _, failure := range s.Failures {
-		lines = sections(lines, failure.lines(style, tailLines))
+		lines = sections(lines, failure.lines(style, tailLines, besideReason && s.State == store.Errored && strings.Contains(s.Reason, failure.Reason)))
 	}
 	return lines
 }
 
-func (f Failure) lines(style tty.Style, tail int) []tty.Line {
-	lines := []tty.Line{tty.Join("", tty.Red.Text(f.What+": "), tty.Plain.Text(withCode(f.Reason, f.ExitCode, true)))}
+func (f Failure) lines(style tty.Style, tail int, said bool) []tty.Line {
+	reason := withCode(f.Reason, f.ExitCode, true)
+	if said {
+		reason = strings.TrimSpace(strings.TrimPrefix(reason, f.Reason))
+	}
+	lines := []tty.Line{tty.Join(" ", tty.Red.Text(f.What+":"), tty.Plain.Text(reason))}
 	for _, line := range last(f.Tail, tail) {
 		lines = append(lines, tty.Join("", tty.Dim.Text(style.Pick("  │ ", "  | ")), tty.Plain.Text(line)))
 	}

@@ -3,6 +3,7 @@ package view
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -103,11 +104,21 @@ func List(style tty.Style, runs []Summary, now time.Time) []tty.Line {
 		}
 		rows = append(rows, []tty.Line{
 			tty.Bold.Text(s.ID), phaseText(s.State), tty.Plain.Text(round), tty.Plain.Text(workers),
-			tty.Dim.Text(span(now.Sub(s.Created))), tty.Plain.Text(cost), s.note(),
+			tty.Dim.Text(Span(now.Sub(s.Created))), tty.Plain.Text(cost), s.note(),
 		})
 	}
 	return style.Table(rows)
 }
+
+func sweepValues(sweep map[string]string) (values []string) {
+	for _, name := range slices.Sorted(maps.Keys(sweep)) {
+		values = append(values, name+"="+sweep[name])
+	}
+	return values
+}
+
+// taskFolder would push the cause of a bad update off a list's line. The file's name stays.
+var taskFolder = regexp.MustCompile(`/\S+/work/[^/\s]+/[0-9a-f]+/`)
 
 // note tells a sweep's runs apart, and gives the reason if there is one to give, or else metrics.
 func (s Summary) note() tty.Line {
@@ -115,15 +126,15 @@ func (s Summary) note() tty.Line {
 	if s.Cleaning {
 		parts = append(parts, tty.Yellow.Text("cleaning up"))
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Sweep)) {
-		parts = append(parts, tty.Blue.Text(name+"="+s.Sweep[name]))
+	for _, value := range sweepValues(s.Sweep) {
+		parts = append(parts, tty.Blue.Text(value))
 	}
 	if s.Reason != "" && s.State != store.Finished {
-		return tty.Join(" ", append(parts, tty.Plain.Text(s.Reason))...)
+		return tty.Join(" ", append(parts, tty.Plain.Text(taskFolder.ReplaceAllString(s.Reason, "")))...)
 	}
 	names := (&Status{Metrics: s.Metrics}).metricNames()
 	for _, name := range names[:min(len(names), 3)] {
-		parts = append(parts, tty.Join("", tty.Dim.Text(name+"="), tty.Plain.Text(number(s.Metrics[name]))))
+		parts = append(parts, tty.Join("", tty.Dim.Text(name+"="), tty.Plain.Text(Number(s.Metrics[name]))))
 	}
 	return tty.Join(" ", parts...)
 }

@@ -14,9 +14,10 @@ import (
 )
 
 // openLog opens a file that another host may be adding to. Opening is what makes NFS tell its
-// present size. A command can put anything in its log's place, so this never waits on a pipe.
+// present size. A command can put anything in its log's place, so this neither waits on a pipe
+// nor follows a link.
 func openLog(path string) (*os.File, int64, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -53,8 +54,8 @@ func readEnd(path string, known int64) (text string, size int64) {
 	return string(data), size
 }
 
-// lastLines returns a log's last n lines as they would be left on a screen, without blank ones.
-func lastLines(path string, n int) []string {
+// LastLines returns a log's last n lines as they would be left on a screen, without blank ones.
+func LastLines(path string, n int) []string {
 	const widest = 500
 	text, _ := readEnd(path, 0)
 	lines := []string{}

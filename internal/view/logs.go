@@ -2,6 +2,7 @@ package view
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ type Logs struct {
 	Follow  bool
 	Style   tty.Style
 
-	width int // of the longest worker's name
+	width int // of the longest attempt's name
 }
 
 // source is one worker's logs.
@@ -40,7 +41,15 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 	out := bufio.NewWriterSize(to, 64<<10)
 	sources := make([]source, len(l.Workers))
 	for i, id := range l.Workers {
-		sources[i].id, l.width = id, max(l.width, len(id.String()))
+		w, err := l.Run.Worker(id).Read()
+		if err != nil {
+			return false, err
+		}
+		attempts := len(w.Value.Attempts)
+		if l.Follow {
+			attempts = max(attempts, 2) // room for a retry that is yet to come
+		}
+		sources[i].id, l.width = id, max(l.width, len(attemptName(id, cmp.Or(l.Attempt, attempts))))
 	}
 	var state store.Version[store.State]
 	home := l.Run.Home
@@ -113,9 +122,13 @@ func (l Logs) prefix(nth, attempt int) string {
 	if len(l.Workers) == 1 {
 		return ""
 	}
-	name := l.Workers[nth].String()
-	if attempt > 1 {
-		name += fmt.Sprint("#", attempt)
-	}
+	name := attemptName(l.Workers[nth], attempt)
 	return l.Style.Render(prefixColours[nth%len(prefixColours)].Text(fmt.Sprintf("%-*s |", l.width, name))) + " "
+}
+
+func attemptName(id store.WorkerID, attempt int) string {
+	if attempt > 1 {
+		return fmt.Sprintf("%s#%d", id, attempt)
+	}
+	return id.String()
 }

@@ -90,7 +90,7 @@ func TestAPipeInALogsPlaceBlocksNothing(t *testing.T) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if lines := lastLines(path, 5); len(lines) != 0 {
+	if lines := LastLines(path, 5); len(lines) != 0 {
 		t.Errorf("got %q", lines)
 	}
 }

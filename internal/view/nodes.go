@@ -196,7 +196,7 @@ func NodeTable(style tty.Style, nodes []Node) []tty.Line {
 		return tty.Join("/", tty.Plain.Text(format(*free)), tty.Dim.Text(format(*total)))
 	}
 	gib := func(mib int) string { return humanize.FtoaWithDigits(float64(mib)/1024, 1) + "G" }
-	rows := [][]tty.Line{tty.Header("NODE", "KIND", "STATE", "FREE GPUS", "FREE CPUS", "FREE MEMORY", "FREE SLOTS", "NOTE")}
+	rows := [][]tty.Line{tty.Header("NODE", "KIND", "STATE", "FREE GPUS", "FREE CPUS", "FREE MEMORY", "FREE SLOTS", "PARTITIONS", "NOTE")}
 	mixed := slices.ContainsFunc(nodes, func(n Node) bool { return n.Kind != spec.Slurm })
 	for _, n := range nodes {
 		var kind tty.Line
@@ -216,7 +216,7 @@ func NodeTable(style tty.Style, nodes []Node) []tty.Line {
 		rows = append(rows, []tty.Line{
 			tty.Bold.Text(n.Name), kind, colour.Text(n.State), tty.Join(", ", gpus...), share(n.FreeCPUs, n.CPUs, strconv.Itoa),
 			share(n.FreeMemoryMiB, n.MemoryMiB, gib), share(n.FreeSlots, n.Slots, strconv.Itoa),
-			tty.Join("; ", tty.Plain.Text(n.Reason), tty.Dim.Text(strings.Join(n.Partitions, ","))),
+			tty.Dim.Text(strings.Join(n.Partitions, ",")), tty.Plain.Text(n.Reason),
 		})
 	}
 	return style.Table(rows)

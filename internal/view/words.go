@@ -32,8 +32,8 @@ func phaseColour(p store.Phase) tty.Colour {
 
 func phaseText(p store.Phase) tty.Line { return phaseColour(p).Text(string(p)) }
 
-// span writes a duration in its two largest units.
-func span(d time.Duration) string {
+// Span writes a duration in its two largest units.
+func Span(d time.Duration) string {
 	s := int64(max(d, 0).Round(time.Second).Seconds())
 	switch {
 	case s < 60:
@@ -49,8 +49,9 @@ func span(d time.Duration) string {
 // seconds is a duration that cannot overflow.
 func seconds(s float64) time.Duration { return time.Duration(min(s, 9e9) * float64(time.Second)) }
 
-func number(value float64) string {
-	if value == math.Trunc(value) && math.Abs(value) < 1e12 {
+// Number writes four digits, or all those before the point where that is short enough.
+func Number(value float64) string {
+	if size := math.Abs(value); size >= 1e3 && size < 1e7 || value == math.Trunc(value) && size < 1e12 {
 		return strconv.FormatFloat(value, 'f', 0, 64)
 	}
 	return strconv.FormatFloat(value, 'g', 4, 64)

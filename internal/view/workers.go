@@ -112,8 +112,14 @@ func (f frame) table(rows []row, most int) (lines []tty.Line) {
 	lines = append(lines, table[0])
 	for i, r := range rows {
 		line := table[i+1]
-		if r.Reason == "" || r.State == store.Aborted && f.State.Ended() || strings.HasPrefix(f.Reason, r.Reason) && f.State.Ended() {
-			lines = append(lines, line) // the run's own reason has said it
+		if f.State.Ended() {
+			if r.State == store.Aborted || strings.Contains(f.Reason, r.Reason) {
+				r.Reason = "" // the run's own reason has said it
+			}
+			r.Reason = f.withoutFailure(r.Reason)
+		}
+		if r.Reason == "" {
+			lines = append(lines, line)
 		} else if beside := tty.Join("  ", line, tty.Dim.Text(r.Reason)); f.style.Width == 0 || beside.Width() <= f.style.Width {
 			lines = append(lines, beside)
 		} else {
@@ -168,12 +174,12 @@ func (r row) figures() tty.Line {
 	}
 	values := map[string]string{}
 	for name, value := range r.Metrics {
-		values[name] = number(value)
+		values[name] = Number(value)
 	}
 	for name, value := range r.Progress {
 		values[name] = fmt.Sprint(value)
 		if value, ok := value.(float64); ok {
-			values[name] = number(value)
+			values[name] = Number(value)
 		}
 	}
 	behind := func(name string) int {

@@ -199,7 +199,7 @@ func TestInstallChecksWhatRentalsNeed(t *testing.T) {
 	if all := run(r, crontab, "-l") + r.Read(filepath.Join(r.Home, "cron.json")) + refusal; strings.Contains(all, server.Key) {
 		t.Errorf("the key is in:\n%s", all)
 	}
-	contains(t, r.Expect(1, "cron", "install", "--every", "15m").Stderr, "too seldom", "vast.lease")
+	contains(t, r.Expect(1, "cron", "install", "--every", "15m").Stderr, "every 15m is too seldom", "vast.lease")
 	contains(t, with(r, "VAST_API_KEY=another").Expect(1, "cron", "install").Stderr, "another vast.ai key")
 	_ = server.Close()
 	contains(t, r.Expect(1, "cron", "install").Stderr, "ticks cannot use vast.ai")

@@ -30,7 +30,7 @@ func TestInitOverwritesOnlyWhenAsked(t *testing.T) {
 	if r.Read("train.py") != "mine" || r.Read("job.yaml") != "" {
 		t.Error("something was written")
 	}
-	contains(t, r.Expect(2, "init", "jax", "--force").Stderr, "pytorch, batch or hybrid")
+	contains(t, r.Expect(2, "init", "jax", "--force").Stderr, "pytorch, batch, hybrid or library")
 	r.Expect(2, "init", "--from", "absent.sbatch")
 	r.Expect(2, "init", "batch", "--from", "train.py")
 	r.Expect(0, "init", "batch", "--force")
@@ -40,6 +40,14 @@ func TestInitOverwritesOnlyWhenAsked(t *testing.T) {
 	}
 	testenv.Python(t)
 	submitStarter(r)
+}
+
+func TestStarterRunsByHand(t *testing.T) {
+	slow(t)
+	testenv.Python(t, "torch")
+	r := rig.New(t)
+	r.Expect(0, "init")
+	run(r, "python3", "train.py")
 }
 
 func TestStartersRunOnTheCluster(t *testing.T) {

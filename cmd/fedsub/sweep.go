@@ -1,0 +1,66 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view"
+)
+
+func sweepFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "sweep", Usage: "take every run of the same sweep too"}
+}
+
+// openSweeps is openRuns with the rest of each run's sweep under --sweep. Without that, it warns
+// of those that are left out and have not ended.
+func openSweeps(c *cli.Context) (*app.App, []*store.Run, error) {
+	a, runs, err := openRuns(c, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	others, err := restOfSweeps(a.Home, runs)
+	if c.Bool("sweep") {
+		return a, append(runs, others...), err
+	}
+	others = slices.DeleteFunc(others, func(r *store.Run) bool {
+		v, err := r.State().Read()
+		return err == nil && v.Value.Phase.Ended()
+	})
+	if len(others) > 0 {
+		log.Warnf("this leaves out %s of the same sweep; add --sweep for all of it", view.Count(len(others), "live run"))
+	}
+	return a, runs, nil
+}
+
+// restOfSweeps returns the other runs that were submitted with these.
+func restOfSweeps(home *store.Home, runs []*store.Run) (others []*store.Run, err error) {
+	// A sweep's runs share a name, so their ids differ only after the last dash.
+	stem := func(id string) string { return id[:strings.LastIndexByte(id, '-')+1] }
+	stems, submissions, named := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, r := range runs {
+		if len(r.Spec.Sweep) > 0 {
+			stems[stem(r.ID)], submissions[r.Submission], named[r.ID] = true, true, true
+		}
+	}
+	if len(stems) == 0 {
+		return nil, nil
+	}
+	ids, err := home.Runs()
+	for _, id := range ids {
+		if named[id] || !stems[stem(id)] {
+			continue
+		}
+		if r, err := home.Run(id); err == nil && submissions[r.Submission] {
+			others = append(others, r)
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			log.Warnf("run %s cannot be read: %v", id, err)
+		}
+	}
+	return others, err
+}

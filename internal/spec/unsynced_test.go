@@ -1,0 +1,23 @@
+package spec
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestUnsynced(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"a.py", "b.py"} {
+		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for sync, want := range map[string][]string{"[]": {"a.py", "b.py"}, "[a.py]": {"b.py"}, "[.]": nil} {
+		runs, err := Parse("job.yaml", []byte("command: python a.py && ./b.py /opt/a.py absent.py\nsync: "+sync), dir, Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		same(t, runs[0].Unsynced(), want)
+	}
+}
