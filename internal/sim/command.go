@@ -49,6 +49,8 @@ type command struct {
 	code       int
 	// saved means that it wrote a checkpoint and left before it was done.
 	saved bool
+	// stopped means that its agent ended it.
+	stopped bool
 	// notice wakes whoever follows it.
 	notice func()
 }
@@ -150,9 +152,13 @@ func (r *runner) Run(ctx context.Context, task executor.Task) (outcome executor.
 	}
 	if c.end > w.now {
 		w.interrupt(c)
+		c.stopped = ctx.Err() != nil
 		p.pause(c.end - w.now)
 		stopped.TimedOut, stopped.Saved = ctx.Err() == nil, c.saved
 		return stopped
+	}
+	if c.stopped {
+		return executor.Outcome{Err: fmt.Errorf("%w: an earlier ferry stopped its command", executor.ErrLost)}
 	}
 	code := c.code
 	if code == 0 && r.write(c) != nil {

@@ -44,7 +44,7 @@ func (c *command) succeeded(now time.Duration) bool { return c.end <= now && c.c
 // silenced reports that a command's owner was out of touch for long enough to be given up on.
 func (w *world) silenced(c *command) bool {
 	timeout := w.config.HeartbeatTimeout.D()
-	return c.by.frozen >= timeout*2/3 || c.remote && (c.by.killed || c.box.cutUntil > c.start)
+	return c.by.frozen >= timeout*2/3 || c.remote && (c.by.killed || c.box.cutUntil > 0 && c.box.cutUntil+w.config.Beat() > c.start)
 }
 
 // requested checks a request that reaches a backend.

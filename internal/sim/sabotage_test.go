@@ -46,6 +46,7 @@ func (l lax) Rename(from, to string) error {
 }
 
 func TestSabotageIsCaught(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		name     string
 		sabotage Sabotage

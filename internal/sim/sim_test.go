@@ -71,6 +71,7 @@ func TestSeeds(t *testing.T) {
 
 // Go walks every map in a new order each time, so this also finds code that depends on one.
 func TestReplayIsExact(t *testing.T) {
+	t.Parallel()
 	seen := map[uint64]bool{}
 	for seed := *from; seed < *from+max(*seeds/10, 1); seed++ {
 		var first, second strings.Builder
