@@ -2,11 +2,13 @@ package view
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/gpu"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 func TestHostStates(t *testing.T) {
@@ -48,5 +50,12 @@ func TestLocalCardsInUseAreNotFree(t *testing.T) {
 	n := ReadLoad(w.Home).Local("here", []gpu.Card{{Index: 0}, {Index: 1, Busy: true}, {Index: 2}})
 	if n.State != "running" || n.GPUs != 3 || n.FreeGPUs != 1 || *n.FreeCPUs != *n.CPUs-1 {
 		t.Errorf("got %+v", n)
+	}
+}
+
+func TestPartitionsHaveTheirOwnColumn(t *testing.T) {
+	got := strings.Fields(text(NodeTable(tty.Style{}, []Node{{Name: "a1", Kind: "slurm", State: "down", Partitions: []string{"main", "low"}, Reason: "fan"}})))
+	if want := "NODE STATE PARTITIONS NOTE a1 down main,low fan"; strings.Join(got, " ") != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
