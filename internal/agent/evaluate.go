@@ -39,7 +39,7 @@ func (a *Agent) score(exec executor.Executor, s *store.State, model *store.Model
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = home.FS.Remove(dir) }()
+	defer a.clear(dir)
 	if err := a.closer().Verify(s.Rounds, model); err != nil {
 		return nil, err
 	}
@@ -68,6 +68,12 @@ func (a *Agent) score(exec executor.Executor, s *store.State, model *store.Model
 				}
 				return err
 			})
+		}
+	}
+	// The ferry before this one may have scored the model meanwhile, and cleared the task's folder.
+	if a.Reachable != nil && outcome.Err == nil {
+		if next := a.look().Rounds.Unscored(); next == nil || next.File != model.File {
+			return nil, nil
 		}
 	}
 	return new(a.failed(outcome, " for the model of round "+task.Env["FEDSUB_ROUND"])), nil

@@ -121,6 +121,13 @@ func (a *Agent) taskDir(key string) (string, error) {
 	return dir, nil
 }
 
+// clear removes a task's folder, unless another ferry is taking the task up.
+func (a *Agent) clear(dir string) {
+	if halted := a.halting(); dir != "" && (halted == nil || !halted.detach) {
+		_ = a.Run.Home.FS.Remove(dir)
+	}
+}
+
 // trouble tells users of status what holds this agent up, if there is room to.
 func (a *Agent) trouble(subject string, err error) {
 	text := ""

@@ -125,11 +125,7 @@ func (t *trainer) next(s *store.State) (in *round.Inbox, client int, found bool,
 func (t *trainer) turn(s *store.State, in *round.Inbox, client int) (*ending, error) {
 	home, model := t.Run.Home, s.Rounds.Newest()
 	task, dir, err := t.task(s, in, client)
-	defer func() {
-		if halted := t.halting(); dir != "" && (halted == nil || !halted.detach) {
-			_ = home.FS.Remove(dir)
-		}
-	}()
+	defer t.clear(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -54,6 +54,10 @@ func (p *pass) sweepUp(r *store.Run, s *store.State) error {
 		}
 	}
 	var leftovers []string
+	cached, _ := p.Home.FS.List(p.Home.Path("cache")) // or the next run's end sees to it
+	for _, name := range store.Abandoned(cached) {
+		leftovers = append(leftovers, p.Home.Path("cache", name))
+	}
 	dirs := []string{r.Data("work"), r.Path(), r.Path("jobs")}
 	if s.Rounds != nil {
 		dirs = append(dirs, r.Models(s.Rounds.Inbox))

@@ -128,9 +128,11 @@ func (p *passage) order(ctx context.Context, task executor.Task) (far.Reply, err
 		err := p.link.call(call, far.MethodDo, order, &reply)
 		interrupted := call.Err() != nil
 		switch nudge(); {
+		case reply.Done && reply.Outcome.Stopped && !order.Stop && !reply.Outcome.TimedOut:
+			// That is no failure of the command: a ferry that could not record the attempt's end stopped it.
+			return reply, fmt.Errorf("%w: its command on %s was stopped before this ferry came", executor.ErrLost, p.Agent.Host)
 		case reply.Done:
 			reply.Outcome.Failure, reply.Outcome.Versions = tame(reply.Outcome.Failure), tameVersions(reply.Outcome.Versions)
-			reply.Outcome.Stopped = reply.Outcome.Stopped && (order.Stop || reply.Outcome.TimedOut)
 			reply.Outcome.TimedOut = reply.Outcome.TimedOut && task.Timeout > 0
 			return reply, nil
 		case interrupted:

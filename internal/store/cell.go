@@ -89,19 +89,29 @@ func (c Cell[T]) Init() error {
 	if _, err := c.sys.FS.List(c.dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	staged := filepath.Join(filepath.Dir(c.dir), "."+c.sys.Nonce()+".tmp")
+	staged := filepath.Join(filepath.Dir(c.dir), "."+filepath.Base(c.dir)+"."+c.sys.Nonce()+".tmp")
 	err := c.lay(staged)
 	if err == nil {
 		err = c.sys.FS.Rename(staged, c.dir)
 	}
 	if err != nil {
 		_ = c.sys.FS.Remove(staged)
-		if errors.Is(err, fs.ErrExist) {
+		if _, missing := c.sys.FS.List(c.dir); missing == nil || errors.Is(err, fs.ErrExist) {
 			return nil
 		}
 		return err
 	}
 	return c.sys.FS.SyncDir(filepath.Dir(c.dir))
+}
+
+// Abandoned picks from a folder's names what Init staged for cells that exist by now. Nobody can
+// use those any more.
+func Abandoned(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		stem, staged := strings.CutSuffix(name, ".tmp")
+		cell, hidden := strings.CutPrefix(strings.TrimSuffix(stem, filepath.Ext(stem)), ".")
+		return !staged || !hidden || !slices.Contains(names, cell)
+	})
 }
 
 // Read returns the current version. It may be stale, but it is always one that was committed.
