@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/testenv/rig"
 	"github.com/fedsub/fedsub/internal/testenv/toy"
 )
@@ -77,6 +78,15 @@ func load(t *testing.T, format int) *rig.Rig {
 		default:
 			must(t, os.WriteFile(path, append(e.Data, e.Text...), 0o600))
 		}
+	}
+	// Local workers start only on the host that a run's state names. Its old jobs stay where they were.
+	states, _ := filepath.Glob(filepath.Join(r.Home, "runs", "*", "state"))
+	for _, dir := range states {
+		_, err := store.NewCell[map[string]json.RawMessage](sys.Real(), dir).Update(func(state *map[string]json.RawMessage) (err error) {
+			(*state)["host"], err = json.Marshal(host)
+			return err
+		})
+		must(t, err)
 	}
 	return r
 }
