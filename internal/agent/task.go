@@ -90,7 +90,12 @@ func (a *Agent) batch(exec executor.Executor) ending {
 		// A command that saves its state and exits 0 looks the same as one that has finished.
 		return a.or(ending{cause: store.Limit, reason: "its job reached its time limit", exitCode: outcome.ExitCode})
 	case outcome.Failure != "" || outcome.Err != nil:
-		return a.failed(outcome, "")
+		end := a.failed(outcome, "")
+		// A command that fails for lack of room has not failed: it runs again once there is some.
+		if full := a.Run.Room(0); full != nil && end.cause == store.Failed && a.Reachable == nil {
+			end.cause, end.reason = store.Lost, end.reason+", with "+full.Error()
+		}
+		return end
 	}
 	a.pause(signalLag)
 	if halted := a.halting(); halted != nil && (halted.cause == store.Signalled || halted.cause == "") {

@@ -8,6 +8,7 @@ package command
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -64,6 +65,9 @@ func stopOf(ctx context.Context) (stop Stop) {
 
 // Runner runs tasks one at a time. Only Signal may be called beside its other methods.
 type Runner struct {
+	// starting keeps Signal from missing a process that runs but is not on record yet.
+	starting sync.Mutex
+
 	setup   Setup
 	watch   func(pgid int)
 	current atomic.Pointer[process]
@@ -121,6 +125,8 @@ func Hindered(ctx context.Context, err error) bool {
 
 // Signal sends sig to the whole group of the running command, if there is one.
 func (r *Runner) Signal(sig syscall.Signal) {
+	r.starting.Lock()
+	defer r.starting.Unlock()
 	if p := r.current.Load(); p != nil {
 		signalGroup(p.pid, sig)
 	}
@@ -143,6 +149,8 @@ func (r *Runner) Close(ctx context.Context) {
 }
 
 func (r *Runner) start(task map[string]string) error {
+	r.starting.Lock()
+	defer r.starting.Unlock()
 	s := newSession()
 	if r.setup.Rounds {
 		if err := s.listen(); err != nil {

@@ -94,9 +94,10 @@ func (wallClock) Go(f func()) func() {
 }
 
 // Backoff is the pause before the next look at a file, after idle time without news: a tenth of
-// that time while it is short, so that polling adds little latency, and two seconds at most.
+// that time while it is short, so that polling adds little latency, then two seconds, and after
+// a minute four.
 func Backoff(idle, least time.Duration) time.Duration {
 	seconds := idle.Seconds()
-	pause := time.Duration(min(seconds/10+seconds*seconds/8, 2) * float64(time.Second))
+	pause := time.Duration(min(seconds/10+seconds*seconds/8, max(seconds/15, 2), 4) * float64(time.Second))
 	return max(pause, least)
 }

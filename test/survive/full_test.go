@@ -102,6 +102,19 @@ func TestBatchCommandOnFullDisk(t *testing.T) {
 	}
 }
 
+func TestBatchCommandThatFailsForLackOfRoomSpendsNoRetry(t *testing.T) {
+	parallel(t)
+	s, fill := onSmallDisk(t)
+	starting := s.shut("before.")
+	s.id = s.Submit("command: ./hook before; echo saved >$FEDSUB_STATE/checkpoint\nretries: 0")
+	starting.await(1)
+	free := fill(0)
+	starting.open()
+	s.Expect(5, "wait", s.id, "--timeout", "10s")
+	free()
+	checkCauses(t, s.end(0).Workers[0], store.Lost, store.Done)
+}
+
 func TestSubmitOnFullDiskLeavesNothing(t *testing.T) {
 	parallel(t)
 	s, fill := onSmallDisk(t)
