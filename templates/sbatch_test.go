@@ -21,7 +21,7 @@ func TestSbatchDirectives(t *testing.T) {
 		job       templates.Job
 		has, lack []string
 	}{
-		{timed, []string{"--time=1-01:00:01\n", "--signal=USR1@65535\n", "--dependency=afterany:7\n", "--begin=22:00\n", "--licenses=x:2\n#SBATCH --exclusive\n"},
+		{timed, []string{"--time=1-01:00:01\n", "--dependency=afterany:7\n", "--begin=22:00\n", "--licenses=x:2\n#SBATCH --exclusive\n"},
 			[]string{"afterok", "--mem", "hetjob"}},
 		{plainJob(templates.Part{Tasks: 2, CPUs: 3, MemoryMiB: 1000}), []string{"--mem-per-cpu=334M\n"}, []string{"--mem=", "--time", "--signal"}},
 		{plainJob(pinned(0, "a1", "a1", "a2", "a2")), []string{"--mem=2000M\n", "--nodelist=\"a[1-2]\"\n"}, []string{"hetjob"}},

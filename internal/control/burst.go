@@ -57,7 +57,7 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 		// exception, until they have once sat idle.
 		switch {
 		case v.quorate(crew):
-			if len(waited) > 0 || isRemote(v.run.Spec.Backend) {
+			if len(waited) > 0 || isRemote(v.run.Spec.Backend) || v.state.Groups[g.Name].Whole {
 				want.Min = max(added, 1)
 			}
 		case v.state.Groups[g.Name].Whole:

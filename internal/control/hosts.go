@@ -141,6 +141,12 @@ func planHosts(demands []*demand, hosts []Host, l *load) {
 		if len(hosts) == 0 && !d.rents() {
 			reasons = []string{"there is no host: list one under `hosts` in the configuration, or run `fedsub join` on it"}
 		}
+		for _, rank := range part.Ranks {
+			placed := slices.ContainsFunc(d.jobs, func(job *store.Job) bool { return job.Parts[0].Ranks[0] == rank })
+			if len(reasons) == 0 && !placed && d.run.Trains(part.Group) && !round.Fits(s, rank, round.Place{Backend: spec.Vast}) {
+				reasons = []string{fmt.Sprintf("rank %d is pinned to a host that is neither listed nor joined", rank)}
+			}
+		}
 		d.reason = strings.Join(reasons, "; ")
 	}
 }

@@ -109,6 +109,9 @@ const spareOffers = 8
 // rentFor rents for as many of the workers as it can, but for none unless it can for least.
 // The hold says why some are left.
 func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []store.WorkerID, least int) (store.Hold, error) {
+	if len(ids) < least {
+		return store.Hold{Reason: fmt.Sprintf("nothing is rented, as a quorum needs %d more workers and `pin` lets %d be rented", least, len(ids))}, nil
+	}
 	ledger, err := money.ReadOf(p.Home, p.MarketURL)
 	if err != nil {
 		return store.Hold{Reason: "nothing is rented: " + err.Error()}, err
@@ -124,7 +127,7 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 	if err != nil {
 		return store.Hold{Reason: "cannot search vast.ai: " + err.Error()}, nil
 	}
-	if len(quotes) < least || len(ids) < least {
+	if len(quotes) < least {
 		return store.Hold{Reason: fmt.Sprintf("%d offers on vast.ai match and %d are needed; `fedsub offers` shows them", len(quotes), least)}, nil
 	}
 	// The first leases share what is left, so that one rental does not take it all from the next.

@@ -125,7 +125,8 @@ func (s *Server) enter(ctx context.Context, a Attempt) (started bool, err error)
 // evict kills an attempt's runner and command. Whatever they were at is no longer wanted.
 func evict(ctx context.Context, dir string) {
 	machine := sys.Real()
-	for _, name := range []string{"runner.json", "command.json"} {
+	// The command comes first: its leader dies with the runner, and then the rest cannot be told apart.
+	for _, name := range []string{"command.json", "runner.json"} {
 		var p sys.Process
 		if load(filepath.Join(dir, name), &p) != nil || p.PID <= 1 || !machine.Self.Near(p) || machine.Gone(p) {
 			continue
