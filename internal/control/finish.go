@@ -38,7 +38,7 @@ func (p *pass) finish(v *view, lives []int) error {
 	}
 	for _, life := range lives {
 		if life < s.Life || life == s.Life && s.Clean && !undelivered {
-			if err := p.Home.Retire(r.ID, life); err != nil {
+			if err := errors.Join(r.State().Trim(), p.Home.Retire(r.ID, life)); err != nil {
 				return err
 			}
 		}
@@ -50,6 +50,11 @@ func (p *pass) finish(v *view, lives []int) error {
 func (p *pass) sweepUp(r *store.Run, s *store.State) error {
 	if s.Rounds != nil {
 		if err := round.Seal(r); err != nil {
+			return err
+		}
+	}
+	for _, id := range r.Workers() {
+		if err := r.Worker(id).Trim(); err != nil {
 			return err
 		}
 	}

@@ -207,13 +207,28 @@ func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
 	if err := c.sys.FS.SyncDir(c.dir); err != nil {
 		return v, err
 	}
-	for _, name := range v.names {
+	_ = c.trim(v.names, next) // or the next write does
+	return Version[T]{v.Value, next, data, []string{next.file()}}, nil
+}
+
+// trim removes older values, and losers'. One with a higher number may be about to commit.
+func (c Cell[T]) trim(names []string, current head) (err error) {
+	for _, name := range names {
 		number, _, _ := strings.Cut(name, ".")
-		if n, err := strconv.Atoi(number); err == nil && n <= next.n {
-			_ = c.sys.FS.Remove(filepath.Join(c.dir, name)) // an older value, or a loser's
+		if n, notValue := strconv.Atoi(number); notValue == nil && n <= current.n && name != current.file() {
+			err = errors.Join(err, c.sys.FS.Remove(filepath.Join(c.dir, name)))
 		}
 	}
-	return Version[T]{v.Value, next, data, []string{next.file()}}, nil
+	return err
+}
+
+// Trim removes what the last write left behind, for a cell that will have no next.
+func (c Cell[T]) Trim() error {
+	names, err := c.sys.FS.List(c.dir)
+	if current, ok := newest(names); ok {
+		return c.trim(names, current)
+	}
+	return err
 }
 
 // Update applies change to the current value and commits the result, trying again when another
