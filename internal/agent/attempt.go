@@ -87,7 +87,7 @@ func (a *Agent) finish(end ending) (again bool) {
 	}
 	// Losing this record could run the command again, so a full disk is waited out.
 	patience := context.WithoutCancel(a.stopped)
-	if a.stopped.Err() != nil {
+	if finished := end.cause == store.Done && a.Run.Batch(a.ID.Group); a.stopped.Err() != nil && !finished {
 		patience = a.stopped
 	}
 	var w *store.Worker

@@ -167,7 +167,10 @@ func (v *view) settleTrainers(g *spec.Group, gs *store.Group) {
 			able[id.Rank] = round.Place{}
 		}
 	}
-	if !v.quorate(able) {
+	// The first model is client 0's to make. If that is pinned, other ranks may never be allowed to.
+	_, first := able[0]
+	_, pinned := v.run.Spec.Federate.Pin[0]
+	if !v.quorate(able) || v.state.Rounds.Open() == 0 && pinned && !first && !round.Pooled(&v.run.Spec) {
 		reason, _ := v.failure(ids)
 		v.conclude(g, store.Errored, fmt.Sprintf("round %d cannot reach its quorum: %s", v.state.Rounds.Open(), reason))
 		return
