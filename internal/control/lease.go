@@ -38,7 +38,7 @@ func (p *pass) renew(v *view) func(*store.State) {
 		seen, _ := v.look(v.state.Job(account.Job))
 		return seen != nil && seen.Stage == backend.Running && v.listings[spec.Vast].Began.After(account.Until)
 	}, func(_ *money.Ledger, account *money.Rental) { account.Until = v.listings[spec.Vast].Began })
-	ledger, err := money.ReadOf(p.Home, v.run.Market)
+	ledger, err := money.Read(p.Home, v.run.Market)
 	if err != nil {
 		return func(s *store.State) { s.Trouble(v.now, "the ledger", "no lease can be renewed: "+err.Error()) }
 	}
@@ -101,7 +101,7 @@ func (p *pass) blameMachines(v *view) error {
 
 // changeLedger applies change to the accounts that match. It writes only if there are any.
 func (p *pass) changeLedger(market string, match func(*money.Rental) bool, change func(*money.Ledger, *money.Rental)) error {
-	ledger, err := money.ReadOf(p.Home, market)
+	ledger, err := money.Read(p.Home, market)
 	if err != nil || !slices.ContainsFunc(ledger.Rentals, match) {
 		return err
 	}

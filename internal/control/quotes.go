@@ -35,7 +35,7 @@ func (c *Controller) Quotes(ctx context.Context, r *store.Run, s *store.State, g
 	if c.Market == nil {
 		return nil, errors.New(c.Absent[spec.Vast])
 	}
-	ledger, err := money.ReadOf(c.Home, c.MarketURL)
+	ledger, err := money.Read(c.Home, c.MarketURL)
 	if err != nil {
 		return nil, err
 	}

@@ -112,7 +112,7 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 	if len(ids) < least {
 		return store.Hold{Reason: fmt.Sprintf("nothing is rented, as a quorum needs %d more workers and `pin` lets %d be rented", least, len(ids))}, nil
 	}
-	ledger, err := money.ReadOf(p.Home, p.MarketURL)
+	ledger, err := money.Read(p.Home, p.MarketURL)
 	if err != nil {
 		return store.Hold{Reason: "nothing is rented: " + err.Error()}, err
 	}

@@ -21,7 +21,7 @@ import (
 func (p *pass) sweep(ctx context.Context) error {
 	problems := &multierror.Error{ErrorFormat: lines}
 	if p.Backends[spec.Vast] != nil && p.listings[spec.Vast] == nil && (p.Runs == nil || p.Sweep) {
-		ledger, err := money.ReadOf(p.Home, p.MarketURL)
+		ledger, err := money.Read(p.Home, p.MarketURL)
 		if err != nil || p.Sweep || ledger.Lately(p.Home.Now()) {
 			p.survey(ctx, spec.Vast, backend.Query{Scopes: []string{""}}, p.Home.Now().Add(-time.Second))
 		}
@@ -95,7 +95,7 @@ func (p *pass) lapsed(name, run string, n int) bool {
 	if name != spec.Vast {
 		return false
 	}
-	ledger, err := money.ReadOf(p.Home, p.MarketURL)
+	ledger, err := money.Read(p.Home, p.MarketURL)
 	if err != nil {
 		return false
 	}

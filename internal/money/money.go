@@ -58,8 +58,8 @@ func Cell(h *store.Home, market string) store.Cell[Ledger] {
 	return store.NewCell[Ledger](h.System, h.Path(store.MarketFile("money", market)))
 }
 
-// ReadOf returns a market's ledger, which is empty if nothing was ever rented there.
-func ReadOf(h *store.Home, market string) (*Ledger, error) {
+// Read returns a market's ledger, which is empty if nothing was ever rented there.
+func Read(h *store.Home, market string) (*Ledger, error) {
 	// The home is listed first, as asking for a missing name can hide it for a while.
 	names, err := h.FS.List(h.Dir)
 	if !slices.Contains(names, store.MarketFile("money", market)) {

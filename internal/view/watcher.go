@@ -114,7 +114,7 @@ func (w *Watcher) sweep(s *store.State) error {
 	w.failures, w.troubles = failures(r, s, w.workers), nil
 	if s.Budget > 0 {
 		var err error
-		if w.ledger, err = money.ReadOf(r.Home, r.Market); err != nil {
+		if w.ledger, err = money.Read(r.Home, r.Market); err != nil {
 			w.ledger, w.troubles = nil, append(w.troubles, "the cost is unknown: "+err.Error())
 		}
 	}
