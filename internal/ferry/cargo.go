@@ -167,6 +167,12 @@ func (p *passage) fetch(ctx context.Context) error {
 	for folder, names := range byLink(p.run.Spec.Dir, p.group.Outputs) {
 		var pulled remote.Pulled
 		err := p.withRoom(ctx, func(conn *remote.Conn) (err error) {
+			// The machine may have been away for so long that another has done the work since.
+			if w, err := p.run.Worker(p.Agent.ID).Read(); err != nil {
+				return err
+			} else if a := w.Value.In(p.Agent.Job); !a.Live() || a.N != p.attempt.N {
+				return fmt.Errorf("%w: it was given up on, so its outputs stay there", executor.ErrStopped)
+			}
 			pulled, err = conn.PullTree(ctx, path.Join(p.code, folder), names, filepath.Join(p.run.Spec.Dir, folder), limits)
 			return err
 		})

@@ -167,7 +167,7 @@ func (f *Ferry) keepRecord(ctx context.Context, leave context.CancelCauseFunc) {
 		f.job.Store(job)
 		f.settle()
 		doing, trouble := *f.doing.Load(), ""
-		if _, err := f.link.status(); err != nil && !job.Started.IsZero() && job.Stop == "" {
+		if _, err := f.link.status(); err != nil && !job.Started.IsZero() {
 			doing, trouble = "unreachable", fmt.Sprintf("%s cannot be reached over SSH: %s", job, tame(err.Error()))
 		}
 		if !job.Remote.Over && (doing != job.Remote.Doing || home.Now().Sub(job.Remote.Beat) >= f.config.Beat()) {

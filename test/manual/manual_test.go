@@ -103,7 +103,7 @@ var (
 	usage   = regexp.MustCompile("(?m)(?:^|`|&& )fedsub ([a-z]+(?: install| remove| status)?)([^`#&|\n]*)")
 	option  = regexp.MustCompile(` (--[a-z][a-z-]*)`)
 	fence   = regexp.MustCompile("(?s)```(?:sh|console)\n.*?```|`[^`\n]+`")
-	listing = regexp.MustCompile(`(?m)^ {5}([a-z]+) `)
+	listing = regexp.MustCompile(`(?m)^ {5}([a-z]+)(?:,|  )`)
 )
 
 func TestEveryCommandAndFlagInTheManualExistsAndEveryCommandIsInIt(t *testing.T) {
