@@ -54,7 +54,11 @@ func TestSeeds(t *testing.T) {
 		return
 	}
 	ran, failed, steps, endings := 0, 0, 0, map[store.Phase]int{}
-	sweep(*from, *seeds, func(seed uint64, report Report) {
+	count := *seeds
+	if testing.Short() {
+		count = min(count, 20) // a world has one thread, so more would show the race detector nothing new
+	}
+	sweep(*from, count, func(seed uint64, report Report) {
 		if ran, steps = ran+1, steps+report.Steps; report.Violation != nil {
 			failed++
 			t.Errorf("-seed %d: %v", seed, report.Violation)

@@ -67,6 +67,9 @@ func needDaemons(t testing.TB, names ...string) {
 
 func start(t testing.TB, accounting string, conf []string) *Lab {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("starts a cluster")
+	}
 	testenv.Root(t)
 	testenv.Need(t, "bash", "sbatch", "unshare", "nsenter", "ps")
 	needDaemons(t, "slurmctld", "slurmd", "munged")
