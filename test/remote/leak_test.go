@@ -3,6 +3,7 @@ package remote
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -268,12 +269,16 @@ func TestTheBudgetHoldsAndTheRunCanBeResumed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, gates := rig.New(t), outside(t)
-			r.Configure("stop_grace: 1s\nvast: {poll_interval: 300ms, lease: 30s" + setup.config + "}")
+			r.Configure("notify: {command: 'echo $FEDSUB_EVENT >> told'}\nstop_grace: 1s\nvast: {poll_interval: 300ms, lease: 30s" + setup.config + "}")
 			server := market(t, r, vasttest.Config{ImageGB: 10, Offers: []vasttest.Offer{{Price: 36, DownPrice: 0.001, UpPrice: 0.001}}})
 			id := r.Submit(fmt.Sprintf("{backend: vast, command: toy, env: {TOY_BEFORE: '[ $FEDSUB_ROUND != 3 ] || %s'}, federate: {rounds: 3}, burst: {budget: %s}}", until(gates+"/go"), setup.budget))
 			status := r.Wait(3, id)
 			if spent := server.Spent(); spent > 0.40 || spent < 0.2 || status.Round != 2 || !strings.Contains(status.Reason, setup.reason) {
 				t.Fatalf("stopped in round %d with the meter at $%v: %s", status.Round+1, spent, status.Reason)
+			}
+			testenv.Await(t, "three notices", func() bool { return len(strings.Fields(r.Read("told"))) >= 3 })
+			if told := slices.Sorted(strings.FieldsSeq(r.Read("told"))); !slices.Equal(told, []string{"budget", "ended", "renting"}) {
+				t.Errorf("notices: %v", told)
 			}
 			touch(t, gates+"/go")
 			r.Configure(rig.Quick)
