@@ -56,7 +56,8 @@ func (p *pass) sweep(ctx context.Context) error {
 }
 
 // lateness is how long after an unanswered request ticks look for its job, with or without a run.
-const lateness = 10 * time.Minute
+// Its submitter may be frozen rather than dead, and looking costs one squeue a poll interval.
+const lateness = 48 * time.Hour
 
 func (p *pass) expectStray(since time.Time) {
 	_, _ = p.listingCell(spec.Slurm).Update(func(l *listing) error { // a job on hold costs nothing
