@@ -33,7 +33,8 @@ mount -t tmpfs -o mode=755 none /run
 mount --bind /dev/null /etc/crontab
 `
 	if daemon {
-		script += "/usr/sbin/cron -f &\n"
+		// cron tells a change by the folder's time in whole seconds, so it misses one in its first second.
+		script += "touch -d '1 hour ago' /var/spool/cron/crontabs\n/usr/sbin/cron -f &\n"
 	}
 	// All of it ends when its input closes.
 	holder := exec.Command("unshare", "--mount", "--pid", "--mount-proc", "--kill-child", "sh", "-ec", script+"echo ready; cat")
