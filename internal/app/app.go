@@ -8,21 +8,13 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"os/exec"
-	"os/user"
-	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/executor"
-	"github.com/fedsub/fedsub/internal/gpu"
 	"github.com/fedsub/fedsub/internal/remote"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -39,30 +31,6 @@ type App struct {
 	// Slurm and Vast are nil where there is no sbatch, or no key.
 	Slurm *slurm.Client
 	Vast  *vast.Client
-}
-
-// HomeDir returns the folder of the state.
-func HomeDir() (string, error) {
-	if dir := os.Getenv("FEDSUB_HOME"); dir != "" {
-		return filepath.Abs(dir)
-	}
-	home := os.Getenv("HOME")
-	if home == "" {
-		return "", fmt.Errorf("neither FEDSUB_HOME nor HOME is set; set one")
-	}
-	return filepath.Join(home, ".local", "state", "fedsub"), nil
-}
-
-// FillEnvironment supplies what cron and `env -i` leave out.
-func FillEnvironment() {
-	if os.Getenv("PATH") == "" {
-		_ = os.Setenv("PATH", "/usr/local/bin:/usr/bin:/bin")
-	}
-	if os.Getenv("HOME") == "" {
-		if account, err := user.Current(); err == nil {
-			_ = os.Setenv("HOME", account.HomeDir)
-		}
-	}
 }
 
 // Open reads the configuration and opens the user's home. Only with create does it write anything.
@@ -176,107 +144,9 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 	return a
 }
 
-// VastURL is the address of vast's API.
-func VastURL() string {
-	if address := os.Getenv("VAST_URL"); address != "" {
-		return address
-	}
-	return vast.DefaultURL
-}
-
 func isLoopback(address string) bool {
 	u, err := url.Parse(address)
 	return err == nil && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
-}
-
-// site is how submit last reached Slurm, for ticks whose environment is bare.
-type site struct {
-	Dir  string `json:"dir"`
-	Conf string `json:"conf,omitempty"`
-}
-
-func (a *App) site() store.Cell[site] {
-	return store.NewCell[site](a.Home.System, a.Home.Path("cache", "site"))
-}
-
-func (a *App) findSlurm() *slurm.Client {
-	client := &slurm.Client{Env: withoutSecrets(os.Environ())}
-	var last site
-	if v, err := a.site().Read(); err == nil {
-		last = *v.Value
-	}
-	if os.Getenv("SLURM_CONF") == "" && last.Conf != "" {
-		client.Env = append(client.Env, "SLURM_CONF="+last.Conf)
-	}
-	if _, err := exec.LookPath("sbatch"); err == nil {
-		return client
-	}
-	if _, err := os.Stat(filepath.Join(last.Dir, "sbatch")); err != nil || last.Dir == "" {
-		return nil
-	}
-	client.Dir, client.Env = last.Dir, append(client.Env, "PATH="+last.Dir+":"+os.Getenv("PATH"))
-	return client
-}
-
-func (a *App) rememberSite() error {
-	sbatch, err := exec.LookPath("sbatch")
-	if err != nil {
-		return nil // then the record is what found it
-	}
-	if err := a.site().Init(); err != nil {
-		return err
-	}
-	_, err = a.site().Update(func(s *site) error {
-		s.Dir, s.Conf = filepath.Dir(sbatch), executor.Getenv(a.Slurm.Env, "SLURM_CONF")
-		return nil
-	})
-	return err
-}
-
-// withoutSecrets drops the vast key, under whatever name.
-func withoutSecrets(env []string) []string {
-	key, _ := vast.FindKey(os.Getenv)
-	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
-		name, value, _ := strings.Cut(entry, "=")
-		return name == "VAST_API_KEY" || key != "" && (value == key || len(key) >= 16 && strings.Contains(value, key))
-	})
-}
-
-// userName does not use os/user, which in a static binary cannot see accounts in LDAP.
-func userName() string {
-	for _, name := range []string{"USER", "LOGNAME"} {
-		if value := os.Getenv(name); value != "" {
-			return value
-		}
-	}
-	return "user " + strconv.Itoa(os.Getuid())
-}
-
-// localGPUs finds the cards that a run may use: those that its submitter could see.
-func localGPUs() func(*store.Run) []string {
-	var known sync.Map
-	return func(r *store.Run) []string {
-		env, err := r.Env()
-		if err != nil {
-			env = os.Environ() // the run is only being tried out
-		}
-		for _, entry := range slices.Backward(env) {
-			if visible, ok := strings.CutPrefix(entry, "CUDA_VISIBLE_DEVICES="); ok {
-				return slices.DeleteFunc(strings.Split(visible, ","), func(id string) bool { return id == "" || id == "-1" })
-			}
-		}
-		path := executor.Getenv(env, "PATH")
-		if ids, ok := known.Load(path); ok {
-			return ids.([]string)
-		}
-		cards, _ := gpu.List(context.Background(), env)
-		var ids []string
-		for _, card := range cards {
-			ids = append(ids, strconv.Itoa(card.Index))
-		}
-		known.Store(path, ids)
-		return ids
-	}
 }
 
 // notify delivers in a process of its own, so that a slow webhook never holds up a tick. An agent

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/internal/control"
@@ -98,14 +97,4 @@ func (a *App) Submit(ctx context.Context, runs []*store.Run, recorded func(*stor
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
-}
-
-// isWorkerVariable picks out what a submit from inside a worker would pass on by mistake.
-func isWorkerVariable(entry string) bool {
-	name, _, _ := strings.Cut(entry, "=")
-	name, ours := strings.CutPrefix(name, "FEDSUB_")
-	return ours && slices.Contains([]string{
-		"RUN", "GROUP", "RANK", "WORLD_SIZE", "ATTEMPT", "BACKEND", "ROUND", "CLIENT", "CLIENTS", "SEED",
-		"PARAMS", "OUTPUT", "RESULT", "STATE", "PEERS", "ANNOUNCE", "AGENT",
-	}, name)
 }
