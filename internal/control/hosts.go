@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -67,7 +69,7 @@ func (h Host) fit(taken []*store.Remote, resources spec.Resources) (*store.Remot
 		return nil, h.Away
 	}
 	if len(taken) >= h.Slots {
-		return nil, fmt.Sprintf("all %d slots are in use", h.Slots)
+		return nil, fmt.Sprintf("%d of %d slots are in use", len(taken), h.Slots)
 	}
 	remote := &store.Remote{Host: h.Name, Joined: h.Joined}
 	for slices.ContainsFunc(taken, func(other *store.Remote) bool { return other.Slot == remote.Slot }) {
@@ -132,7 +134,7 @@ func planHosts(demands []*demand, hosts []Host, l *load) {
 		}
 		// Too few for a quorum would only sit on the slots, unless rentals make up the rest.
 		if len(d.jobs) < d.want.Min && (!d.rents() || d.state.Holds[spec.Vast].Final) {
-			reasons = append(reasons, fmt.Sprintf("a quorum needs %d more workers at once and there is room for %d", d.want.Min, len(d.jobs)))
+			reasons = append(reasons, fmt.Sprintf("a quorum needs %s at once and there is room for %d", moreWorkers(d.want.Min), len(d.jobs)))
 			d.jobs = nil
 		}
 		for _, job := range d.jobs {
@@ -150,5 +152,7 @@ func planHosts(demands []*demand, hosts []Host, l *load) {
 		d.reason = strings.Join(reasons, "; ")
 	}
 }
+
+func moreWorkers(n int) string { return english.Plural(n, "more worker", "more workers") }
 
 func (d *demand) rents() bool { return slices.Contains(d.want.To, spec.Vast) }

@@ -12,8 +12,8 @@ import (
 type load struct {
 	used   allocate.Used
 	claims []allocate.Claim
-	// localGPUs are the cards of this machine that are handed out.
-	localGPUs []string
+	// localGPUs says how much of each of this machine's cards is handed out.
+	localGPUs map[string]int
 	// hosts are the jobs on each of the user's own machines.
 	hosts map[string][]*store.Remote
 }
@@ -37,9 +37,16 @@ func (l *load) addJob(r *store.Run, job *store.Job) {
 		}
 		l.hosts[job.Remote.Host] = append(l.hosts[job.Remote.Host], job.Remote)
 	case spec.Local:
+		if l.localGPUs == nil {
+			l.localGPUs = map[string]int{}
+		}
 		for _, part := range job.Parts {
-			if !job.Spent {
-				l.localGPUs = append(l.localGPUs, part.GPUs...)
+			if job.Spent {
+				break
+			}
+			resources, tasks := r.Spec.Group(part.Group).Resources, part.Tasks(&r.Spec)
+			for i, card := range part.GPUs {
+				l.localGPUs[card] += shareOf(resources, len(tasks[i/resources.WholeGPUs()]))
 			}
 		}
 	case spec.Slurm:
@@ -56,9 +63,12 @@ func (l *load) addJob(r *store.Run, job *store.Job) {
 
 // mark changes whenever a want that had to wait might no longer have to.
 func (l *load) mark() string {
-	hosts := 0
+	local, hosts := 0, 0
+	for _, share := range l.localGPUs {
+		local += share
+	}
 	for _, jobs := range l.hosts {
 		hosts += len(jobs)
 	}
-	return fmt.Sprint(l.used.Jobs, l.used.GPUs, len(l.localGPUs), hosts)
+	return fmt.Sprint(l.used.Jobs, l.used.GPUs, local, hosts)
 }

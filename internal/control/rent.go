@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
@@ -110,7 +111,7 @@ const spareOffers = 8
 // The hold says why some are left.
 func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []store.WorkerID, least int) (store.Hold, error) {
 	if len(ids) < least {
-		return store.Hold{Reason: fmt.Sprintf("nothing is rented, as a quorum needs %d more workers and `pin` lets %d be rented", least, len(ids))}, nil
+		return store.Hold{Reason: fmt.Sprintf("nothing is rented, as a quorum needs %s and `pin` lets %d be rented", moreWorkers(least), len(ids))}, nil
 	}
 	ledger, err := money.Read(p.Home, p.MarketURL)
 	if err != nil {
@@ -128,7 +129,7 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 		return store.Hold{Reason: "cannot search vast.ai: " + err.Error()}, nil
 	}
 	if len(quotes) < least {
-		return store.Hold{Reason: fmt.Sprintf("%d offers on vast.ai match and %d are needed; `fedsub offers` shows them", len(quotes), least)}, nil
+		return store.Hold{Reason: fmt.Sprintf("vast.ai has %s, and the run needs %d; `fedsub offers` shows them", english.Plural(len(quotes), "matching offer", "matching offers"), least)}, nil
 	}
 	// The first leases share what is left, so that one rental does not take it all from the next.
 	lease := p.Config.Vast.Lease.D()
