@@ -244,7 +244,7 @@ func affordable(dollars, rate float64, most time.Duration) time.Duration {
 
 func hourEnd(t time.Time) int64 { return t.Truncate(time.Hour).Add(time.Hour).Unix() }
 
-// Dollars writes an amount with cents, or with more digits if it is less than a cent or two.
+// Dollars writes an amount with cents, or with two more digits if it is less than ten cents.
 func Dollars(amount float64) string {
 	if amount != 0 && amount < 0.1 {
 		return fmt.Sprintf("$%.4f", amount)

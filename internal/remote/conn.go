@@ -65,10 +65,8 @@ func (c *Conn) Close() error {
 	return nil
 }
 
-// Done is closed when the connection has ended. Two minutes of silence end it too.
-func (c *Conn) Done() <-chan struct{} { return c.done }
-
-// Err says why the connection ended, as an ErrClosed, or is nil while it lasts.
+// Err says why the connection ended, as an ErrClosed, or is nil while it lasts. Two minutes of
+// silence end it too.
 func (c *Conn) Err() error {
 	select {
 	case <-c.done:

@@ -172,7 +172,7 @@ func TestTheFarEndCannotFloodTheNearEnd(t *testing.T) {
 		"than was asked for":  strings.NewReader(hello + strings.Repeat("\x00", 16)), // an answer to nothing
 	} {
 		c := NewConn(stream, io.Discard)
-		if <-c.Done(); !strings.Contains(c.Err().Error(), want) {
+		if <-c.done; !strings.Contains(c.Err().Error(), want) {
 			t.Errorf("got %q, want %q", c.Err(), want)
 		}
 	}
@@ -181,7 +181,7 @@ func TestTheFarEndCannotFloodTheNearEnd(t *testing.T) {
 		t.Errorf("11 bytes for 10: %v", err)
 	}
 	c = impostor(t, func(request) answer { return answer{Error: "\x1b]0;title\a" + strings.Repeat("x", 9999)} })
-	if err := c.RemoveAll(t.Context(), "x"); strings.ContainsAny(err.Error(), "\x1b\a") || len(err.Error()) > 600 {
+	if _, err := c.ReadFrom(t.Context(), "x", 0, 1); strings.ContainsAny(err.Error(), "\x1b\a") || len(err.Error()) > 600 {
 		t.Errorf("%q", err)
 	}
 }

@@ -86,14 +86,6 @@ func (c *Conn) ReadFrom(ctx context.Context, remote string, offset int64, limit 
 	return data, nil
 }
 
-// RemoveAll removes a far file or folder, if it is there.
-func (c *Conn) RemoveAll(ctx context.Context, remote string) error {
-	if _, err := c.do(ctx, request{Op: opRemove, Name: remote}, nil); err != nil {
-		return fmt.Errorf("remove %s: %w", remote, err)
-	}
-	return nil
-}
-
 // A side is a disk, here or across a Conn.
 type side interface {
 	do(ctx context.Context, r request, data []byte) (answer, error)

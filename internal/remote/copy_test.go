@@ -131,7 +131,7 @@ func TestRequestsStayInsideTheRoot(t *testing.T) {
 	other := write(t, filepath.Join(t.TempDir(), "other"), []byte("other"))
 	for _, name := range []string{"../secret", secret, "link/secret"} {
 		_, readErr := c.ReadFrom(t.Context(), name, 0, 10)
-		for i, err := range []error{readErr, c.Push(t.Context(), other, name, nil), c.Pull(t.Context(), name, got, 99, nil), c.RemoveAll(t.Context(), name)} {
+		for i, err := range []error{readErr, c.Push(t.Context(), other, name, nil), c.Pull(t.Context(), name, got, 99, nil)} {
 			if err == nil {
 				t.Errorf("request %d reached %s", i, name)
 			}
@@ -164,7 +164,7 @@ func TestPullRefuses(t *testing.T) {
 	wantAbsent(t, partial(got))
 }
 
-func TestReadFromAndRemoveAll(t *testing.T) {
+func TestReadFrom(t *testing.T) {
 	root, data := t.TempDir(), noise(2*blockSize+10)
 	write(t, filepath.Join(root, "a", "log"), data)
 	c, _, _ := connect(t, root, nil)
@@ -174,7 +174,7 @@ func TestReadFromAndRemoveAll(t *testing.T) {
 			t.Errorf("%v: %d bytes, %v", r, len(got), err)
 		}
 	}
-	must(t, errors.Join(c.RemoveAll(t.Context(), "a"), c.RemoveAll(t.Context(), "a/log")))
+	must(t, os.RemoveAll(filepath.Join(root, "a")))
 	if _, err := c.ReadFrom(t.Context(), "a/log", 0, 1); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("after removal: %v", err)
 	}

@@ -110,10 +110,6 @@ func (d *disk) do(ctx context.Context, r request, data []byte) (a answer, err er
 		return d.list(ctx, r.Name, r.Offset)
 	case opPrune:
 		err = d.prune(r.Name)
-	case opRemove:
-		if err = d.root.RemoveAll(r.Name); err == nil {
-			err = d.root.RemoveAll(partial(r.Name + d.writer))
-		}
 	default:
 		err = fmt.Errorf("unknown request %q", r.Op)
 	}

@@ -64,7 +64,6 @@ const (
 	opChmod   operation = "chmod"
 	opList    operation = "list" // one page of the tree, from entry number Offset
 	opPrune   operation = "prune"
-	opRemove  operation = "remove"
 )
 
 type request struct {
