@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedsub/fedsub/internal/executor"
-	"github.com/fedsub/fedsub/internal/far"
 	"github.com/fedsub/fedsub/internal/remote"
 	"github.com/fedsub/fedsub/internal/sys"
 )
@@ -34,47 +30,6 @@ func (p *passage) progress(verb string) remote.Progress {
 	return func(done, total int64) {
 		p.say("%s %s of %s", verb, humanize.Bytes(uint64(done)), humanize.Bytes(uint64(total)))
 	}
-}
-
-// sync mirrors the project's files.
-func (p *passage) sync(ctx context.Context) error {
-	if p.Shared {
-		return nil
-	}
-	p.say("syncing")
-	// A retry in the same job finds the files there already.
-	if !p.attempt.Queued.IsZero() {
-		if err := p.pay(treeSize(p.run.Spec.Dir, p.group.Sync), 0); err != nil {
-			return err
-		}
-	}
-	err := p.link.call(ctx, far.MethodClear, p.clear(p.stale), nil)
-	if err == nil {
-		err = p.link.do(ctx, func(conn *remote.Conn) error { return conn.Mirror(ctx, p.run.Spec.Dir, p.group.Sync, p.code) })
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %w", executor.ErrSync, err)
-	}
-	return nil
-}
-
-// treeSize follows links, as Mirror does.
-func treeSize(base string, paths []string) (size int64) {
-	var walk func(path string, depth int)
-	walk = func(path string, depth int) {
-		info, err := os.Stat(path)
-		if err == nil && !info.IsDir() {
-			size += info.Size()
-		} else if entries, err := os.ReadDir(path); err == nil && depth < 32 {
-			for _, entry := range entries {
-				walk(filepath.Join(path, entry.Name()), depth+1)
-			}
-		}
-	}
-	for _, path := range paths {
-		walk(filepath.Join(base, path), 0)
-	}
-	return size
 }
 
 func (p *passage) push(ctx context.Context, local, away string) error {
@@ -139,114 +94,6 @@ func (p *passage) withRoom(ctx context.Context, step func(*remote.Conn) error) e
 		p.say(awaitingRoom)
 		if p.run.Home.Clock.Sleep(ctx, min(p.config.Beat(), 5*time.Second)) != nil {
 			return err
-		}
-	}
-}
-
-// fetch brings the spec's outputs home, verified. Their far copies go only after that.
-func (p *passage) fetch(ctx context.Context) error {
-	if p.Shared || len(p.group.Outputs) == 0 {
-		return nil
-	}
-	p.say("uploading its outputs")
-	if err := p.link.call(ctx, far.MethodSift, p.far, nil); err != nil {
-		return err
-	}
-	limits := remote.Limits{Bytes: int64(p.run.Burst().MaxOutputMiB) << 20, Files: maxOutputFiles, Writer: fmt.Sprint(p.run.ID, ".", p.Agent.ID)}
-	if job := p.job.Load(); job.Remote.UpCost > 0 {
-		var size int64
-		if err := p.link.call(ctx, far.MethodMeasure, p.clear(false), &size); err != nil {
-			return err
-		}
-		// Whatever it claims, it may send only what is paid for.
-		limits.Bytes = min(max(size, 0), limits.Bytes)
-		if err := p.pay(0, limits.Bytes); err != nil {
-			return err
-		}
-	}
-	for folder, names := range byLink(p.run.Spec.Dir, p.group.Outputs) {
-		var pulled remote.Pulled
-		err := p.withRoom(ctx, func(conn *remote.Conn) (err error) {
-			// The machine may have been away for so long that another has done the work since.
-			if w, err := p.run.Worker(p.Agent.ID).Read(); err != nil {
-				return err
-			} else if a := w.Value.In(p.Agent.Job); !a.Live() || a.N != p.attempt.N {
-				return fmt.Errorf("%w: it was given up on, so its outputs stay there", executor.ErrStopped)
-			}
-			pulled, err = conn.PullTree(ctx, path.Join(p.code, folder), names, filepath.Join(p.run.Spec.Dir, folder), limits)
-			return err
-		})
-		if errors.Is(err, remote.ErrTooLarge) {
-			return fmt.Errorf("%w; burst.max_output raises it", err)
-		} else if err != nil {
-			return err
-		}
-		limits.Bytes, limits.Files = limits.Bytes-pulled.Bytes, limits.Files-pulled.Files
-		for _, name := range pulled.Missing {
-			p.Agent.Log.Warnf("the command left no %s", path.Join(folder, name))
-		}
-		if len(pulled.Skipped) > 0 {
-			p.Agent.Log.Warnf("only plain files are fetched, so not %s", tame(strings.Join(pulled.Skipped, ", ")))
-		}
-	}
-	p.fetched.Store(true)
-	return nil
-}
-
-// byLink groups outputs by the last link to a folder on the way to each, or by "." if there is none.
-// Such a link is the user's own, often to scratch space: a fetch never makes one, nor leaves its root.
-func byLink(base string, outputs []string) map[string][]string {
-	groups := map[string][]string{}
-	for _, output := range outputs {
-		folder, name := filepath.Clean(output), "."
-		for ; folder != "."; folder, name = filepath.Dir(folder), filepath.Join(filepath.Base(folder), name) {
-			_, linkErr := os.Readlink(filepath.Join(base, folder))
-			if info, err := os.Stat(filepath.Join(base, folder)); linkErr == nil && err == nil && info.IsDir() {
-				break
-			}
-		}
-		groups[folder] = append(groups[folder], name)
-	}
-	return groups
-}
-
-// followLog appends to the attempt's log what the far one has gained. The local file's size is
-// the place to go on from, for this ferry and the next.
-func (p *passage) followLog(ctx context.Context) {
-	const piece = 1 << 20
-	if !p.started.Load() {
-		return
-	}
-	p.logging.Lock()
-	defer p.logging.Unlock()
-	file, err := os.OpenFile(p.run.Log(p.Agent.ID, p.attempt.N), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, max(p.config.Beat(), 5*time.Second))
-	defer cancel()
-	for offset := info.Size(); offset < maxLog; {
-		if offset+piece > p.logPaid {
-			if p.pay(0, piece) != nil {
-				return
-			}
-			p.logPaid = max(p.logPaid, offset) + piece
-		}
-		var data []byte
-		err := p.link.do(ctx, func(conn *remote.Conn) (err error) {
-			data, err = conn.ReadFrom(ctx, p.far.Log(), offset, piece)
-			return err
-		})
-		if offset += int64(len(data)); offset >= maxLog {
-			data = append(data, "\nfedsub: the rest of this log is not fetched\n"...)
-		}
-		if _, writeErr := file.Write(data); err != nil || writeErr != nil || len(data) < piece {
-			return
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 // stamp tells whether a file has been written.
@@ -48,4 +49,39 @@ func (s *Server) sift(_ context.Context, a Attempt) (ok bool, err error) {
 		}
 	}
 	return true, nil
+}
+
+func (s *Server) clear(_ context.Context, c Clear) (ok bool, err error) {
+	root, err := os.OpenRoot(s.Root)
+	if err != nil {
+		return false, err
+	}
+	defer root.Close()
+	aside := filepath.Join(c.Slot, "unfetched", time.Now().UTC().Format("2006-01-02T150405.000"))
+	for _, name := range c.Paths {
+		from, to := filepath.Join(c.Code, name), filepath.Join(aside, name)
+		if _, err = root.Lstat(from); errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if c.Fetched {
+			err = root.RemoveAll(from)
+		} else if err = root.MkdirAll(filepath.Dir(to), 0o700); err == nil {
+			err = root.Rename(from, to)
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (s *Server) measure(_ context.Context, c Clear) (size int64, _ error) {
+	for _, name := range c.Paths {
+		_ = filepath.Walk(s.path(filepath.Join(c.Code, name)), func(_ string, info fs.FileInfo, err error) error {
+			if err == nil && info.Mode().IsRegular() {
+				size += info.Size()
+			}
+			return nil
+		})
+	}
+	return size, nil
 }
