@@ -268,11 +268,11 @@ func (f *Ferry) vacate(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, min(f.config.HeartbeatTimeout.D()/2, 15*time.Second))
 	defer cancel()
 	p := f.passage.Load()
-	if p != nil && p.fetched.Load() {
-		_ = f.link.call(ctx, far.MethodClear, p.clear(true), nil) // or the slot's next worker moves them aside
-	}
 	// Once the job is forgotten the slot may be another's, and only that one may empty it.
 	if v, err := f.run.State().Read(); err == nil && v.Value.Job(job.N) != nil {
+		if p != nil && p.fetched.Load() {
+			_ = f.link.call(ctx, far.MethodClear, p.clear(true), nil) // or the slot's next worker moves them aside
+		}
 		_ = f.link.call(ctx, far.MethodEnter, far.Attempt{Slot: f.slot()}, nil)
 	} else if p != nil {
 		_ = f.link.call(ctx, far.MethodDo, far.Order{Attempt: p.far, Task: executor.Task{Key: far.KeyClose}, Stop: true}, nil)

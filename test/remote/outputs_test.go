@@ -57,3 +57,22 @@ func TestWorkersThatLeaveTheSameOutputDoNotSpoilEachOthers(t *testing.T) {
 		t.Errorf("the %d bytes are not one worker's", len(last))
 	}
 }
+
+func TestALeavingFerryLeavesTheNextWorkersOutputsAlone(t *testing.T) {
+	slow(t)
+	const count = 6
+	r, gates := rig.New(t), outside(t)
+	r.Configure(rig.Quick + listed(r, 1, host(t, r, box.Options{})))
+	id := r.Submit(fmt.Sprintf(`{backend: ssh, count: %d, retries: 0, outputs: [out],
+		command: 'mkdir out; printf x > out/$FEDSUB_RANK; printf $FEDSUB_RANK >> %s/ran; %s'}`, count, gates, until(gates+"/$FEDSUB_RANK")))
+	for n := range count {
+		testenv.Await(t, "a worker to have the slot, and the ferry before to leave", func() bool {
+			return len(r.Read(gates+"/ran")) > n && len(processes(r, "ferry")) == 1
+		})
+		touch(t, gates+"/"+r.Read(gates + "/ran")[n:])
+	}
+	r.Wait(0, id)
+	if entries, _ := os.ReadDir(r.Path("out")); len(entries) != count {
+		t.Errorf("of %d workers' outputs, these came home: %v", count, entries)
+	}
+}
