@@ -25,7 +25,7 @@ import (
 // DeskGreeting is the line with which a desk begins. What comes before it is a login script's noise.
 const DeskGreeting = "fedsub-desk"
 
-// The exit codes of a desk after which dialling again is of no use.
+// The exit codes of a session in which no desk served this machine.
 const (
 	deskRefused = 2
 	deskMissing = 127
@@ -59,7 +59,8 @@ func Identity(root string) (string, error) {
 }
 
 // Run dials, and dials again whenever the connection ends, until ctx does. A first connection
-// that fails is an error: that is a mistake far more often than an outage.
+// that fails is an error: that is a mistake far more often than an outage. Later, even fedsub may
+// be missing for a while, until a restarted login node has mounted its filesystems.
 func (j Join) Run(ctx context.Context) error {
 	pause := time.Second
 	for first := true; ; first = false {
@@ -69,7 +70,7 @@ func (j Join) Run(ctx context.Context) error {
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case errors.As(err, &exit) && exit.ExitCode() == deskMissing:
+		case first && errors.As(err, &exit) && exit.ExitCode() == deskMissing:
 			return fmt.Errorf("there is no fedsub on the PATH of %s's SSH sessions; give its path with --fedsub", j.Login.Destination)
 		case errors.As(err, &exit) && exit.ExitCode() == deskRefused:
 			return fmt.Errorf("%s refused this machine", j.Login.Destination)

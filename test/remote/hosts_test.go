@@ -254,6 +254,27 @@ func TestAJoinedMachineComesBackAfterEitherSideRestarts(t *testing.T) {
 	awaitIdle(t, r, "attic")
 }
 
+func TestAJoinedMachineOutlastsALoginNodeThatLacksFedsubForAWhile(t *testing.T) {
+	slow(t)
+	r, mount := rig.New(t), outside(t)
+	script := fmt.Sprintf("#!/bin/sh\n[ ! -e %[1]s/down ] || { echo tried > %[1]s/tried; exit 127; }\nexec fedsub \"$@\"\n", mount)
+	if err := os.WriteFile(mount+"/fedsub", []byte(script), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	front, m := login(t, r), host(t, r, box.Options{Name: "attic"})
+	if out, err := join(t, m, front, "--fedsub "+mount+"/absent").CombinedOutput(); err == nil || !strings.Contains(string(out), "--fedsub") {
+		t.Errorf("with a wrong path: %v\n%s", err, out)
+	}
+	joined(t, r, m, front, "--fedsub "+mount+"/fedsub")
+	touch(t, mount+"/down")
+	front.CutConnections()
+	testenv.Await(t, "a session that finds no fedsub", func() bool { return r.Read(mount+"/tried") != "" })
+	if err := os.Remove(mount + "/down"); err != nil {
+		t.Fatal(err)
+	}
+	r.Wait(0, r.Submit("{backend: ssh, command: 'true', queue_timeout: 1m}"))
+}
+
 func TestAMachineThatSharesTheFilesSyncsNothing(t *testing.T) {
 	slow(t)
 	r := rig.New(t)
