@@ -23,7 +23,7 @@ func (p *passage) fetch(ctx context.Context) error {
 	if err := p.link.call(ctx, far.MethodSift, p.far, nil); err != nil {
 		return err
 	}
-	limits := remote.Limits{Bytes: int64(p.run.Burst().MaxOutputMiB) << 20, Files: maxOutputFiles, Writer: fmt.Sprint(p.run.ID, ".", p.Agent.ID)}
+	limits := &remote.Limits{Bytes: int64(p.run.Burst().MaxOutputMiB) << 20, Files: maxOutputFiles, Writer: fmt.Sprint(p.run.ID, ".", p.Agent.ID)}
 	if job := p.job.Load(); job.Remote.UpCost > 0 {
 		var size int64
 		if err := p.link.call(ctx, far.MethodMeasure, p.clear(false), &size); err != nil {
@@ -52,7 +52,6 @@ func (p *passage) fetch(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		limits.Bytes, limits.Files = limits.Bytes-pulled.Bytes, limits.Files-pulled.Files
 		for _, name := range pulled.Missing {
 			p.Agent.Log.Warnf("the command left no %s", path.Join(folder, name))
 		}

@@ -20,18 +20,42 @@ const (
 	pageWeight = maxMessage / 8 // JSON may spend six bytes on one of a name
 )
 
-// Limits bound one PullTree. Folders and skipped entries count as files.
+// Limits bound all the PullTrees that share them, which must not overlap. A name counts once, with the
+// largest size that it was listed with, so a fetch may be repeated. Folders and skipped entries count
+// as files.
 type Limits struct {
 	Bytes int64
 	Files int
 	// Writer names the caller, where several may fetch the same file at once. The last one's stays.
 	Writer string
+
+	granted map[treeName]int64
+	used    int64
+}
+
+type treeName struct{ remoteDir, name string }
+
+func (l *Limits) grant(name treeName, size int64) error {
+	before, known := l.granted[name]
+	more := max(size-before, 0)
+	switch {
+	case !known && len(l.granted) >= l.Files:
+		return l.tooMany()
+	case more > l.Bytes-l.used:
+		return fmt.Errorf("the total size is %w of %d bytes", ErrTooLarge, l.Bytes)
+	case l.granted == nil:
+		l.granted = map[treeName]int64{}
+	}
+	l.granted[name], l.used = before+more, l.used+more
+	return nil
+}
+
+func (l *Limits) tooMany() error {
+	return fmt.Errorf("the number of files is %w of %d", ErrTooLarge, l.Files)
 }
 
 // Pulled says what a PullTree found.
 type Pulled struct {
-	Files   int
-	Bytes   int64
 	Missing []string // the paths asked for that do not exist
 	Skipped []string // links, devices and files with control characters in their names; safe to print
 }
@@ -45,12 +69,11 @@ type entry struct {
 
 // PullTree copies the given files and folders of remoteDir into localDir, which it creates, with their
 // layout. Each file is verified as by Pull. It writes only regular files and folders, and only under the
-// given paths. If the tree is over the limits it writes nothing, and returns an ErrTooLarge. The limits are
-// per call, so bound the calls made to a far end that keeps failing.
-func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, localDir string, limits Limits) (Pulled, error) {
-	plan := treePlan{limits: limits, folders: map[string]bool{}, seen: map[string]bool{}}
+// given paths. If the tree is over the limits it writes nothing, and returns an ErrTooLarge.
+func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, localDir string, limits *Limits) (Pulled, error) {
+	plan := treePlan{remoteDir: remoteDir, limits: limits, seen: map[string]bool{}}
 	for _, top := range paths {
-		if err := c.survey(ctx, &plan, remoteDir, path.Clean(top)); err != nil {
+		if err := c.survey(ctx, &plan, path.Clean(top)); err != nil {
 			return Pulled{}, fmt.Errorf("fetch %s: %w", top, err)
 		}
 	}
@@ -82,19 +105,18 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 
 type treePlan struct {
 	Pulled
-	limits  Limits
-	count   int
-	entries []entry
-	folders map[string]bool
-	seen    map[string]bool
+	remoteDir string
+	limits    *Limits
+	entries   []entry
+	seen      map[string]bool
 }
 
-func (c *Conn) survey(ctx context.Context, plan *treePlan, remoteDir, top string) error {
+func (c *Conn) survey(ctx context.Context, plan *treePlan, top string) error {
 	if !fs.ValidPath(top) {
 		return errors.New("the path must be relative and stay inside the working directory")
 	}
 	for offset, more := 0, true; more; {
-		a, err := c.do(ctx, request{Op: opList, Name: path.Join(".", remoteDir, top), Offset: int64(offset)}, nil)
+		a, err := c.do(ctx, request{Op: opList, Name: path.Join(".", plan.remoteDir, top), Offset: int64(offset)}, nil)
 		if errors.Is(err, fs.ErrNotExist) && offset == 0 {
 			plan.Missing = append(plan.Missing, top)
 			return nil
@@ -109,7 +131,7 @@ func (c *Conn) survey(ctx context.Context, plan *treePlan, remoteDir, top string
 				return errors.New("the far end sent a garbled listing")
 			}
 			if offset++; offset > plan.limits.Files+1 {
-				return plan.tooMany()
+				return plan.limits.tooMany()
 			}
 			if err := plan.add(top, e); err != nil {
 				return err
@@ -122,10 +144,6 @@ func (c *Conn) survey(ctx context.Context, plan *treePlan, remoteDir, top string
 	return nil
 }
 
-func (p *treePlan) tooMany() error {
-	return fmt.Errorf("the number of files is %w of %d", ErrTooLarge, p.limits.Files)
-}
-
 // add admits an entry that the far end listed under top.
 func (p *treePlan) add(top string, e entry) error {
 	if !fs.ValidPath(e.Name) || len(e.Name) > maxName || e.Size < 0 || strings.Contains("/"+e.Name, "/"+ownPrefix) {
@@ -135,30 +153,20 @@ func (p *treePlan) add(top string, e entry) error {
 		return nil
 	}
 	p.seen[e.Name] = true
-	if !e.Dir {
-		p.count++
+	skipped := e.Other || strings.ContainsFunc(e.Name, unicode.IsControl)
+	if skipped || e.Dir {
+		e.Size = 0
 	}
-	for dir := e.Name; dir != "."; dir = path.Dir(dir) {
-		if (e.Dir || dir != e.Name) && !p.folders[dir] {
-			p.folders[dir] = true
-			p.count++
-		}
+	err := p.limits.grant(treeName{p.remoteDir, e.Name}, e.Size)
+	for dir := path.Dir(e.Name); dir != "." && err == nil; dir = path.Dir(dir) {
+		err = p.limits.grant(treeName{p.remoteDir, dir}, 0)
 	}
-	switch {
-	case p.count > p.limits.Files:
-		return p.tooMany()
-	case e.Other || strings.ContainsFunc(e.Name, unicode.IsControl):
+	if skipped {
 		p.Skipped = append(p.Skipped, printable(e.Name))
-		return nil
-	case e.Dir:
-	case e.Size > p.limits.Bytes-p.Bytes:
-		return fmt.Errorf("the total size is %w of %d bytes", ErrTooLarge, p.limits.Bytes)
-	default:
-		p.Files++
-		p.Bytes += e.Size
+	} else {
+		p.entries = append(p.entries, e)
 	}
-	p.entries = append(p.entries, e)
-	return nil
+	return err
 }
 
 // list returns a page of the tree at top, one JSON entry a line. It follows no link.

@@ -85,19 +85,36 @@ func TestPullTree(t *testing.T) {
 	must(t, errors.Join(os.Symlink("a", filepath.Join(work, "out/link")), os.Mkdir(filepath.Join(work, "out/empty"), 0o700)))
 	c, _, _ := connect(t, root, nil)
 	paths := []string{"one", "out/", "out/a", "absent"}
-	for _, tight := range []Limits{{Bytes: 17, Files: 8}, {Bytes: 18, Files: 7}} {
+	for _, tight := range []*Limits{{Bytes: 17, Files: 8}, {Bytes: 18, Files: 7}} {
 		if _, err := c.PullTree(t.Context(), "work", paths, local, tight); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("%+v: %v", tight, err)
 		}
 		wantAbsent(t, local)
 	}
-	got, err := c.PullTree(t.Context(), "work", paths, local, Limits{Bytes: 18, Files: 8})
+	got, err := c.PullTree(t.Context(), "work", paths, local, &Limits{Bytes: 18, Files: 8})
 	must(t, err)
-	if diff := cmp.Diff(Pulled{Files: 3, Bytes: 18, Missing: []string{"absent"}, Skipped: []string{"out/ [2J", "out/link"}}, got); diff != "" {
+	if diff := cmp.Diff(Pulled{Missing: []string{"absent"}, Skipped: []string{"out/ [2J", "out/link"}}, got); diff != "" {
 		t.Error(diff)
 	}
 	wantTree(t, local, "one out/ out/a out/deep/ out/deep/b out/empty/")
 	wantFile(t, filepath.Join(local, "out/deep/b"), []byte("out/deep/b"))
+}
+
+func TestLimitsHoldOverRepeatedFetches(t *testing.T) {
+	for _, limits := range []*Limits{{Bytes: 9, Files: 99}, {Bytes: 99, Files: 2}} {
+		root, local := t.TempDir(), t.TempDir()
+		populate(t, root, "out/a")
+		c, _, _ := connect(t, root, nil)
+		fetch := func() error {
+			_, err := c.PullTree(t.Context(), "", []string{"out"}, local, limits)
+			return err
+		}
+		must(t, errors.Join(fetch(), fetch(), os.Rename(filepath.Join(root, "out/a"), filepath.Join(root, "out/b"))))
+		if err := fetch(); !errors.Is(err, ErrTooLarge) {
+			t.Errorf("%+v: %v", limits, err)
+		}
+		wantTree(t, local, "out/ out/a")
+	}
 }
 
 func TestAListingSpansPages(t *testing.T) {
@@ -108,9 +125,9 @@ func TestAListingSpansPages(t *testing.T) {
 		write(t, filepath.Join(dir, fmt.Sprint(i)), nil)
 	}
 	c, _, _ := connect(t, root, nil)
-	plan := treePlan{limits: Limits{Files: files + 3}, folders: map[string]bool{}, seen: map[string]bool{}}
-	if must(t, c.survey(t.Context(), &plan, "", ".")); plan.Files != files {
-		t.Errorf("listed %d of %d files", plan.Files, files)
+	plan := treePlan{limits: &Limits{Files: files + 3}, seen: map[string]bool{}}
+	if must(t, c.survey(t.Context(), &plan, ".")); len(plan.entries) != files+3 {
+		t.Errorf("listed %d of %d files and folders", len(plan.entries), files+3)
 	}
 }
 
@@ -143,7 +160,7 @@ func TestAHostileListingWritesNothing(t *testing.T) {
 		})
 		top := t.TempDir()
 		must(t, errors.Join(os.MkdirAll(filepath.Join(top, "local/out"), 0o700), os.Symlink(top, filepath.Join(top, "local/out/link"))))
-		if _, err := far.PullTree(t.Context(), "", []string{"out"}, filepath.Join(top, "local"), Limits{Bytes: 100, Files: 10}); err == nil {
+		if _, err := far.PullTree(t.Context(), "", []string{"out"}, filepath.Join(top, "local"), &Limits{Bytes: 100, Files: 10}); err == nil {
 			t.Errorf("%s was accepted", name)
 		}
 		wantTree(t, top, "local/ local/out/ local/out/link*")
