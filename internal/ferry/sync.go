@@ -17,15 +17,19 @@ func (p *passage) sync(ctx context.Context) error {
 		return nil
 	}
 	p.say("syncing")
+	tree, err := remote.Gather(p.run.Spec.Dir, p.group.Sync, p.private())
+	if err != nil {
+		return fmt.Errorf("%w: %w", executor.ErrSync, err)
+	}
 	// A retry in the same job finds the files there already.
 	if !p.attempt.Queued.IsZero() {
-		if err := p.pay(treeSize(p.run.Spec.Dir, p.group.Sync), 0); err != nil {
+		if err := p.pay(tree.Size, 0); err != nil {
 			return err
 		}
 	}
-	err := p.link.call(ctx, far.MethodClear, p.clear(p.stale), nil)
+	err = p.link.call(ctx, far.MethodClear, p.clear(p.stale), nil)
 	if err == nil {
-		err = p.link.do(ctx, func(conn *remote.Conn) error { return conn.Mirror(ctx, p.run.Spec.Dir, p.group.Sync, p.code) })
+		err = p.link.do(ctx, func(conn *remote.Conn) error { return conn.Mirror(ctx, tree, p.code) })
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", executor.ErrSync, err)
@@ -33,21 +37,15 @@ func (p *passage) sync(ctx context.Context) error {
 	return nil
 }
 
-// treeSize follows links, as Mirror does.
-func treeSize(base string, paths []string) (size int64) {
-	var walk func(path string, depth int)
-	walk = func(path string, depth int) {
-		info, err := os.Stat(path)
-		if err == nil && !info.IsDir() {
-			size += info.Size()
-		} else if entries, err := os.ReadDir(path); err == nil && depth < 32 {
-			for _, entry := range entries {
-				walk(filepath.Join(path, entry.Name()), depth+1)
-			}
-		}
+// private lists what a broad `sync` must not sweep up: the state, with the key to every rental and
+// the environment of submit, and the places of the user's SSH and vast keys.
+func (p *passage) private() []string {
+	paths := []string{p.run.Home.Dir}
+	if home := os.Getenv("HOME"); home != "" {
+		paths = append(paths, filepath.Join(home, ".ssh"), filepath.Join(home, ".vast_api_key"), filepath.Join(home, ".config", "vastai"))
 	}
-	for _, path := range paths {
-		walk(filepath.Join(base, path), 0)
+	if config := os.Getenv("XDG_CONFIG_HOME"); config != "" {
+		paths = append(paths, filepath.Join(config, "vastai"))
 	}
-	return size
+	return paths
 }

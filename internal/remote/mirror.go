@@ -22,20 +22,70 @@ const (
 	newManifest = ownPrefix + "mirror.new"
 )
 
-// Mirror makes remoteDir hold the given files and folders of localBase, with their layout and execute
-// bits. It sends only what differs. It removes what an earlier Mirror to remoteDir sent and this one
-// does not, and leaves everything else there alone. Local links are followed.
-func (c *Conn) Mirror(ctx context.Context, localBase string, paths []string, remoteDir string) error {
-	found := map[string]bool{}
-	for _, name := range paths {
-		if !filepath.IsLocal(name) {
-			return fmt.Errorf("sync %s: the path must stay inside %s; link it there", name, localBase)
-		}
-		if err := gather(found, localBase, path.Clean(name), nil); err != nil {
-			return fmt.Errorf("sync %s: %w", name, err)
+// A Tree is the local files and folders to mirror.
+type Tree struct {
+	Size int64 // of all its files, in bytes
+
+	base    string
+	names   map[string]bool
+	private []fs.FileInfo
+}
+
+// Gather lists the given files and folders of base, following links. It leaves out the private ones,
+// by whatever name it comes upon them.
+func Gather(base string, paths, private []string) (*Tree, error) {
+	t := &Tree{base: base, names: map[string]bool{}}
+	for _, name := range private {
+		if info, err := os.Stat(name); err == nil {
+			t.private = append(t.private, info)
 		}
 	}
-	names := slices.Sorted(maps.Keys(found))
+	for _, name := range paths {
+		if !filepath.IsLocal(name) {
+			return nil, fmt.Errorf("sync %s: the path must stay inside %s; link it there", name, base)
+		}
+		if err := t.add(path.Clean(name), nil); err != nil {
+			return nil, fmt.Errorf("sync %s: %w", name, err)
+		}
+	}
+	return t, nil
+}
+
+// add takes in name, its folders and all below it. The parents are the folders being walked.
+func (t *Tree) add(name string, parents []fs.FileInfo) error {
+	info, err := os.Stat(filepath.Join(t.base, name))
+	if errors.Is(err, fs.ErrNotExist) && len(parents) > 0 {
+		return nil // a dangling link, such as an editor's lock
+	}
+	same := func(other fs.FileInfo) bool { return os.SameFile(other, info) }
+	if err != nil || slices.ContainsFunc(t.private, same) {
+		return err
+	}
+	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+		t.names[dir+"/"] = true
+	}
+	if info.Mode().IsRegular() && !t.names[name] {
+		t.names[name] = true
+		t.Size += info.Size()
+	}
+	if !info.IsDir() || slices.ContainsFunc(parents, same) {
+		return nil
+	}
+	t.names[name+"/"] = true
+	entries, err := os.ReadDir(filepath.Join(t.base, name))
+	for _, entry := range entries {
+		if err == nil && !strings.HasPrefix(entry.Name(), ownPrefix) {
+			err = t.add(path.Join(name, entry.Name()), append(parents, info))
+		}
+	}
+	return err
+}
+
+// Mirror makes remoteDir hold the tree, with its layout and execute bits. It sends only what differs.
+// It removes what an earlier Mirror to remoteDir sent and this one does not, and leaves everything
+// else there alone.
+func (c *Conn) Mirror(ctx context.Context, tree *Tree, remoteDir string) error {
+	names := slices.Sorted(maps.Keys(tree.names))
 	// The manifest goes first, so that it covers whatever a broken Mirror leaves behind.
 	if err := c.sendManifest(ctx, names, remoteDir); err != nil {
 		return fmt.Errorf("sync to %s: %w", remoteDir, err)
@@ -43,39 +93,21 @@ func (c *Conn) Mirror(ctx context.Context, localBase string, paths []string, rem
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(filesAtOnce)
 	for _, name := range names {
-		if !strings.HasSuffix(name, "/") {
-			group.Go(func() error { return c.Push(ctx, filepath.Join(localBase, name), path.Join(remoteDir, name), nil) })
+		if strings.HasSuffix(name, "/") {
+			continue
 		}
+		group.Go(func() error {
+			local := filepath.Join(tree.base, name)
+			err := c.Push(ctx, local, path.Join(remoteDir, name), nil)
+			if errors.Is(err, fs.ErrNotExist) {
+				if _, err := os.Stat(local); errors.Is(err, fs.ErrNotExist) {
+					return nil // deleted since, as is an editor's or another worker's temporary file
+				}
+			}
+			return err
+		})
 	}
 	return group.Wait()
-}
-
-// gather adds name, its folders and all below it to found. The parents are the folders being walked.
-func gather(found map[string]bool, base, name string, parents []fs.FileInfo) error {
-	info, err := os.Stat(filepath.Join(base, name))
-	if errors.Is(err, fs.ErrNotExist) && len(parents) > 0 {
-		return nil // a dangling link, such as an editor's lock
-	}
-	if err != nil {
-		return err
-	}
-	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-		found[dir+"/"] = true
-	}
-	if info.Mode().IsRegular() {
-		found[name] = true
-	}
-	if !info.IsDir() || slices.ContainsFunc(parents, func(p fs.FileInfo) bool { return os.SameFile(p, info) }) {
-		return nil
-	}
-	found[name+"/"] = true
-	entries, err := os.ReadDir(filepath.Join(base, name))
-	for _, entry := range entries {
-		if err == nil && !strings.HasPrefix(entry.Name(), ownPrefix) {
-			err = gather(found, base, path.Join(name, entry.Name()), append(parents, info))
-		}
-	}
-	return err
 }
 
 func (c *Conn) sendManifest(ctx context.Context, names []string, remoteDir string) error {

@@ -41,6 +41,25 @@ func populate(t *testing.T, dir, names string) {
 	}
 }
 
+func gather(t *testing.T, base string, paths ...string) *Tree {
+	t.Helper()
+	tree, err := Gather(base, paths, nil)
+	must(t, err)
+	return tree
+}
+
+func TestMirrorPassesOverAFileThatWasJustDeleted(t *testing.T) {
+	base, root := t.TempDir(), t.TempDir()
+	populate(t, base, "src/a src/a.tmp")
+	tree := gather(t, base, "src", "src/a")
+	if tree.Size != 14 {
+		t.Errorf("the tree has %d bytes", tree.Size)
+	}
+	c, _, _ := connect(t, root, nil)
+	must(t, errors.Join(os.Remove(filepath.Join(base, "src/a.tmp")), c.Mirror(t.Context(), tree, ".")))
+	wantTree(t, root, "src/ src/a")
+}
+
 func TestMirror(t *testing.T) {
 	base, root, elsewhere := t.TempDir(), t.TempDir(), t.TempDir()
 	at := func(name string) string { return filepath.Join(base, name) }
@@ -52,7 +71,7 @@ func TestMirror(t *testing.T) {
 	))
 	c, w, _ := connect(t, root, nil)
 	paths, work := []string{"./run.sh", "src/", "data"}, filepath.Join(root, "work")
-	must(t, c.Mirror(t.Context(), base, paths, "work"))
+	must(t, c.Mirror(t.Context(), gather(t, base, paths...), "work"))
 	wantTree(t, work, "data/ data/big run.sh* src/ src/a src/busy/ src/busy/c src/empty/ src/old/ src/old/b src/swap")
 
 	populate(t, work, "result src/busy/result")
@@ -61,7 +80,7 @@ func TestMirror(t *testing.T) {
 	write(t, at("src/a"), []byte("edit!"))
 	before := w.passed.Load()
 	c, w2, _ := connect(t, root, nil)
-	must(t, c.Mirror(t.Context(), base, paths, "work"))
+	must(t, c.Mirror(t.Context(), gather(t, base, paths...), "work"))
 	wantTree(t, work, "data/ data/big result run.sh src/ src/a src/busy/ src/busy/result src/empty/ src/swap/ src/swap/inner")
 	wantFile(t, filepath.Join(work, "src/a"), []byte("edit!"))
 	if w2.passed.Load() > before/100 {
@@ -69,12 +88,11 @@ func TestMirror(t *testing.T) {
 	}
 
 	for _, bad := range []string{"../x", "/etc", "absent"} {
-		if c.Mirror(t.Context(), base, []string{bad}, "work") == nil {
+		if _, err := Gather(base, []string{bad}, nil); err == nil {
 			t.Errorf("%s was accepted", bad)
 		}
 	}
-	wantFile(t, filepath.Join(work, "src/a"), []byte("edit!"))
-	must(t, c.Mirror(t.Context(), base, nil, "work"))
+	must(t, c.Mirror(t.Context(), gather(t, base), "work"))
 	wantTree(t, work, "result src/ src/busy/ src/busy/result")
 }
 

@@ -1,0 +1,42 @@
+package remote
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/vast/vasttest"
+)
+
+func TestSyncLeavesKeysAndStateAtHome(t *testing.T) {
+	slow(t)
+	r := rig.New(t)
+	market(t, r, vasttest.Config{})
+	// The project is the user's home folder, and has a link to the state.
+	r.Env = append(r.Env, "HOME="+r.Dir)
+	for _, name := range []string{".config/vastai/vast_api_key", ".vast_api_key", ".ssh/id_ed25519", ".config/other"} {
+		r.Write(name, "text")
+	}
+	if err := os.Symlink(r.Home, r.Path("state")); err != nil {
+		t.Fatal(err)
+	}
+	status := r.Wait(0, r.Submit("{backend: vast, retries: 0, command: 'find . -type f ! -name \"*.yaml\" ! -name .fedsub-*', sync: [.], burst: {budget: 1}}"))
+	if got := r.Read(status.Workers[0].Attempts[0].Log); got != "./.config/other\n" {
+		t.Errorf("the rental has:\n%s", got)
+	}
+}
+
+func TestSyncThroughALinkToItsOwnFolderIsPaidForOnce(t *testing.T) {
+	slow(t)
+	r := rig.New(t)
+	market(t, r, vasttest.Config{Offers: []vasttest.Offer{{Price: 0.01, DownPrice: 1}}})
+	r.Write("data/big", strings.Repeat("x", 10_000_000))
+	if err := os.Symlink(".", r.Path("data/latest")); err != nil {
+		t.Fatal(err)
+	}
+	// The image is taken to cost $10, the file costs a cent, and fedsub itself a few more.
+	if cost := r.Wait(0, r.Submit("{backend: vast, command: 'true', sync: [data], burst: {budget: 20}}")).Cost; cost > 10.2 {
+		t.Errorf("fedsub counts $%v", cost)
+	}
+}
