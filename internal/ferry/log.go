@@ -48,3 +48,19 @@ func (p *passage) followLog(ctx context.Context) {
 		}
 	}
 }
+
+// logTail returns the end of what followLog has brought home.
+func (p *passage) logTail() string {
+	file, err := os.Open(p.run.Log(p.Agent.ID, p.attempt.N))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return ""
+	}
+	tail := make([]byte, min(info.Size(), 8<<10))
+	n, _ := file.ReadAt(tail, info.Size()-int64(len(tail)))
+	return string(tail[:n])
+}

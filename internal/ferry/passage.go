@@ -72,7 +72,7 @@ func (p *passage) Check(ctx context.Context) error {
 	p.say("checking its GPUs")
 	reply, err := p.order(ctx, executor.Task{Key: far.KeyCheck})
 	if p.say(doingNothing); err == nil && reply.Outcome.Failure != "" {
-		return errors.New(reply.Outcome.Failure)
+		return errors.New(reply.Outcome.Failure + p.adviseSync(ctx, p.group.Precheck))
 	}
 	return err
 }
@@ -189,6 +189,8 @@ func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor
 			outcome.Failure, err = p.pull(ctx, task, away, reply.OutputSize)
 			return err
 		})
+	} else if err == nil && !outcome.Stopped {
+		outcome.Failure += p.adviseSync(ctx, p.command(task))
 	}
 	outcome.Download, outcome.Upload = download, time.Since(start)
 	switch {
@@ -200,6 +202,13 @@ func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor
 		outcome.Err = fmt.Errorf("%w: %w", executor.ErrLost, err)
 	}
 	return outcome
+}
+
+func (p *passage) command(task executor.Task) spec.Command {
+	if task.Init && !p.run.Spec.Federate.Init.Command.IsZero() {
+		return p.run.Spec.Federate.Init.Command
+	}
+	return p.group.Command
 }
 
 // within bounds a transfer by the round's timeout, if there is one. A machine that answers its pulses

@@ -285,6 +285,9 @@ func TestAMachineThatSharesTheFilesSyncsNothing(t *testing.T) {
 	if r.Read("copy") != "here" {
 		t.Error("the command did not work in the project's own folder")
 	}
+	if reason := r.Wait(3, r.Submit("{backend: ssh, retries: 0, command: 'grep there unlisted'}")).Reason; strings.Contains(reason, "sync") {
+		t.Errorf("a failure is put down to sync: %s", reason)
+	}
 }
 
 func TestOneRunAcrossSlurmARentalAHostAndAJoinedMachine(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/view"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 
@@ -39,4 +40,29 @@ func TestSyncThroughALinkToItsOwnFolderIsPaidForOnce(t *testing.T) {
 	if cost := r.Wait(0, r.Submit("{backend: vast, command: 'true', sync: [data], burst: {budget: 20}}")).Cost; cost > 10.2 {
 		t.Errorf("fedsub counts $%v", cost)
 	}
+}
+
+func TestAFailureNamesTheFileThatWasNotSynced(t *testing.T) {
+	slow(t)
+	r := rig.New(t)
+	market(t, r, vasttest.Config{})
+	r.Write("train.sh", "cat data/x.csv")
+	r.Write("data/x.csv", "")
+	r.Write("gpu-ok", "#!/bin/sh")
+	const spec = "{backend: vast, retries: 0, command: sh train.sh, burst: {budget: 1}, "
+	for rest, want := range map[string]string{
+		"federate: {rounds: 1}}": "add train.sh to `sync`",
+		"sync: [train.sh]}":      "add data/x.csv to `sync`",
+	} {
+		if reason := r.Wait(3, r.Submit(spec+rest)).Reason; !strings.Contains(reason, want) {
+			t.Errorf("%s: %q lacks %q", rest, reason, want)
+		}
+	}
+	id := r.Submit(spec + "precheck: ./gpu-ok}")
+	r.Await(id, "advice on the precheck", func(s *view.Status) bool {
+		attempts := s.Workers[0].Attempts
+		return len(attempts) > 0 && strings.Contains(attempts[0].Reason, "add gpu-ok to `sync`")
+	})
+	r.Expect(0, "cancel", id)
+	r.Wait(4, id)
 }
