@@ -52,7 +52,10 @@ func Open(log logrus.FieldLogger, create bool) (*App, error) {
 		return nil, err
 	}
 	a := assemble(home, config, log, true)
-	a.Defaults = defaults
+	a.Defaults, a.Reload = defaults, func() (spec.Config, error) {
+		config, _, err := spec.LoadConfig(os.Getenv)
+		return config, err
+	}
 	return a, nil
 }
 
@@ -73,19 +76,28 @@ func OpenRun(ctx context.Context, log logrus.FieldLogger, dir, id string, remote
 	if err != nil {
 		return nil, nil, err
 	}
-	config := r.Config
-	if _, err := os.Stat(r.ConfigPath); err == nil {
-		getenv := func(name string) string {
-			if name == "FEDSUB_CONFIG" {
-				return r.ConfigPath
-			}
-			return os.Getenv(name)
-		}
-		if loaded, _, err := spec.LoadConfig(getenv); err == nil {
-			config = loaded
-		}
+	config, err := configAt(r.ConfigPath)
+	if err != nil {
+		config = r.Config
 	}
-	return assemble(r.Home, config, log, remote), r, nil
+	a := assemble(r.Home, config, log, remote)
+	a.Reload = func() (spec.Config, error) { return configAt(r.ConfigPath) }
+	return a, r, nil
+}
+
+// configAt reads the configuration with the user's file at path. That file must be there, since
+// this host may be one that cannot see it.
+func configAt(path string) (spec.Config, error) {
+	if _, err := os.Stat(path); err != nil {
+		return spec.Config{}, err
+	}
+	config, _, err := spec.LoadConfig(func(name string) string {
+		if name == "FEDSUB_CONFIG" {
+			return path
+		}
+		return os.Getenv(name)
+	})
+	return config, err
 }
 
 // Patiently repeats a read for as long as a shared filesystem may take to show a new file.

@@ -129,12 +129,13 @@ func (c *Controller) plan(ctx context.Context, demands []*demand, l *load, forei
 	if queued := by[spec.Slurm]; len(queued) > 0 {
 		var cluster inventory
 		var err error
-		room := c.Config.Slurm.MaxJobs == 0 || l.used.Jobs < c.Config.Slurm.MaxJobs
+		limits := c.Latest().Slurm
+		room := limits.MaxJobs == 0 || l.used.Jobs < limits.MaxJobs
 		if room && slices.ContainsFunc(queued, func(d *demand) bool { return d.want.After == 0 || len(d.want.Suspect) > 0 }) {
 			cluster.nodes, cluster.partitions, err = c.Cluster.Inventory(ctx)
 		}
 		if err == nil {
-			planSlurm(queued, cluster, l, foreign, c.Config.Slurm, c.Home.Now())
+			planSlurm(queued, cluster, l, foreign, limits, c.Home.Now())
 		} else {
 			for _, d := range queued {
 				d.reason = fmt.Sprintf("Slurm cannot be reached: %v", err)

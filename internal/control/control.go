@@ -27,6 +27,8 @@ import (
 type Controller struct {
 	Home   *store.Home
 	Config spec.Config
+	// Reload, if set, reads the configuration again. See Latest.
+	Reload func() (spec.Config, error)
 	// Backends are those that this process may use. Jobs on others are left to other ticks, and
 	// Absent says why, if the user can do something about it.
 	Backends map[string]backend.Backend
@@ -132,6 +134,20 @@ func (c *Controller) Exclusive(ctx context.Context, scope Scope) (err error) {
 		return c.Tick(ctx, scope) // the lock only saves work, and a full disk must not stop a tick
 	}
 	return err
+}
+
+// Latest returns the configuration as it is now, or Config if that cannot be read. Limits and hosts
+// are taken from here, as a wait, a ferry or an agent may live for weeks.
+func (c *Controller) Latest() spec.Config {
+	if c.Reload == nil {
+		return c.Config
+	}
+	config, err := c.Reload()
+	if err != nil {
+		c.Log.WithError(err).Debug("cannot read the configuration again")
+		return c.Config
+	}
+	return config
 }
 
 // backendFor returns the backend for a run's job, or nil if this process must leave that alone.

@@ -39,12 +39,13 @@ func (c *Controller) Hosts() ([]Host, error) {
 		return m
 	}
 	var hosts []Host
-	for _, listed := range c.Config.Hosts {
+	configured := c.Latest().Hosts
+	for _, listed := range configured {
 		h := Host{Name: listed.Name, Machine: read(listed.Name)}
 		h.Joined, h.Slots = false, listed.Slots
 		// Only a ferry can look at a listed host, so an old finding is put to the test again.
 		// With several, it must last until all have been tried, or the worker would never get further.
-		if now.Sub(h.Checked) > time.Duration(1+len(c.Config.Hosts))*c.Config.Beat() {
+		if now.Sub(h.Checked) > time.Duration(1+len(configured))*c.Config.Beat() {
 			h.Busy, h.Problem = nil, ""
 		}
 		h.Away = h.Problem

@@ -19,6 +19,7 @@ func (p *pass) renew(v *view) func(*store.State) {
 		return func(*store.State) {}
 	}
 	r, lease := v.run, p.Config.Vast.Lease.D()
+	limits := leaseLimits(v.state, p.Latest())
 	var refusal error
 	_ = p.changeLedger(v.run.Market, func(account *money.Rental) bool {
 		job := v.state.Job(account.Job)
@@ -27,7 +28,7 @@ func (p *pass) renew(v *view) func(*store.State) {
 	}, func(l *money.Ledger, account *money.Rental) {
 		job := v.state.Job(account.Job)
 		if account.Rate = max(account.Rate, job.Remote.Rate); job.Stop == "" {
-			refusal = l.Renew(account, v.now.Add(lease), leaseLimits(v.state, p.Config), v.now)
+			refusal = l.Renew(account, v.now.Add(lease), limits, v.now)
 		}
 	})
 	// A rental that could not be destroyed in time bills beyond its lease, and that is spent too.

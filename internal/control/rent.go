@@ -118,7 +118,7 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 		return store.Hold{Reason: "nothing is rented: " + err.Error()}, err
 	}
 	now := p.Home.Now()
-	left, refusal := ledger.Left(r.Submission, leaseLimits(s, p.Config), now)
+	left, refusal := ledger.Left(r.Submission, leaseLimits(s, p.Latest()), now)
 	// Money that open leases hold may yet come back.
 	spent := store.Hold{Reason: "nothing more is rented: " + refusal.Error(), Final: ledger.Spend(r, now).Open == 0}
 	if left == 0 {
@@ -184,12 +184,12 @@ func (p *pass) rentOne(ctx context.Context, r *store.Run, id store.WorkerID, quo
 	if err != nil {
 		return err
 	}
-	cell := money.Cell(p.Home, p.MarketURL)
+	cell, limits := money.Cell(p.Home, p.MarketURL), leaseLimits(s, p.Latest())
 	if err = cell.Init(); err == nil {
 		_, err = cell.Update(func(l *money.Ledger) error {
 			l.Forget(r.ID, job.N)
 			account := &money.Rental{Run: r.ID, Job: job.N, Submission: r.Submission, Rate: quote.Rate}
-			err := l.Reserve(account, imageGB*quote.Down, lease*99/100, lease, leaseLimits(s, p.Config), job.Created)
+			err := l.Reserve(account, imageGB*quote.Down, lease*99/100, lease, limits, job.Created)
 			job.Remote.Lease = account.Until
 			return err
 		})
