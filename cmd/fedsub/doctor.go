@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -60,12 +59,11 @@ func runDoctor(c *cli.Context) error {
 	if a, err := app.Open(log, c.Bool("submit") || c.IsSet("host")); err != nil {
 		add(doctor.Unopened(err))
 	} else {
-		// The job settles what could only be guessed without it.
-		add(slices.DeleteFunc(doctor.Examine(c.Context, a), func(f doctor.Finding) bool {
-			return c.Bool("submit") && (f.Check == "locks" || f.Level == doctor.Warning && slices.Contains([]string{"state", "storage", "lock_dir"}, f.Check))
-		})...)
-		if c.Bool("submit") {
+		if findings := doctor.Examine(c.Context, a); c.Bool("submit") {
+			add(doctor.BeforeSubmit(findings)...)
 			trial(func(ctx context.Context) []doctor.Finding { return doctor.Submit(ctx, a, c.StringSlice("set")) })
+		} else {
+			add(findings...)
 		}
 		for _, host := range c.StringSlice("host") {
 			trial(func(ctx context.Context) []doctor.Finding { return doctor.Trial(ctx, a, host) })

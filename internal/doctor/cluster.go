@@ -71,6 +71,19 @@ func askNode(ctx context.Context, a *app.App, set []string, questions ...string)
 	}, spec.Options{Defaults: a.Defaults, Set: set}, func() error { return nil })
 }
 
+// BeforeSubmit rewords Examine's findings for when Submit's follow them. It drops the guesses that
+// the job settles, and no longer advises what is being done.
+func BeforeSubmit(findings []Finding) (kept []Finding) {
+	for _, f := range findings {
+		if f.Check == "locks" || f.Level == Warning && slices.Contains([]string{"state", "storage", "lock_dir"}, f.Check) {
+			continue
+		}
+		f.Fix = strings.ReplaceAll(f.Fix, "`fedsub doctor --submit`", "the job below")
+		kept = append(kept, f)
+	}
+	return kept
+}
+
 // Submit proves with a tiny job that compute nodes see the state and can run the agent, and tries
 // whether flock excludes them. The home must exist, and ctx should have a deadline.
 func Submit(ctx context.Context, a *app.App, set []string) []Finding {
@@ -95,19 +108,20 @@ func Submit(ctx context.Context, a *app.App, set []string) []Finding {
 	if lockErr == nil {
 		questions = append(questions, "lock="+lock.Path())
 	}
+	const again = "run `fedsub doctor --submit` again with "
 	started := time.Now()
 	result, err := askNode(ctx, a, set, questions...)
 	var refusal app.Refusal
 	var badSpec *spec.Error
 	switch {
 	case errors.Is(err, errSlow):
-		return []Finding{{"job", Broken, err.Error(), "try a longer --timeout, or a quieter partition with --set slurm.partition=NAME"}}
-	case a.Slurm == nil:
+		return []Finding{{"job", Broken, err.Error(), again + "a longer --timeout, or with --set slurm.partition=NAME for a quieter partition"}}
+	case err != nil && a.Slurm == nil:
 		return []Finding{{"job", Broken, err.Error(), "run this on a cluster's login node"}}
 	case errors.As(err, &badSpec):
 		return []Finding{{"job", Broken, err.Error(), "correct --set, or `defaults` in the configuration"}}
 	case errors.As(err, &refusal), err != nil && strings.Contains(err.Error(), "sbatch"):
-		return []Finding{{"job", Broken, err.Error(), "give what the site asks for with --set, such as slurm.account=NAME; then put it under `defaults` in the configuration"}}
+		return []Finding{{"job", Broken, err.Error(), again + "what the site asks for, such as --set slurm.account=NAME; then put it under `defaults` in the configuration"}}
 	case err != nil:
 		return []Finding{{"job", Broken, err.Error(), "compute nodes must see " + a.Home.Dir + " and `storage`, and run programs from the former: set FEDSUB_HOME to a shared folder"}}
 	}
@@ -122,7 +136,7 @@ func Submit(ctx context.Context, a *app.App, set []string) []Finding {
 	case lockErr != nil:
 		return append(findings, Finding{"locks", Note, "flock does not work here: " + lockErr.Error(), ownerRecord})
 	case result.host == a.Home.Self.Host:
-		return append(findings, Finding{"locks", Note, "the job ran on this host, which shows nothing about others", "add --set slurm.exclude=" + result.host})
+		return append(findings, Finding{"locks", Note, "the job ran on this host, which shows nothing about others", again + "--set slurm.exclude=" + result.host})
 	case answer == "excluded":
 		return append(findings, Finding{"locks", OK, "flock excludes" + between, ""})
 	case answer == "admitted":

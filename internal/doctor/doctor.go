@@ -181,7 +181,7 @@ func checkCron(ctx context.Context, a *app.App) (findings []Finding) {
 		findings = append(findings, Finding{"cron", level, p.What, p.Fix})
 	}
 	if len(findings) == 0 {
-		findings = append(findings, Finding{"cron", OK, fmt.Sprintf("a tick every %v through %s", time.Duration(s.Every)*time.Second, s.Via), ""})
+		findings = append(findings, Finding{"cron", OK, fmt.Sprintf("a tick every %s through %s", cron.Period(time.Duration(s.Every)*time.Second), s.Via), ""})
 	}
 	return findings
 }

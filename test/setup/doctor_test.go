@@ -53,6 +53,23 @@ func TestDoctorOnALaptop(t *testing.T) {
 	contains(t, examine(t, r, 1), "config broken", "stop_grace")
 }
 
+func TestDoctorKnowsThatItSubmits(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	here := []string{"--submit", "--set", "backend=local"}
+	contains(t, examine(t, r, 0, here...), "job ok", "`fedsub doctor --submit` again with --set slurm.exclude=")
+
+	shadow(r, "sbatch", "echo slurm 20.11.9")
+	shadow(r, "squeue", "echo 'JOBID|STATE|'")
+	shadow(r, "scontrol", "true")
+	contains(t, examine(t, r, 0), "22.05 and later; `fedsub doctor --submit` shows")
+	report := examine(t, r, 0, here...)
+	contains(t, report, "22.05 and later; the job below shows")
+	if before, _, _ := strings.Cut(report, "job ok"); strings.Contains(before, "--submit") {
+		t.Errorf("it advises what it is doing:\n%s", report)
+	}
+}
+
 func TestDoctorAndVast(t *testing.T) {
 	t.Parallel()
 	testenv.Need(t, "ssh", "ssh-keygen")
