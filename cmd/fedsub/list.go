@@ -74,15 +74,15 @@ func listRuns(c *cli.Context) error {
 		}
 	}
 	slices.SortStableFunc(summaries, func(a, b view.Summary) int { return b.Created.Compare(a.Created) })
-	style := tty.Detect(c.App.Writer)
 	switch {
 	case c.Bool("json"):
 		return printJSON(c, summaries)
 	case len(summaries) > 0:
+		style := tty.Detect(c.App.Writer)
 		return style.Print(c.App.Writer, view.List(style, summaries, a.Home.Now())...)
-	case style.Width > 0 && len(ids) > 0:
+	case len(ids) > 0:
 		log.Info("no run matches")
-	case style.Width > 0:
+	default:
 		log.Info("there are no runs yet; try `fedsub demo`")
 	}
 	return nil
