@@ -71,7 +71,7 @@ func (s *story) report(second float64) *Report {
 		w.State, w.Reason = s.run.Standing(s.state, id, s.workers[id])
 		for _, a := range s.workers[id].Attempts {
 			w.Attempts = append(w.Attempts, view.Attempt{
-				Number: a.N, Backend: a.Backend, Host: a.Host, State: a.Phase(), Cause: a.Cause, Reason: a.Reason, Start: a.Start, Log: s.run.Log(id, a.N),
+				Number: a.N, Backend: a.Backend, ID: a.JobID, Host: a.Host, State: a.Phase(), Cause: a.Cause, Reason: a.Reason, Start: a.Start, Log: s.run.Log(id, a.N),
 			})
 		}
 		s.status.Workers = append(s.status.Workers, w)

@@ -103,8 +103,9 @@ type workerRow struct {
 
 type attemptRow struct {
 	view.Attempt
-	Worker, Tail string
-	Took         time.Duration
+	Worker, Tail    string
+	Machine, Detail string
+	Took            time.Duration
 }
 
 // WritePage writes one HTML file that needs no other. A live one is for a server, and has links.
@@ -144,11 +145,14 @@ func (t totals) shares(w *worker) (shares []share) {
 }
 
 func (w *worker) place() string {
-	if len(w.attempts) == 0 {
+	if len(w.Attempts) == 0 {
 		return ""
 	}
-	last := w.attempts[len(w.attempts)-1]
-	return last.Host + " (" + last.Backend + ")"
+	machine, detail := w.Attempts[len(w.Attempts)-1].Place()
+	if detail == "" {
+		return machine
+	}
+	return machine + " (" + detail + ")"
 }
 
 func (r *Report) cards(all totals) (cards []card) {
@@ -210,7 +214,9 @@ func (r *Report) stragglerRows() (rows []straggler) {
 func (r *Report) attemptRows() (rows []attemptRow, all int) {
 	for _, w := range r.workers {
 		for i, a := range w.Attempts {
-			rows = append(rows, attemptRow{Attempt: a, Worker: w.String(), Took: r.end(w.attempts[i]).Sub(a.Start)})
+			row := attemptRow{Attempt: a, Worker: w.String(), Took: r.end(w.attempts[i]).Sub(a.Start)}
+			row.Machine, row.Detail = a.Place()
+			rows = append(rows, row)
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b attemptRow) int {

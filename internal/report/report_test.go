@@ -77,6 +77,18 @@ func TestTextStaysText(t *testing.T) {
 	}
 }
 
+func TestAPlaceIsNamedOnce(t *testing.T) {
+	s := newStory(t, 2, 0)
+	s.attempt(0, store.Attempt{Backend: "slurm", JobID: "4810", Host: "a1", Start: at(0)})
+	s.attempt(1, store.Attempt{Backend: "vast", JobID: "9001", Host: "vast-9001", Start: at(0)})
+	page := string(render(t, s.report(1), "html"))
+	for text, want := range map[string]int{"<td>vast 9001": 2, "vast-9001": 0, "a1 (slurm 4810)": 1, "a1 <small>slurm 4810": 1} {
+		if got := strings.Count(page, text); got != want {
+			t.Errorf("the page has %q %d times, want %d", text, got, want)
+		}
+	}
+}
+
 func TestExtremeValuesCanBeDrawn(t *testing.T) {
 	const most = math.MaxFloat64
 	for _, values := range [][]float64{{0}, {0, 0}, {-most, most}, {most, most}, {5e-324, 0}, {1, 1 + 1e-15}, {1e15, 1e15 + 1}, {-3, -3}} {

@@ -86,6 +86,18 @@ type Attempt struct {
 	Versions map[string]string `json:"versions"`
 }
 
+// Place names an attempt's machine, and then what else it takes to find it there. A rental's host
+// is only its id again, and jobs on the user's own machines have no id that a tool would take.
+func (a Attempt) Place() (machine, detail string) {
+	switch a.Backend {
+	case spec.Vast:
+		return a.Backend + " " + a.ID, ""
+	case spec.Local, spec.SSH:
+		return a.Host, a.Backend
+	}
+	return a.Host, strings.TrimSpace(a.Backend + " " + a.ID)
+}
+
 // Job is a job or rental that may still exist.
 type Job struct {
 	Backend string `json:"backend"`

@@ -148,14 +148,10 @@ func (r row) place() tty.Line {
 		return nil
 	}
 	a := r.Attempts[len(r.Attempts)-1]
-	place := tty.Join(" ", tty.Plain.Text(a.Host), tty.Dim.Text(a.Backend+" "+a.ID))
-	switch a.Backend {
-	case spec.Local:
+	machine, detail := a.Place()
+	place := tty.Join(" ", tty.Plain.Text(machine), tty.Dim.Text(detail))
+	if a.Backend == spec.Local {
 		place = tty.Plain.Text(a.Backend)
-	case spec.Vast:
-		place = tty.Plain.Text(a.Backend + " " + a.ID)
-	case spec.SSH:
-		place = tty.Join(" ", tty.Plain.Text(a.Host), tty.Dim.Text(a.Backend))
 	}
 	if a.Number > 1 {
 		place = tty.Join(" ", place, tty.Yellow.Text(fmt.Sprint("#", a.Number)))
