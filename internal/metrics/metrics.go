@@ -89,6 +89,7 @@ func (c collector) collectRun(to sink, id string) error {
 		to.gauge("run_rate_dollars_per_hour", "What its rentals cost at present.", s.Rate)
 		to.gauge("run_budget_dollars", "The budget of its submission.", s.Budget)
 		to.gauge("run_budget_left_dollars", "What is left of that budget.", s.Left)
+		to.gauge("run_pretend", "1 if the run is a rehearsal, whose dollars are not real.", flag(s.Pretend))
 	}
 	if rounds := state.Value.Rounds; rounds != nil {
 		to.gauge("run_rounds_committed", "Rounds that have closed.", float64(s.Round))

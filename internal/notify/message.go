@@ -27,6 +27,7 @@ type message struct {
 	Metrics map[string]float64 `json:"metrics"`
 	Cost    float64            `json:"cost_usd"`
 	Budget  float64            `json:"budget_usd"`
+	Pretend bool               `json:"pretend,omitempty"`
 
 	dir string // where a command runs
 }
@@ -40,6 +41,9 @@ func compose(r *store.Run, n *store.Notice) message {
 	if s, err := view.Read(r); err == nil {
 		m.State, m.Reason, m.Round, m.Rounds, m.Model = s.State, s.Reason, s.Round, s.Rounds, s.Model
 		m.Metrics, m.Cost, m.Budget = s.Metrics, s.Cost, s.Budget
+		if m.Pretend = s.Pretend; m.Pretend {
+			m.Text += " (a rehearsal, with pretend money)"
+		}
 	}
 	return m
 }

@@ -140,6 +140,7 @@ type (
 		Until    time.Time    `json:"until"`
 		GPUHours float64      `json:"gpu_hours"`
 		Cost     float64      `json:"cost_usd"`
+		Pretend  bool         `json:"pretend,omitempty"`
 		Rounds   []roundJSON  `json:"rounds"`
 		Workers  []workerJSON `json:"workers"`
 	}
@@ -172,7 +173,7 @@ type (
 
 func (r *Report) writeJSON(out io.Writer) error {
 	s := r.Status
-	run := runJSON{s.ID, s.Name, s.State, s.Reason, s.Created, r.Until, r.totalGPUHours(), s.Cost, []roundJSON{}, nil}
+	run := runJSON{s.ID, s.Name, s.State, s.Reason, s.Created, r.Until, r.totalGPUHours(), s.Cost, s.Pretend, []roundJSON{}, nil}
 	for _, c := range r.trained() {
 		run.Rounds = append(run.Rounds, roundJSON{
 			c.Round, c.Epoch, c.superseded, c.closed, c.Seconds, len(c.Clients), c.Samples, c.Norm, c.ChangeNorm, c.Metrics, c.scores,

@@ -184,6 +184,9 @@ func (r *Report) cards(all totals) (cards []card) {
 	if s.Budget > 0 {
 		cost.Note = money.Dollars(s.Left) + " left of " + money.Dollars(s.Budget)
 	}
+	if s.Pretend {
+		cost.Label = "Pretend cost"
+	}
 	if s.Rate > 0 {
 		cost.Note += ", at " + money.Dollars(s.Rate) + " an hour"
 	}

@@ -96,7 +96,11 @@ func (f frame) gauges(metrics int) (lines []tty.Line) {
 		if f.Left < f.Budget/5 {
 			colour = tty.Yellow
 		}
-		rows = append(rows, [3]tty.Line{tty.Plain.Text("spend"), bar(f.style, colour, (f.Budget-f.Left)/f.Budget, width), f.spendFigures()})
+		label := "spend"
+		if f.Pretend {
+			label = "pretend spend"
+		}
+		rows = append(rows, [3]tty.Line{tty.Plain.Text(label), bar(f.style, colour, (f.Budget-f.Left)/f.Budget, width), f.spendFigures()})
 	}
 	labels := 0
 	for _, row := range rows {

@@ -122,6 +122,21 @@ func TestPageShowsADeadJobAndCleaning(t *testing.T) {
 	}
 }
 
+func TestOnlyARehearsalIsPretend(t *testing.T) {
+	w := busy(t, "6")
+	for market, want := range map[string]bool{"": false, "https://gateway.example": false, "http://127.0.0.1:4000": true, "http://localhost:4000": true} {
+		w.Market = market
+		status := w.status()
+		status.Cost = 5
+		summary, err := Summarize(w.Run, nil)
+		w.must(err)
+		page, list := text(status.Page(tty.Style{}, w.clock.now)), text(overview(tty.Style{}, []*Status{status}, w.clock.now))
+		if summary.Pretend != want || strings.Contains(page, "pretend spend  $5.00") != want || strings.Contains(list, "$5.00 pretend") != want {
+			t.Errorf("at %q, pretend should be %v:\n%+v\n%s%s", market, want, summary, page, list)
+		}
+	}
+}
+
 func TestSparkline(t *testing.T) {
 	for want, values := range map[string][]float64{
 		"":     {1},

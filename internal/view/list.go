@@ -29,6 +29,7 @@ type Summary struct {
 	Rounds   int                `json:"rounds"`
 	Metrics  map[string]float64 `json:"metrics"`
 	Cost     float64            `json:"cost_usd"`
+	Pretend  bool               `json:"pretend,omitempty"`
 	Sweep    map[string]string  `json:"sweep,omitempty"`
 	// Running and Total count workers.
 	Running int `json:"workers_running"`
@@ -53,6 +54,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	sum := Summary{
 		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Phase.Ended() && !s.Clean, Metrics: map[string]float64{}, Sweep: r.Spec.Sweep, Total: len(r.Workers()),
+		Pretend: s.Budget > 0 && Pretend(r.Market),
 	}
 	sum.State, sum.Reason = r.Course(s, workers)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {
@@ -78,6 +80,7 @@ func (s *Status) summary() Summary {
 	sum := Summary{
 		ID: s.ID, Name: s.Name, State: s.State, Reason: s.Reason, Backend: s.Backend, Created: s.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Cleaning, Round: s.Round, Rounds: s.Rounds, Metrics: s.Metrics, Cost: s.Cost, Sweep: s.Spec.Sweep, Total: len(s.Workers),
+		Pretend: s.Pretend,
 	}
 	for _, w := range s.Workers {
 		if w.State == store.Running {
@@ -96,7 +99,9 @@ func List(style tty.Style, runs []Summary, now time.Time) []tty.Line {
 			round = fmt.Sprintf("%d/%d", s.Round, s.Rounds)
 		}
 		if s.Cost > 0 {
-			cost = money.Dollars(s.Cost)
+			if cost = money.Dollars(s.Cost); s.Pretend {
+				cost += " pretend"
+			}
 		}
 		workers := fmt.Sprint(s.Total)
 		if !s.State.Ended() {

@@ -47,6 +47,8 @@ type Status struct {
 	Rate   float64 `json:"rate_usd_per_hour"`
 	Budget float64 `json:"budget_usd"`
 	Left   float64 `json:"budget_left_usd"`
+	// Pretend means that the run is a rehearsal, and that none of that money is real.
+	Pretend bool `json:"pretend,omitempty"`
 
 	Failures []Failure `json:"failures"`
 	Workers  []Worker  `json:"workers"`

@@ -100,7 +100,10 @@ func TestRehearsal(t *testing.T) {
 	}
 	r.Env = append(r.Env, strings.Fields(line)[1:]...)
 	marker := filepath.Join(r.Home, "format.json")
-	s := r.Wait(0, r.Submit("backend: vast\nresources: {gpus: 1}\nburst: {budget: 1}\ncommand: 'test ! -e "+marker+"'\n"))
+	submitted := r.Expect(0, "submit", r.Write("job.yaml", "backend: vast\nresources: {gpus: 1}\nburst: {budget: 1}\ncommand: 'test ! -e "+marker+"'\n"))
+	s := r.Wait(0, strings.TrimSpace(submitted.Stdout))
+	contains(t, submitted.Stderr, "this is a rehearsal")
+	contains(t, r.Expect(0, "status", s.ID).Stdout, "pretend spend  $")
 	if r.Read(marker) == "" || s.Workers[0].Attempts[0].Backend != "vast" {
 		t.Errorf("the run proves nothing: %+v", s.Workers)
 	}
