@@ -9,15 +9,18 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/cron"
 	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/view"
 	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 var _ = register(&cli.Command{
 	Name: "offers", Category: categoryLook, Usage: "Show the vast.ai machines that a spec would rent", ArgsUsage: "SPEC",
-	Description: `Lists matching offers, the cheapest for this run first, and rents nothing.
+	Description: `Lists matching offers, the cheapest for this run first, and says which workers would be
+rented when. It rents nothing.
 
 Examples:
   fedsub offers job.yaml
@@ -73,7 +76,43 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 		fmt.Fprintf(c.App.Writer, "\nThe first %d would cost %s an hour, so the budget of %s would last %.1f hours.\n",
 			len(chosen), money.Dollars(total), money.Dollars(burst.Budget), burst.Budget/total)
 	}
+	fmt.Fprintln(c.App.Writer, whenRented(r))
+	if view.Pretend(a.MarketURL) {
+		log.Info("this is a rehearsal: the offers and their prices are pretend")
+	}
 	return nil
+}
+
+// whenRented says which workers are rented at once, and which only after a wait.
+func whenRented(r *store.Run) string {
+	burst := r.Burst()
+	if r.Spec.Backend == spec.Vast {
+		return fmt.Sprintf("With backend vast, workers are rented at once, up to %d (burst.max_workers).", burst.MaxWorkers)
+	}
+	first := "Nothing is rented at once, as burst.min_workers is 0."
+	if burst.MinWorkers > 0 {
+		first = fmt.Sprintf("Rented at once and never queued, as burst.min_workers is %d: %s.", burst.MinWorkers, highestRanks(r, burst.MinWorkers))
+	}
+	if later := burst.MaxWorkers - burst.MinWorkers; later > 0 {
+		return fmt.Sprintf("%s\nRented only after %s in the queue (burst.after): up to %s, highest rank first.", first, cron.Period(burst.After.D()), view.Count(later, "worker"))
+	}
+	return first
+}
+
+// highestRanks names the n workers that leave first, where no pin or gang makes an exception.
+func highestRanks(r *store.Run, n int) string {
+	g := &r.Spec.Groups[len(r.Spec.Groups)-1]
+	f := r.Spec.Federate
+	if f != nil {
+		g = r.Spec.Group(f.Group)
+	}
+	switch {
+	case g.Gang != "" || g.Count < n || f != nil && len(f.Pin) > 0:
+		return "the highest ranks that may leave the cluster"
+	case n == 1:
+		return fmt.Sprintf("the highest rank, %s.%d", g.Name, g.Count-1)
+	}
+	return fmt.Sprintf("the highest ranks, %s.%d-%d", g.Name, g.Count-n, g.Count-1)
 }
 
 // loosen names the filters that a spec has set.
