@@ -16,7 +16,7 @@ var _ = register(&cli.Command{
 	Name: "serve", Category: categoryLook, Usage: "Show all runs live in a browser, and to Prometheus",
 	Description: `It listens on 127.0.0.1 only, changes nothing, and drives no run. It prints a link that signs in
 one browser. Programs send the content of the token file as a bearer token, for /metrics
-and for /discovery, which lists the endpoints that workers announce.
+and for /discovery, which lists the endpoints that workers on Slurm or this machine announce.
 
 Examples:
   fedsub serve

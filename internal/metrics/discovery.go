@@ -52,9 +52,10 @@ func discoverRun(h *store.Home, run string) (targets []Target, err error) {
 		return nil, err
 	}
 	for _, id := range r.Workers() {
-		// A stranger's machine does not get to say what Prometheus connects to inside the site.
+		// A machine off the site does not get to say what Prometheus connects to inside it, and its own
+		// addresses may mean something else here.
 		a := workers[id].Last()
-		if !a.Live() || a.Backend == spec.Vast {
+		if !a.Live() || a.Backend == spec.Vast || a.Backend == spec.SSH {
 			continue
 		}
 		if address, ok := endpoint(announcement(filepath.Join(r.Scratch(id, a.N), "announce")), a.Host); ok {

@@ -81,11 +81,11 @@ func TestOnlyLiveAttemptsOnSiteAreDiscovered(t *testing.T) {
 	must(t, err)
 	r := add(t, h, "run",
 		store.Attempt{Host: "localhost", Cause: store.Done}, store.Attempt{Host: "localhost", Backend: spec.Vast}, store.Attempt{Host: "localhost"},
-		store.Attempt{}, store.Attempt{})
-	for _, id := range r.Workers()[:3] {
+		store.Attempt{Host: "box", Backend: spec.SSH}, store.Attempt{}, store.Attempt{})
+	for _, id := range r.Workers()[:4] {
 		must(t, os.WriteFile(filepath.Join(r.Scratch(id, 1), "announce"), []byte(":9100\n"), 0o600))
 	}
-	must(t, syscall.Mkfifo(filepath.Join(r.Scratch(r.Workers()[3], 1), "announce"), 0o600))
+	must(t, syscall.Mkfifo(filepath.Join(r.Scratch(r.Workers()[4], 1), "announce"), 0o600))
 	got, err := Discover(h)
 	must(t, err)
 	want := []Target{{[]string{"localhost:9100"}, map[string]string{"run": "run", "group": "main", "rank": "2"}}}
