@@ -49,23 +49,25 @@ func cancelRuns(c *cli.Context) error {
 	}
 	group := c.String("group")
 	problems := &multierror.Error{ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
-	runs = slices.DeleteFunc(runs, func(r *store.Run) bool {
+	var ended, cancelled []*store.Run
+	for _, r := range runs {
 		if v, err := r.State().Read(); err == nil && v.Value.Phase.Ended() {
 			log.Infof("%s has already %s", r.ID, v.Value.Phase)
-			return false
+			ended = append(ended, r) // its jobs may not be gone yet
+		} else if err := a.Cancel(c.Context, r, group, int(signal)); err != nil {
+			problems = multierror.Append(problems, err)
+		} else {
+			cancelled = append(cancelled, r)
 		}
-		err := a.Cancel(c.Context, r, group, int(signal))
-		problems = multierror.Append(problems, err)
-		return err != nil
-	})
+	}
 	ctx, stop := context.WithTimeout(c.Context, a.Config.StopGrace.D()+90*time.Second)
 	defer stop()
-	err = a.Drive(ctx, runs, func(s *store.State) bool {
+	err = a.Drive(ctx, slices.Concat(ended, cancelled), func(s *store.State) bool {
 		return s.Clean || !s.Phase.Ended() && !slices.ContainsFunc(s.Jobs, func(job *store.Job) bool {
 			return slices.ContainsFunc(job.Parts, func(part store.Part) bool { return part.Group == group })
 		})
 	})
-	for _, r := range runs {
+	for _, r := range cancelled {
 		if err == nil {
 			log.Infof("cancelled %s; its jobs are gone", strings.TrimPrefix(group+" of "+r.ID, " of "))
 		}
