@@ -156,7 +156,11 @@ func advise(a *app.App, runs []*store.Run) error {
 	if need == "" {
 		return nil
 	} else if !a.Cronned() {
-		log.Warnf("%s: keep `fedsub wait %s` running, or run `fedsub cron install`", need, runs[0].ID)
+		which := runs[0].ID
+		if len(runs) > 1 {
+			which += " --sweep"
+		}
+		log.Warnf("%s: keep `fedsub wait %s` running, or run `fedsub cron install`", need, which)
 		return nil
 	}
 	problems := cron.Overdue(a)
