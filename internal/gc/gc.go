@@ -69,16 +69,15 @@ func Find(home *store.Home, o Options) (Plan, error) {
 	if err != nil {
 		return f.Plan, err
 	}
-	used, unknown := map[string]bool{}, false
+	users, unknown := map[string][]string{}, false // runs by their build
 	for _, id := range ids {
 		r, err := home.Run(id)
 		if errors.Is(err, fs.ErrNotExist) {
 			f.unrecorded(id)
 			continue
 		} else if err == nil {
-			items := len(f.Items)
+			users[r.Build] = append(users[r.Build], id)
 			err = f.run(r)
-			used[r.Build] = used[r.Build] || o.Depth < All || len(f.Items) == items
 		} else {
 			unknown = true
 		}
@@ -87,7 +86,7 @@ func Find(home *store.Home, o Options) (Plan, error) {
 		}
 	}
 	if !unknown {
-		f.builds(used)
+		f.builds(users)
 	}
 	f.index()
 	f.staged()

@@ -145,6 +145,27 @@ func TestARunResumedMeanwhileLosesNothing(t *testing.T) {
 	}
 }
 
+func TestABuildGoesOnlyOnceItsRunsHave(t *testing.T) {
+	home := newHome(t)
+	r := addRun(t, home, "a", store.Aborted, true)
+	program := home.Path("bin", r.Build, "fedsub")
+	write(t, program, "x")
+	age(t, home.Dir)
+	plan, err := Find(home, Options{Depth: All})
+	must(t, err)
+	_, err = r.Change(func(s *store.State) error { s.Life++; return nil })
+	must(t, err)
+	for _, item := range plan.Items {
+		if item.Free() == nil {
+			t.Errorf("%s was freed under a resumed run", item.Owner)
+		}
+	}
+	free(t, home, Options{Depth: All})
+	if _, err := os.Stat(program); err == nil {
+		t.Error("the build outlived its only run")
+	}
+}
+
 func age(t *testing.T, dir string) {
 	then := time.Now().Add(-2 * fresh)
 	must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { return os.Chtimes(path, then, then) }))

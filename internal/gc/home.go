@@ -3,6 +3,7 @@ package gc
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -19,7 +20,10 @@ import (
 const fresh = time.Hour
 
 // leftover adds files that nothing needs, unless one has changed lately, now or by the time it is freed.
-func (f *finder) leftover(what string, paths ...string) {
+func (f *finder) leftover(what string, paths ...string) { f.leftoverOf(nil, what, paths...) }
+
+// leftoverOf is leftover for files that are needed until these runs, which earlier items remove, are gone.
+func (f *finder) leftoverOf(runs []string, what string, paths ...string) {
 	size, changed := measure(paths...)
 	if changed.IsZero() || f.now.Sub(changed) < fresh {
 		return
@@ -28,6 +32,11 @@ func (f *finder) leftover(what string, paths ...string) {
 	f.Items = append(f.Items, Item{Owner: owner, What: what, Bytes: size, Free: func() error {
 		if _, now := measure(paths...); now.After(changed) {
 			return errors.New("it has just been used")
+		}
+		for _, id := range runs {
+			if _, err := f.home.Run(id); !errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("run %s still needs it", id)
+			}
 		}
 		for _, path := range paths {
 			if err := f.home.FS.Remove(path); err != nil {
@@ -62,15 +71,20 @@ func (f *finder) unrecorded(id string) {
 
 // builds finds the copies of fedsub that neither a run nor the cron entry starts. A submit renews
 // the time of its copy's folder before it records its run.
-func (f *finder) builds(used map[string]bool) {
+func (f *finder) builds(users map[string][]string) {
 	cron, err := f.home.FS.ReadFile(f.home.Path("cron.json"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return
 	}
+	going := map[string]bool{}
+	for _, item := range f.Items {
+		going[item.Owner] = f.Depth == All
+	}
 	names, _ := f.home.FS.List(f.home.Path("bin"))
 	for _, name := range names {
-		if buildName.MatchString(name) && !used[name] && !bytes.Contains(cron, []byte(name)) {
-			f.leftover("an unused copy of fedsub", f.home.Path("bin", name))
+		used := slices.ContainsFunc(users[name], func(id string) bool { return !going[id] })
+		if buildName.MatchString(name) && !used && !bytes.Contains(cron, []byte(name)) {
+			f.leftoverOf(users[name], "an unused copy of fedsub", f.home.Path("bin", name))
 		}
 	}
 }
