@@ -78,17 +78,21 @@ func cronInstall(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	specs, err := spec.FromCommand([]string{"true"}, "/", spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set")})
-	if err != nil {
-		return err
-	}
 	// What is not given stays as it was installed.
 	old, _ := cron.Read(a.Home.Dir)
+	set := c.StringSlice("set")
+	if old != nil && !c.IsSet("set") {
+		set = old.Set
+	}
 	if old != nil && !c.IsSet("via") {
 		ways = []string{old.Via}
 	}
 	if old != nil && !c.IsSet("every") && ways[0] == old.Via {
 		every = old.Every
+	}
+	specs, err := spec.FromCommand([]string{"true"}, "/", spec.Options{Defaults: a.Defaults, Set: set})
+	if err != nil {
+		return err
 	}
 	var failures []string
 	for _, via := range ways {
@@ -96,9 +100,7 @@ func cronInstall(c *cli.Context) error {
 		if err != nil {
 			return usageError(c, "%v", err)
 		}
-		if old != nil && old.Via == via && !c.IsSet("via") && !c.IsSet("set") {
-			r.Options = old.Options
-		}
+		r.Set = set
 		if err = cron.Available(a, via); err == nil {
 			if err := vetRenting(c, a, r); err != nil {
 				return err
@@ -126,7 +128,7 @@ func vetRenting(c *cli.Context, a *app.App, r *cron.Record) error {
 		if r.OnCluster() {
 			log.Info("asking a compute node whether it reaches vast.ai")
 		}
-		problems = append(problems, doctor.Route(ctx, a, r, c.StringSlice("set"))...)
+		problems = append(problems, doctor.Route(ctx, a, r)...)
 	}
 	for _, p := range problems {
 		log.Warn(p)

@@ -48,6 +48,8 @@ type Record struct {
 	Env map[string]string `json:"env"`
 	// Options are those of sbatch, for the ways that go through Slurm.
 	Options []string `json:"options,omitempty"`
+	// Set is what the user gave, over the configuration's defaults, to arrive at them.
+	Set []string `json:"set,omitempty"`
 }
 
 // OnCluster reports whether ticks run on compute nodes.

@@ -147,14 +147,14 @@ func Submit(ctx context.Context, a *app.App, set []string) []Finding {
 }
 
 // Route tries whether vast answers, with the ticks' key, from where they will run.
-func Route(ctx context.Context, a *app.App, r *cron.Record, set []string) []cron.Problem {
+func Route(ctx context.Context, a *app.App, r *cron.Record) []cron.Problem {
 	if !r.OnCluster() {
 		if _, err := askCredit(ctx, vast.New(r.Vast())); err != nil {
 			return []cron.Problem{{What: "ticks cannot use vast.ai: " + err.Error(), Fix: "check the key and VAST_URL; if the site has a proxy, set HTTPS_PROXY and install again"}}
 		}
 		return nil
 	}
-	result, err := askNode(ctx, a, set, "vast")
+	result, err := askNode(ctx, a, r.Set, "vast")
 	if err != nil {
 		return []cron.Problem{{What: "cannot tell whether compute nodes reach vast.ai: " + err.Error(), Fix: "ticks would fare the same, so try --set slurm.partition=NAME, or --via crontab"}}
 	} else if answer := result.facts["vast"]; answer != "yes" {

@@ -141,6 +141,11 @@ func TestRouteIsTriedFromAComputeNode(t *testing.T) {
 		t.Fatalf("%v: %s", err, out)
 	}
 	contains(t, r.Expect(0, install...).Stderr, "ticks cannot use vast.ai from c1", "the key's file")
+	// Installing again keeps the placement, and tries the route from there.
+	for _, again := range [][]string{{"cron", "install"}, {"cron", "install", "--via", "job"}} {
+		contains(t, r.Expect(0, again...).Stderr, "ticks cannot use vast.ai from c1")
+		contains(t, r.Read(r.Home+"/cron.json"), "--nodelist=c1")
+	}
 	r.Expect(0, "cron", "remove")
 }
 
