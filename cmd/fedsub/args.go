@@ -16,9 +16,6 @@ const dashes = "\x00--"
 // reorder puts flags before arguments, and global flags before the command, which is the only
 // order that the library reads.
 func reorder(root *cli.App, args []string) []string {
-	if slices.Contains(args, "--generate-bash-completion") {
-		return args
-	}
 	var global, path, flags, plain []string
 	choices, known := root.Commands, []cli.Flag(nil)
 	for i := 1; i < len(args); i++ {

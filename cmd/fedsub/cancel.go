@@ -48,7 +48,7 @@ func cancelRuns(c *cli.Context) error {
 		return err
 	}
 	group := c.String("group")
-	problems := &multierror.Error{ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
+	problems := noProblems()
 	var ended, cancelled []*store.Run
 	for _, r := range runs {
 		if v, err := r.State().Read(); err == nil && v.Value.Phase.Ended() {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -56,7 +55,7 @@ func freeSpace(c *cli.Context) error {
 		return err
 	}
 	o.Storage = a.Config.Storage
-	problems := &multierror.Error{ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
+	problems := noProblems()
 	if !c.Bool("dry-run") {
 		// The tick comes first, as it also confirms that the jobs of ended runs are gone.
 		scope := control.Scope{Sweep: true, Eager: true}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/hashicorp/go-multierror"
 	"github.com/sirupsen/logrus"
 	"github.com/urfave/cli/v2"
 
@@ -106,6 +107,11 @@ func (e exitError) Error() string { return e.message }
 // usageError is a mistake in the command line.
 func usageError(c *cli.Context, format string, args ...any) error {
 	return exitError{exitUsage, fmt.Sprintf(format, args...) + "; see `" + c.Command.HelpName + " --help`"}
+}
+
+// noProblems begins a list of errors that is printed one a line.
+func noProblems() *multierror.Error {
+	return &multierror.Error{ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
 }
 
 func exitCode(err error) int {

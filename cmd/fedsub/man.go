@@ -115,6 +115,7 @@ It needs no root, daemon or open port. Start with "fedsub demo", "fedsub doctor"
 	p.item(fmt.Sprint(exitErrored), "The run errored.")
 	p.item(fmt.Sprint(exitAborted), "The run was aborted.")
 	p.item(fmt.Sprint(exitTimeout), "The wait timed out.")
+	p.item(fmt.Sprint(exitInterrupted), "Interrupted. The run goes on.")
 	p.macro("SH", "SEE ALSO")
 	p.text("sbatch(1), scrontab(1), crontab(1), ssh(1), and the manual in the docs folder that comes with fedsub.")
 	return p.String()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/metrics"
 )
 
 var _ = register(&cli.Command{
@@ -33,7 +34,7 @@ Examples:
 func tick(ctx context.Context, a *app.App, metricsFile string) error {
 	err := a.Exclusive(ctx, control.Scope{})
 	if metricsFile != "" {
-		err = errors.Join(err, writeMetricsFile(a, metricsFile))
+		err = errors.Join(err, metrics.WriteFile(a.Home, metricsFile))
 	}
 	return err
 }
