@@ -59,6 +59,9 @@ func (r *Report) writeTrace(out io.Writer) error {
 		from := max(r.offset(c.Opened), pen)
 		pen = max(r.offset(c.closed), from)
 		t.slice(runProcess, 1, fmt.Sprint("round ", c.Round), from, pen, map[string]any{"epoch": c.Epoch, "superseded": c.superseded})
+		if c.Round == 0 {
+			continue // it only makes the first model, and no other format has its figures
+		}
 		for name, value := range c.Metrics {
 			t.emit(traceEvent{Name: name, Phase: "C", Time: pen.Microseconds(), Process: runProcess, Thread: 1, Args: map[string]any{"value": value}})
 		}

@@ -44,6 +44,9 @@ func TestExportsOfAFederatedRun(t *testing.T) {
 
 	r.Expect(0, "report", id, "--format", "trace")
 	contains(t, "the trace", r.Read(id+".trace.json"), `"traceEvents"`, `"name":"main.1"`, `"name":"training"`, `"name":"round 3"`, `"name":"attempt 1 failed"`)
+	if points := strings.Count(r.Read(id+".trace.json"), `"name":"loss"`); points != 3 {
+		t.Errorf("the trace has %d losses for 3 rounds", points)
+	}
 
 	contains(t, "the error", r.Expect(2, "report", id, "-o", "report.pdf").Stderr, "--format")
 	contains(t, "the error", r.Expect(2, "report", id, "--format", "pdf").Stderr, "html, csv, json or trace")
