@@ -29,7 +29,7 @@ func nodes(r *rig.Rig, id string, count int) string {
 
 func TestPlacement(t *testing.T) {
 	l := cluster(t)
-	occupy(t, l, "a2", "1")
+	l.Occupy(t, "a2", "1")
 	for _, c := range []struct {
 		slurm string
 		count int
@@ -42,10 +42,10 @@ func TestPlacement(t *testing.T) {
 		{"nodelist: 'a2,v1'", 3, "a2 a2 a2"},
 	} {
 		t.Run(fmt.Sprint(c.slurm, " ", c.count), func(t *testing.T) {
-			r := guest(t, l)
+			r := rig.Guest(t, l, 0)
 			id := r.Submit(noteGPU + fmt.Sprintf("count: %d\nresources: {gpus: 1, gpu_type: a100, memory: 1G}\nslurm: {%s}", c.count, c.slurm))
-			equal(t, "the nodes", c.want, nodes(r, id, c.count))
-			equal(t, "the number of jobs", 1, len(r.Status(id).Jobs))
+			rig.Equal(t, "the nodes", c.want, nodes(r, id, c.count))
+			rig.Equal(t, "the number of jobs", 1, len(r.Status(id).Jobs))
 			r.Write("go", "")
 			r.Wait(0, id)
 		})
@@ -53,32 +53,32 @@ func TestPlacement(t *testing.T) {
 }
 
 func TestPinnedJobIsPlannedAgain(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	// A stranger takes the chosen node between the plan and its sbatch.
 	wrap(r, "sbatch", `touch planned; ./gate taken; exec $real "$@"`)
 	submit := r.Start("submit", "--name", "late", r.Write("job.yaml", noteGPU+"count: 2\nresources: {gpus: 1, gpu_type: a100}\nslurm: {placement: pack}"))
-	awaitFile(r, "planned")
-	occupy(t, l, "a1", "4")
+	r.AwaitFile("planned")
+	l.Occupy(t, "a1", "4")
 	r.Write("taken", "")
 	r.Write("go", "")
-	must(t, submit.Wait())
+	rig.Must(t, submit.Wait())
 	s := r.Wait(0, "late")
-	equal(t, "the nodes", "a2 a2", nodes(r, s.ID, 2))
-	equal(t, "the submissions, with the stranger's", 3, submissions(t, l))
+	rig.Equal(t, "the nodes", "a2 a2", nodes(r, s.ID, 2))
+	rig.Equal(t, "the submissions, with the stranger's", 3, submissions(t, l))
 }
 
 func TestWhatFitsStartsAndTheRestQueues(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	l.Run(t, "scontrol", "update", "nodename=a2", "state=drain", "reason=test")
 	id := r.Submit(noteGPU + "count: 6\nresources: {gpus: 1, gpu_type: a100}")
-	equal(t, "the nodes", "a1 a1 a1 a1", nodes(r, id, 4))
+	rig.Equal(t, "the nodes", "a1 a1 a1 a1", nodes(r, id, 4))
 	s := r.Status(id)
-	equal(t, "the first job's workers", 4, len(s.Jobs[0].Workers))
-	mentions(t, s.Workers[5].Reason, "queued", "a100", "0 free")
-	equal(t, "the jobs in Slurm", len(s.Jobs), len(queued(t, l, id)))
+	rig.Equal(t, "the first job's workers", 4, len(s.Jobs[0].Workers))
+	rig.Mentions(t, s.Workers[5].Reason, "queued", "a100", "0 free")
+	rig.Equal(t, "the jobs in Slurm", len(s.Jobs), len(queued(t, l, id)))
 	r.Write("go", "")
 	unattended(r, id, store.Finished)
-	equal(t, "the commands run", 6, len(lines(r, "gpus."+id)))
+	rig.Equal(t, "the commands run", 6, len(lines(r, "gpus."+id)))
 }
 
 func TestLimitsHoldWorkBack(t *testing.T) {
@@ -91,30 +91,30 @@ func TestLimitsHoldWorkBack(t *testing.T) {
 			ids = append(ids, r.Submit(fmt.Sprintf("priority: %d\ncommand: mkdir busy && echo %d >>order && ./gate go && rmdir busy\nretries: 0", priority, len(ids))))
 		}
 		r.Expect(5, "wait", ids[2], "--timeout", "1500ms")
-		mentions(t, r.Status(ids[2]).Reason, "max_jobs", "1")
-		equal(t, "its jobs in Slurm", 0, len(queued(t, l, ids[2])))
+		rig.Mentions(t, r.Status(ids[2]).Reason, "max_jobs", "1")
+		rig.Equal(t, "its jobs in Slurm", 0, len(queued(t, l, ids[2])))
 		r.Write("go", "")
 		r.Wait(0, ids[3]) // whose turn comes only if this wait drives the others too
-		equal(t, "the order", "0\n2\n1\n3\n", r.Read("order"))
+		rig.Equal(t, "the order", "0\n2\n1\n3\n", r.Read("order"))
 	})
 	t.Run("max_gpus", func(t *testing.T) {
 		r := sharing(t, l)
 		r.Configure("slurm: {poll_interval: 1s, max_gpus: 3}")
 		result := r.Expect(0, "submit", r.Write("job.yaml", noteGPU+"count: 5\nresources: {gpus: 1}"))
-		mentions(t, result.Stderr, "fedsub wait", "cron")
+		rig.Mentions(t, result.Stderr, "fedsub wait", "cron")
 		id := strings.TrimSpace(result.Stdout)
 		awaitLines(r, "gpus."+id, 3)
 		r.Expect(5, "wait", id, "--timeout", "1500ms")
-		equal(t, "the workers started", 3, len(lines(r, "gpus."+id)))
-		mentions(t, r.Status(id).Workers[4].Reason, "max_gpus", "3")
+		rig.Equal(t, "the workers started", 3, len(lines(r, "gpus."+id)))
+		rig.Mentions(t, r.Status(id).Workers[4].Reason, "max_gpus", "3")
 		r.Write("go", "")
 		r.Wait(0, id)
-		equal(t, "the commands run", 5, len(lines(r, "gpus."+id)))
+		rig.Equal(t, "the commands run", 5, len(lines(r, "gpus."+id)))
 	})
 }
 
 func TestRefusalsAtSubmit(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	r.Configure("slurm: {max_gpus: 9}")
 	for spec, want := range map[string][]string{
 		"resources: {gpus: 1, gpu_type: h100}":                                  {"h100", "a100", "v100"},
@@ -138,16 +138,16 @@ func TestRefusalsAtSubmit(t *testing.T) {
 		if sbatchTold := result.Code == 3 && (strings.Contains(spec, "mian") || strings.Contains(spec, "options")); !sbatchTold && (result.Code != 2 || result.Stdout != "") {
 			t.Errorf("%q gave %+v", spec, result)
 		}
-		mentions(t, result.Stderr, want...)
+		rig.Mentions(t, result.Stderr, want...)
 	}
-	equal(t, "the queue", "", l.Run(t, "squeue", "-h", "-t", "all"))
+	rig.Equal(t, "the queue", "", l.Run(t, "squeue", "-h", "-t", "all"))
 }
 
 func TestDryRunChangesNothing(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	tree := func() map[string]string {
 		files := map[string]string{}
-		must(t, filepath.WalkDir(r.Root, func(path string, entry fs.DirEntry, err error) error {
+		rig.Must(t, filepath.WalkDir(r.Root, func(path string, entry fs.DirEntry, err error) error {
 			if info, err := entry.Info(); err == nil {
 				files[path] = fmt.Sprint(info.Size(), info.ModTime())
 			}
@@ -155,47 +155,47 @@ func TestDryRunChangesNothing(t *testing.T) {
 		}))
 		return files
 	}
-	r.Configure(quick + "lock_dir: " + r.Path("lock") + "\nstorage: " + r.Path("scratch"))
+	r.Configure(rig.SlowBeats + "lock_dir: " + r.Path("lock") + "\nstorage: " + r.Path("scratch"))
 	spec := r.Write("job.yaml", noteGPU+"count: 6\nresources: {gpus: 1, gpu_type: a100}\nslurm: {placement: pack}")
 	dryRun := func(flags ...string) string {
 		before, jobs := tree(), submissions(t, l)
 		out := r.Expect(0, append([]string{"submit", "--dry-run", spec}, flags...)...).Stdout
-		equal(t, "the files", before, tree())
-		equal(t, "the submissions", jobs, submissions(t, l))
+		rig.Equal(t, "the files", before, tree())
+		rig.Equal(t, "the submissions", jobs, submissions(t, l))
 		return out
 	}
 	out := dryRun()
-	mentions(t, out, "#SBATCH --gpus-per-task=a100:1", "#SBATCH --nodelist=a2", "--multi-prog", "0-3 ", "a1\na1\na1\na1\n")
-	mentions(t, dryRun("--backend", "local", "--set", "federate.rounds=2"), "locally")
+	rig.Mentions(t, out, "#SBATCH --gpus-per-task=a100:1", "#SBATCH --nodelist=a2", "--multi-prog", "0-3 ", "a1\na1\na1\na1\n")
+	rig.Mentions(t, dryRun("--backend", "local", "--set", "federate.rounds=2"), "locally")
 
 	// A submit then writes the directives that were shown.
 	id := r.Submit(r.Read(spec), "--set", "slurm.begin=now+1hour")
 	scripts, _ := filepath.Glob(r.Open(id).JobPath(1, "*.sbatch"))
 	for line := range strings.Lines(r.Read(scripts[0])) {
 		if !strings.Contains(line, id) && !strings.Contains(line, "--begin") {
-			mentions(t, out, line)
+			rig.Mentions(t, out, line)
 		}
 	}
 	r.Expect(0, "cancel", id)
-	occupy(t, l, "a1", "4")
-	mentions(t, dryRun(), "would queue", "a100", "0 free")
+	l.Occupy(t, "a1", "4")
+	rig.Mentions(t, dryRun(), "would queue", "a100", "0 free")
 }
 
 func TestNodeThatFailsThePrecheckIsLeftOut(t *testing.T) {
-	r, _ := onLab(t)
+	r, _ := rig.Alone(t)
 	r.Write("go", "")
 	id := r.Submit(noteGPU + "retries: 0\nprecheck: test $SLURMD_NODENAME != a1\nresources: {gpus: 1, gpu_type: a100}\nslurm: {placement: pack}")
-	equal(t, "the workers", []string{"main.0 finished: unfit done"}, outcomes(unattended(r, id, store.Finished)))
-	equal(t, "the nodes", "a2", nodes(r, id, 1))
+	rig.Equal(t, "the workers", []string{"main.0 finished: unfit done"}, outcomes(unattended(r, id, store.Finished)))
+	rig.Equal(t, "the nodes", "a2", nodes(r, id, 1))
 }
 
 func TestMoreWorkersThanTheClusterHolds(t *testing.T) {
-	r, _ := onLab(t)
+	r, _ := rig.Alone(t)
 	id := r.Submit("count: 25\nresources: {gpus: 1}\ncommand: printf '%02d\\n' $FEDSUB_RANK >>ran")
 	unattended(r, id, store.Finished)
 	var want []string
 	for rank := range 25 {
 		want = append(want, fmt.Sprintf("%02d", rank))
 	}
-	equal(t, "the ranks run", want, lines(r, "ran"))
+	rig.Equal(t, "the ranks run", want, lines(r, "ran"))
 }

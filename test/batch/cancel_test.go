@@ -30,13 +30,13 @@ command: |
 			cancels[signal] = r.Start(append([]string{"cancel", id}, flags[signal]...)...)
 		}
 		for signal, id := range ids {
-			must(t, cancels[signal].Wait())
+			rig.Must(t, cancels[signal].Wait())
 			s := r.Status(id)
-			equal(t, "the run, its clean-up and its jobs", "aborted false []", string(s.State)+" "+asJSON(s.Cleaning)+" "+asJSON(s.Jobs))
-			equal(t, "the workers", []string{"main.0 aborted: stopped", "main.1 aborted: stopped"}, outcomes(s))
-			equal(t, "the signals", strings.Fields(signal+" "+signal), strings.Fields(r.Read("got."+id)))
+			rig.Equal(t, "the run, its clean-up and its jobs", "aborted false []", string(s.State)+" "+asJSON(s.Cleaning)+" "+asJSON(s.Jobs))
+			rig.Equal(t, "the workers", []string{"main.0 aborted: stopped", "main.1 aborted: stopped"}, outcomes(s))
+			rig.Equal(t, "the signals", strings.Fields(signal+" "+signal), strings.Fields(r.Read("got."+id)))
 		}
-		equal(t, "the processes left", nil, r.Processes())
+		rig.Equal(t, "the processes left", nil, r.Processes())
 		r.Expect(0, "cancel", ids[""])
 		r.Wait(4, ids[""])
 	})
@@ -48,35 +48,35 @@ func TestCancelOneGroup(t *testing.T) {
 command: echo $FEDSUB_GROUP >>started; ./gate go
 groups: {kept: {}, dropped: {}, later: {after: [dropped]}}`)
 		awaitLines(r, "started", 2)
-		mentions(t, r.Expect(2, "cancel", id, "--group", "droped").Stderr, "droped")
+		rig.Mentions(t, r.Expect(2, "cancel", id, "--group", "droped").Stderr, "droped")
 		r.Expect(0, "cancel", id, "--group", "dropped")
-		equal(t, "the workers", []string{"kept.0 running: ", "dropped.0 aborted: stopped", "later.0 aborted:"}, outcomes(r.Status(id)))
+		rig.Equal(t, "the workers", []string{"kept.0 running: ", "dropped.0 aborted: stopped", "later.0 aborted:"}, outcomes(r.Status(id)))
 		r.Write("go", "")
-		equal(t, "the other group", store.Finished, r.Wait(4, id).Workers[0].State)
+		rig.Equal(t, "the other group", store.Finished, r.Wait(4, id).Workers[0].State)
 
 		r.Expect(0, "resume", id, "--wait")
-		equal(t, "what ran", []string{"dropped", "dropped", "kept", "later"}, lines(r, "started"))
+		rig.Equal(t, "what ran", []string{"dropped", "dropped", "kept", "later"}, lines(r, "started"))
 	})
 }
 
 func TestCancelConfirmsWithoutWaitingForAPoll(t *testing.T) {
-	r, l := onLab(t)
-	r.Configure(slowPolls)
+	r, l := rig.Alone(t)
+	r.Configure(rig.SlowPolls)
 	running, pending := r.Submit("command: touch up; sleep 600"), r.Submit("command: touch ran\nslurm: {begin: now+1hour}")
-	awaitFile(r, "up")
+	r.AwaitFile("up")
 	r.Expect(0, "cancel", running, pending)
-	equal(t, "the queue", "", l.Run(t, "squeue", "-h"))
+	rig.Equal(t, "the queue", "", l.Run(t, "squeue", "-h"))
 	r.Expect(4, "wait", running, pending, "--timeout", "1m")
-	equal(t, "the pending job ran", false, exists(r.Path("ran")))
+	rig.Equal(t, "the pending job ran", false, r.Exists("ran"))
 }
 
 func TestCancelSoonAfterAFailedQuery(t *testing.T) {
-	r, l := onLab(t)
-	r.Configure(slowPolls)
+	r, l := rig.Alone(t)
+	r.Configure(rig.SlowPolls)
 	wrap(r, "squeue", `mkdir failed 2>/dev/null || exec $real "$@"; echo 'slurm_load_jobs error: Socket timed out on send/recv operation' >&2; exit 1`)
 	id := r.Submit("command: 'true'\nslurm: {begin: now+1hour}")
 	r.Run("tick")
-	mentions(t, r.Status(id).Reason, "timed out")
+	rig.Mentions(t, r.Status(id).Reason, "timed out")
 	r.Expect(0, "cancel", id)
-	equal(t, "the queue", "", l.Run(t, "squeue", "-h"))
+	rig.Equal(t, "the queue", "", l.Run(t, "squeue", "-h"))
 }

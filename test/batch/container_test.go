@@ -13,10 +13,10 @@ import (
 // image makes a sandbox that borrows this machine's /usr, and holds /inside.
 func image(r *rig.Rig) {
 	for _, dir := range []string{"usr", "etc", "tmp", "var/tmp", "proc", "sys", "dev"} {
-		must(r.T, os.MkdirAll(r.Path("image/"+dir), 0o755))
+		rig.Must(r.T, os.MkdirAll(r.Path("image/"+dir), 0o755))
 	}
 	for _, dir := range []string{"bin", "lib", "lib64"} {
-		must(r.T, os.Symlink("usr/"+dir, r.Path("image/"+dir)))
+		rig.Must(r.T, os.Symlink("usr/"+dir, r.Path("image/"+dir)))
 	}
 	r.Write("image/inside", "")
 	// Every built image has this script, and Apptainer sets the passed variables right after it.
@@ -25,10 +25,10 @@ func image(r *rig.Rig) {
 
 func TestApptainer(t *testing.T) {
 	testenv.Need(t, "apptainer")
-	r, _ := onLab(t)
+	r, _ := rig.Alone(t)
 	image(r)
 	r.Write("../data/shard", "mounted")
-	r.Configure(quick + "storage: " + filepath.Join(r.Root, "scratch"))
+	r.Configure(rig.SlowBeats + "storage: " + filepath.Join(r.Root, "scratch"))
 	// With --containall, nothing gets in that fedsub does not pass.
 	container := map[string]any{
 		"image": "image", "options": []string{"--containall"},
@@ -40,9 +40,9 @@ func TestApptainer(t *testing.T) {
 		"command": `test -e /inside && ! touch /data/new && touch "$FEDSUB_STATE/x" && echo "$CUDA_VISIBLE_DEVICES $(cat /data/shard) $OWN" >seen.$FEDSUB_RANK && /tools/toy`,
 	})))
 	r.CheckModel(s, toy.Everyone(2, 2))
-	equal(t, "the evaluation", toy.Expect(toy.Everyone(2, 2)...)[0], s.Metrics["first"])
-	equal(t, "what the workers saw", "0 mounted "+odd+"\n1 mounted "+odd+"\n", r.Read("seen.0")+r.Read("seen.1"))
-	equal(t, "text was run", false, exists(r.Path("ran")))
+	rig.Equal(t, "the evaluation", toy.Expect(toy.Everyone(2, 2)...)[0], s.Metrics["first"])
+	rig.Equal(t, "what the workers saw", "0 mounted "+odd+"\n1 mounted "+odd+"\n", r.Read("seen.0")+r.Read("seen.1"))
+	rig.Equal(t, "text was run", false, r.Exists("ran"))
 
 	id := r.Submit(asJSON(map[string]any{
 		"count": 2, "retries": 0, "gang": "all", "container": container,
@@ -50,6 +50,6 @@ func TestApptainer(t *testing.T) {
 	}))
 	awaitLines(r, "up", 2)
 	r.Expect(0, "cancel", id)
-	equal(t, "the gang", []string{"0/2", "1/2"}, lines(r, "up"))
-	equal(t, "what the signal did", "saved\nsaved\n", r.Read("saved"))
+	rig.Equal(t, "the gang", []string{"0/2", "1/2"}, lines(r, "up"))
+	rig.Equal(t, "what the signal did", "saved\nsaved\n", r.Read("saved"))
 }

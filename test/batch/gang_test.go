@@ -35,16 +35,16 @@ func checkGang(r *rig.Rig, s *view.Status, members []string, gpus int) {
 			Group, Host string
 			Rank        int
 		}
-		must(t, json.Unmarshal([]byte(r.Read(fmt.Sprint("peers.", rank))), &peers))
+		rig.Must(t, json.Unmarshal([]byte(r.Read(fmt.Sprint("peers.", rank))), &peers))
 		var got []string
 		for _, p := range peers {
 			got = append(got, fmt.Sprintf("%s.%d on %s", p.Group, p.Rank, p.Host))
 		}
-		equal(t, "the peers of "+member, want, got)
+		rig.Equal(t, "the peers of "+member, want, got)
 		saw := strings.Fields(r.Read(fmt.Sprint("member.", rank)))
-		equal(t, "the member and WORLD_SIZE", []string{member, strconv.Itoa(len(members))}, saw[:2])
+		rig.Equal(t, "the member and WORLD_SIZE", []string{member, strconv.Itoa(len(members))}, saw[:2])
 		if masters[saw[2]] = true; s.Backend == "slurm" {
-			mentions(t, saw[2], hosts[members[0]]+":")
+			rig.Mentions(t, saw[2], hosts[members[0]]+":")
 		}
 		if len(saw) == 5 && strings.HasPrefix(member, "model") {
 			visible := strings.Split(saw[4], ",")
@@ -53,8 +53,8 @@ func checkGang(r *rig.Rig, s *view.Status, members []string, gpus int) {
 			}
 		}
 	}
-	equal(t, "distinct masters", 1, len(masters))
-	equal(t, "distinct GPUs at LOCAL_RANK", gpus, len(cards))
+	rig.Equal(t, "distinct masters", 1, len(masters))
+	rig.Equal(t, "distinct GPUs at LOCAL_RANK", gpus, len(cards))
 }
 
 func models(n int) (members []string) {
@@ -79,7 +79,7 @@ groups:
 		s := r.Wait(0, id)
 		checkGang(r, s, append([]string{"master.0"}, models(6)...), 6)
 		for _, outcome := range outcomes(s) {
-			mentions(t, outcome, "finished: done")
+			rig.Mentions(t, outcome, "finished: done")
 		}
 	})
 }
@@ -96,18 +96,18 @@ command: |
   for rank in 0 1 2; do ./gate up.$FEDSUB_ATTEMPT.$rank; done
   case $FEDSUB_ATTEMPT.$RANK in 1.1) exit 9;; 1.2) sleep 600;; esac`)
 		s := unattended(r, id, store.Finished)
-		equal(t, "the workers", []string{"main.0 finished: done done", "main.1 finished: failed done", "main.2 finished: stopped done"}, outcomes(s))
+		rig.Equal(t, "the workers", []string{"main.0 finished: done done", "main.1 finished: failed done", "main.2 finished: stopped done"}, outcomes(s))
 
 		run := r.Open(id)
 		v, err := run.State().Read()
-		must(t, err)
+		rig.Must(t, err)
 		journal, err := run.Journal(v.Value)
-		must(t, err)
-		mentions(t, asJSON(journal), `"kind":"restarting"`)
+		rig.Must(t, err)
+		rig.Mentions(t, asJSON(journal), `"kind":"restarting"`)
 
 		// On the cluster, the second job needs the very GPUs that the first holds.
 		id = r.Submit("gang: all\ncount: 2\nresources: {gpus: 1, gpu_type: v100}\nretries: 1\ncommand: test $RANK = 0 && sleep 600")
-		mentions(t, unattended(r, id, store.Errored).Reason, "main.1 failed 2 times")
+		rig.Mentions(t, unattended(r, id, store.Errored).Reason, "main.1 failed 2 times")
 	})
 }
 
@@ -125,7 +125,7 @@ func TestGangOfEveryShape(t *testing.T) {
 		{"shared GPUs", "model: {count: 4, resources: {gpus: 0.5}}", models(4), 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			r := guest(t, l)
+			r := rig.Guest(t, l, 0)
 			r.Write("note", noteMember)
 			id := r.Submit("gang: all\ncommand: . ./note\ngroups: {" + c.groups + "}")
 			checkGang(r, r.Wait(0, id), c.members, c.gpus)
@@ -135,7 +135,7 @@ func TestGangOfEveryShape(t *testing.T) {
 
 func TestTorchDistributed(t *testing.T) {
 	python := testenv.Python(t, "torch")
-	r, _ := onLab(t)
+	r, _ := rig.Alone(t)
 	r.Write("sum.py", `
 import torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -150,38 +150,38 @@ env: {GLOO_SOCKET_IFNAME: lo}
 command: [`+asJSON(python)+`, sum.py]
 groups: {cpu: {slurm: {nodelist: c1}}, gpu: {count: 2, resources: {gpus: 1}}}`))
 	for _, w := range s.Workers {
-		mentions(t, r.Read(w.Attempts[0].Log), "total 6 of 3")
+		rig.Mentions(t, r.Read(w.Attempts[0].Log), "total 6 of 3")
 	}
 }
 
 func TestGangIsCancelledAndResumedWhole(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	id := r.Submit(`
 command: echo $FEDSUB_GROUP >>started; ./gate go
 groups: {a: {gang: all, command: echo a >>started}, b: {gang: all}, c: {gang: all}, other: {}}`)
 	awaitLines(r, "started", 4)
 	r.Expect(0, "cancel", id, "--group", "b")
-	equal(t, "the rest", []string{"b.0 aborted: stopped", "c.0 aborted: stopped", "other.0 running: "}, outcomes(r.Status(id))[1:])
+	rig.Equal(t, "the rest", []string{"b.0 aborted: stopped", "c.0 aborted: stopped", "other.0 running: "}, outcomes(r.Status(id))[1:])
 	r.Write("go", "")
 	r.Wait(4, id)
 	r.Expect(0, "resume", id, "--wait")
-	equal(t, "what ran", strings.Fields("a a b b c c other"), lines(r, "started"))
+	rig.Equal(t, "what ran", strings.Fields("a a b b c c other"), lines(r, "started"))
 }
 
 func TestGangWaitsUntilItFitsWhole(t *testing.T) {
-	r, l := onLab(t)
-	stranger := occupy(t, l, "v1", "1")
+	r, l := rig.Alone(t)
+	stranger := l.Occupy(t, "v1", "1")
 	id := r.Submit("gang: all\ncommand: echo >>ran\ngroups: {cpu: {}, gpu: {count: 2, resources: {gpus: 1, gpu_type: v100}}}")
 	r.Expect(5, "wait", id, "--timeout", "3s")
-	mentions(t, r.Status(id).Reason, "2 v100 GPUs", "1 free")
-	equal(t, "the running jobs", stranger, l.Run(t, "squeue", "-h", "-t", "running", "-o", "%i"))
+	rig.Mentions(t, r.Status(id).Reason, "2 v100 GPUs", "1 free")
+	rig.Equal(t, "the running jobs", stranger, l.Run(t, "squeue", "-h", "-t", "running", "-o", "%i"))
 	l.Run(t, "scancel", stranger)
 	unattended(r, id, store.Finished)
-	equal(t, "the commands run", 3, len(lines(r, "ran")))
+	rig.Equal(t, "the commands run", 3, len(lines(r, "ran")))
 }
 
 func TestScancelOfAGangIsNotUndone(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	// As with torch.distributed, a member fails as soon as another has gone.
 	id := r.Submit(`
 gang: all
@@ -191,6 +191,6 @@ groups:
   next: {gang: other, after: [cpu], command: echo >>up}`)
 	awaitLines(r, "up", 2)
 	l.Run(t, "scancel", r.Status(id).Jobs[0].ID)
-	equal(t, "the workers", []string{"cpu.0 aborted: cancelled", "gpu.0 aborted: cancelled", "next.0 aborted:"}, outcomes(r.Wait(4, id)))
-	equal(t, "the submissions", []int{1, 0}, []int{l.RPCs(t, "REQUEST_SUBMIT_BATCH_HET_JOB"), submissions(t, l)})
+	rig.Equal(t, "the workers", []string{"cpu.0 aborted: cancelled", "gpu.0 aborted: cancelled", "next.0 aborted:"}, outcomes(r.Wait(4, id)))
+	rig.Equal(t, "the submissions", []int{1, 0}, []int{l.RPCs(t, "REQUEST_SUBMIT_BATCH_HET_JOB"), submissions(t, l)})
 }

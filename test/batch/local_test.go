@@ -11,7 +11,7 @@ import (
 
 // workstation has two GPUs, as far as the user's environment says.
 func workstation(t *testing.T) *rig.Rig {
-	r := local(t)
+	r := rig.Local(t)
 	r.Env = append(r.Env, "CUDA_VISIBLE_DEVICES=3,5")
 	return r
 }
@@ -24,11 +24,11 @@ retries: 0
 resources: {gpus: 1}
 command: mkdir busy.$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES >>used && ./gate go && rmdir busy.$CUDA_VISIBLE_DEVICES`)
 	awaitLines(r, "used", 2)
-	equal(t, "the first two workers' GPUs", []string{"3", "5"}, lines(r, "used"))
-	mentions(t, r.Status(id).Workers[4].Reason, "GPUs", "2")
+	rig.Equal(t, "the first two workers' GPUs", []string{"3", "5"}, lines(r, "used"))
+	rig.Mentions(t, r.Status(id).Workers[4].Reason, "GPUs", "2")
 	r.Write("go", "")
 	unattended(r, id, store.Finished)
-	equal(t, "the commands run", 5, len(lines(r, "used")))
+	rig.Equal(t, "the commands run", 5, len(lines(r, "used")))
 }
 
 func TestLocalRunsTakeTurnsByPriority(t *testing.T) {
@@ -41,14 +41,14 @@ func TestLocalRunsTakeTurnsByPriority(t *testing.T) {
 	for _, id := range ids {
 		unattended(r, id, store.Finished)
 	}
-	equal(t, "the order", "0 3,5\n2 3,5\n1 3,5\n3 3,5\n", r.Read("order"))
+	rig.Equal(t, "the order", "0 3,5\n2 3,5\n1 3,5\n3 3,5\n", r.Read("order"))
 }
 
 func TestLocalWorkersShareAGPU(t *testing.T) {
 	r := workstation(t)
 	id := r.Submit("count: 6\nresources: {gpus: 0.25}\ncommand: echo $CUDA_VISIBLE_DEVICES >>used; ./gate go")
 	awaitLines(r, "used", 6)
-	equal(t, "the GPUs", strings.Fields("3 3 3 3 5 5"), lines(r, "used"))
+	rig.Equal(t, "the GPUs", strings.Fields("3 3 3 3 5 5"), lines(r, "used"))
 	r.Write("go", "")
 	r.Wait(0, id)
 }
@@ -56,12 +56,12 @@ func TestLocalWorkersShareAGPU(t *testing.T) {
 func TestLocalRunThatCanNeverStart(t *testing.T) {
 	r := workstation(t)
 	for _, spec := range []string{"resources: {gpus: 3}", "resources: {gpus: 1}\ncount: 3\ngang: all", "resources: {gpus: 1}\ncount: 3\nfederate: {rounds: 1}"} {
-		mentions(t, r.Expect(2, "submit", r.Write("job.yaml", "command: toy\n"+spec)).Stderr, "3 GPUs", "has 2")
+		rig.Mentions(t, r.Expect(2, "submit", r.Write("job.yaml", "command: toy\n"+spec)).Stderr, "3 GPUs", "has 2")
 	}
 }
 
 func TestLocalSaysSo(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	r.Env = append(r.Env, "CUDA_VISIBLE_DEVICES=")
-	mentions(t, r.Expect(0, "submit", "--wait", "--gpus", "1", "--", "true").Stderr, "running locally", "without GPUs")
+	rig.Mentions(t, r.Expect(0, "submit", "--wait", "--gpus", "1", "--", "true").Stderr, "running locally", "without GPUs")
 }

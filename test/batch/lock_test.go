@@ -20,7 +20,7 @@ import (
 )
 
 func TestThirtySubmitsRacingWithTicks(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	var submitting, ticking sync.WaitGroup
 	var over atomic.Bool
 	for range 2 {
@@ -46,8 +46,8 @@ func TestThirtySubmitsRacingWithTicks(t *testing.T) {
 	ticking.Wait()
 	r.Expect(0, append([]string{"wait", "--timeout", "4m"}, ids...)...)
 	slices.Sort(ids)
-	equal(t, "the commands run", ids, lines(r, "ran"))
-	equal(t, "the submissions", 30, submissions(t, l))
+	rig.Equal(t, "the commands run", ids, lines(r, "ran"))
+	rig.Equal(t, "the submissions", 30, submissions(t, l))
 }
 
 // team is two accounts that share a lock, each through a path of its own.
@@ -57,14 +57,14 @@ type team struct {
 }
 
 func newTeam(t *testing.T, l *lab.Lab, mounted bool) team {
-	m := team{guest(t, l), equip(rig.OnLab(t, l, lab.User(t, 1))), l.TempDir(t)}
+	m := team{rig.Guest(t, l, 0), rig.Guest(t, l, 1), l.TempDir(t)}
 	for name, r := range map[string]*rig.Rig{"alice": m.alice, "bob": m.bob} {
 		dir := m.lockDir
 		if mounted {
 			dir = mount(t, l, dir)
 		}
 		r.Env = append(r.Env, "USER="+name)
-		r.Configure(quick + "lock_dir: " + filepath.Join(dir, "team"))
+		r.Configure(rig.SlowBeats + "lock_dir: " + filepath.Join(dir, "team"))
 		r.Write("job.yaml", noteGPU+"name: secret\nenv: {TOKEN: secret}\ncount: 4\nresources: {gpus: 1, gpu_type: a100}\nslurm: {placement: pack}")
 	}
 	return m
@@ -91,11 +91,11 @@ func (m team) stallInLock(r *rig.Rig) {
 // startWaiter starts bob's submit, and returns once it has said who holds the lock.
 func (m team) startWaiter(t *testing.T) (waiter *exec.Cmd, told string) {
 	remarks, err := os.Create(m.bob.Path("remarks"))
-	must(t, err)
+	rig.Must(t, err)
 	defer remarks.Close()
 	waiter = m.bob.Command("submit", "job.yaml")
 	waiter.Stderr = remarks
-	must(t, waiter.Start())
+	rig.Must(t, waiter.Start())
 	testenv.Await(t, "bob's remark", func() bool { return m.bob.Read("remarks") != "" })
 	return waiter, m.bob.Read("remarks")
 }
@@ -110,25 +110,25 @@ func TestTeamNeverPlansTheSameGPUs(t *testing.T) {
 			// Slurm hears of alice's job only after bob has planned, so only the ledger can tell him.
 			wrap(m.alice, "sbatch", `./gate submit; exec $real "$@"`)
 			holder := m.alice.Start("submit", "job.yaml")
-			awaitFile(m.alice, "holding")
+			m.alice.AwaitFile("holding")
 			waiter, told := m.startWaiter(t)
 			host, _ := os.Hostname()
-			mentions(t, told, "alice", host, fmt.Sprint("pid ", holder.Process.Pid))
-			equal(t, "the submissions while alice holds the lock", 0, submissions(t, l))
+			rig.Mentions(t, told, "alice", host, fmt.Sprint("pid ", holder.Process.Pid))
+			rig.Equal(t, "the submissions while alice holds the lock", 0, submissions(t, l))
 			m.alice.Write("release", "")
-			must(t, waiter.Wait())
+			rig.Must(t, waiter.Wait())
 			m.alice.Write("submit", "")
-			must(t, holder.Wait())
-			equal(t, "bob's nodes", "a2 a2 a2 a2", nodes(m.bob, m.bob.Status("secret").ID, 4))
-			equal(t, "alice's nodes", "a1 a1 a1 a1", nodes(m.alice, m.alice.Status("secret").ID, 4))
-			equal(t, "the submissions", 2, submissions(t, l))
+			rig.Must(t, holder.Wait())
+			rig.Equal(t, "bob's nodes", "a2 a2 a2 a2", nodes(m.bob, m.bob.Status("secret").ID, 4))
+			rig.Equal(t, "alice's nodes", "a1 a1 a1 a1", nodes(m.alice, m.alice.Status("secret").ID, 4))
+			rig.Equal(t, "the submissions", 2, submissions(t, l))
 			m.checkPrivacy(t)
 		})
 	}
 }
 
 func (m team) checkPrivacy(t *testing.T) {
-	must(t, filepath.WalkDir(m.lockDir, func(path string, _ fs.DirEntry, _ error) error {
+	rig.Must(t, filepath.WalkDir(m.lockDir, func(path string, _ fs.DirEntry, _ error) error {
 		if strings.Contains(path+m.bob.Read(path), "secret") {
 			t.Errorf("%s tells of a spec: %s", path, m.bob.Read(path))
 		}
@@ -137,7 +137,7 @@ func (m team) checkPrivacy(t *testing.T) {
 	for r, want := range map[*rig.Rig]bool{m.alice: true, m.bob: false} {
 		grep := exec.Command("grep", "-rqs", "TOKEN", m.alice.Home)
 		grep.SysProcAttr = &syscall.SysProcAttr{Credential: r.As}
-		equal(t, "alice's spec can be read", want, grep.Run() == nil)
+		rig.Equal(t, "alice's spec can be read", want, grep.Run() == nil)
 	}
 	m.bob.Expect(2, "status", m.alice.Status("secret").ID)
 }
@@ -156,15 +156,15 @@ func TestDeadHoldersLockIsRecovered(t *testing.T) {
 				as := []string{"setpriv", fmt.Sprint("--reuid=", m.alice.As.Uid), fmt.Sprint("--regid=", m.alice.As.Gid), "--clear-groups", "env", "-i"}
 				host, holder = "c1", l.On("c1", slices.Concat(as, m.alice.Env, holder.Args)...)
 			}
-			must(t, holder.Start())
-			awaitFile(m.alice, "holding")
+			rig.Must(t, holder.Start())
+			m.alice.AwaitFile("holding")
 			waiter, told := m.startWaiter(t)
-			mentions(t, told, "alice on "+host)
-			must(t, os.Rename(m.alice.Write("die", "kill -KILL $PPID"), m.alice.Path("release")))
+			rig.Mentions(t, told, "alice on "+host)
+			rig.Must(t, os.Rename(m.alice.Write("die", "kill -KILL $PPID"), m.alice.Path("release")))
 			if holder.Wait() == nil {
 				t.Fatal("the holder did not die")
 			}
-			must(t, waiter.Wait())
+			rig.Must(t, waiter.Wait())
 			for _, r := range []*rig.Rig{m.bob, m.alice} {
 				r.Write("go", "")
 				if r == m.alice {
@@ -172,18 +172,18 @@ func TestDeadHoldersLockIsRecovered(t *testing.T) {
 				}
 				id := r.Status("secret").ID
 				unattended(r, id, store.Finished)
-				equal(t, "the commands run", 4, len(lines(r, "gpus."+id)))
+				rig.Equal(t, "the commands run", 4, len(lines(r, "gpus."+id)))
 			}
 		})
 	}
 }
 
 func TestUnusableLockDirSubmitsNothing(t *testing.T) {
-	r := local(t)
-	r.Configure(quick + "lock_dir: " + r.Path("absent/team"))
+	r := rig.Local(t)
+	r.Configure(rig.SlowBeats + "lock_dir: " + r.Path("absent/team"))
 	result := r.Run("submit", "--", "true")
 	if result.Code != 1 && result.Code != 2 || result.Stdout != "" {
 		t.Errorf("submit gave %+v", result)
 	}
-	mentions(t, result.Stderr, "lock_dir", "absent")
+	rig.Mentions(t, result.Stderr, "lock_dir", "absent")
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 	"github.com/fedsub/fedsub/internal/view"
 )
 
@@ -11,13 +12,13 @@ func TestSlurmOptions(t *testing.T) {
 	l := cluster(t)
 	t.Run("reach the job", func(t *testing.T) {
 		r := sharing(t, l)
-		r.Configure(quick + "defaults: {time: 1h, resources: {cpus: 2}, slurm: {account: proj7, partition: scavenge, mem_per_cpu: true}}")
+		r.Configure(rig.SlowBeats + "defaults: {time: 1h, resources: {cpus: 2}, slurm: {account: proj7, partition: scavenge, mem_per_cpu: true}}")
 		id := r.Submit(`
 command: touch ran
 time: 90m
 resources: {memory: 3G}
 slurm: {constraint: ib, exclude: a1, begin: "2099-01-01T22:00", deadline: "2099-02-01", options: ["--comment=it's 100% mine", --nice=5]}`)
-		mentions(t, l.Run(t, "scontrol", "show", "job", r.Status(id).Jobs[0].ID),
+		rig.Mentions(t, l.Run(t, "scontrol", "show", "job", r.Status(id).Jobs[0].ID),
 			"Account=proj7", "Partition=scavenge", "TimeLimit=01:30:00", "CPUs/Task=2", "MinMemoryCPU=1.50G", "Features=ib", "ExcNodeList=",
 			"EligibleTime=2099-01-01T22:00:00", "Deadline=2099-02-01T00:00:00", "Comment=it's 100% mine", "Nice=5", "Requeue=0")
 		r.Start("wait", id)
@@ -33,27 +34,27 @@ slurm: {constraint: ib, exclude: a1, begin: "2099-01-01T22:00", deadline: "2099-
 	t.Run("queue_timeout", func(t *testing.T) {
 		r := sharing(t, l)
 		id := r.Submit("command: touch ran\nqueue_timeout: 2s\nslurm: {begin: now+1hour}")
-		mentions(t, r.Wait(3, id).Reason, "queue_timeout", "begin")
-		equal(t, "its jobs", 0, len(queued(t, l, id)))
+		rig.Mentions(t, r.Wait(3, id).Reason, "queue_timeout", "begin")
+		rig.Equal(t, "its jobs", 0, len(queued(t, l, id)))
 	})
 	t.Run("queue_timeout ends with the start", func(t *testing.T) {
 		r := sharing(t, l)
 		id := r.Submit("command: touch up; ./gate go\nqueue_timeout: 8s")
-		awaitFile(r, "up")
+		r.AwaitFile("up")
 		r.Expect(5, "wait", id, "--timeout", "9s")
 		r.Write("go", "")
 		r.Wait(0, id)
 	})
 	t.Run("deadline", func(t *testing.T) {
 		r := sharing(t, l)
-		occupy(t, l, "v1", "2")
+		l.Occupy(t, "v1", "2")
 		id := r.Submit("command: touch ran\ntime: 1m\nresources: {gpus: 1, gpu_type: v100}\nslurm: {deadline: now+65}")
-		mentions(t, r.Wait(3, id).Reason, "deadline")
+		rig.Mentions(t, r.Wait(3, id).Reason, "deadline")
 	})
 }
 
 func TestReservation(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	l.Run(t, "scontrol", "create", "reservation", "reservationname=ours", "users=nobody", "nodes=a1", "starttime=now", "duration=60")
 	r.Write("go", "")
 	for slurm, want := range map[string]string{
@@ -63,6 +64,6 @@ func TestReservation(t *testing.T) {
 	} {
 		id := r.Submit(noteGPU + "count: 2\nresources: {gpus: 1, gpu_type: a100}\nslurm: {" + slurm + "}")
 		r.Wait(0, id)
-		equal(t, "the nodes with "+slurm, want, nodes(r, id, 2))
+		rig.Equal(t, "the nodes with "+slurm, want, nodes(r, id, 2))
 	}
 }

@@ -21,9 +21,9 @@ const (
 
 func ranOnce(t *testing.T, r *rig.Rig, l *lab.Lab, id string) {
 	t.Helper()
-	equal(t, "the workers", []string{"main.0 finished: done"}, outcomes(r.Wait(0, id)))
-	equal(t, "what ran", "ran\n", r.Read("ran"))
-	equal(t, "the jobs left", 0, len(queued(t, l, id)))
+	rig.Equal(t, "the workers", []string{"main.0 finished: done"}, outcomes(r.Wait(0, id)))
+	rig.Equal(t, "what ran", "ran\n", r.Read("ran"))
+	rig.Equal(t, "the jobs left", 0, len(queued(t, l, id)))
 }
 
 func TestWhatSbatchSays(t *testing.T) {
@@ -47,7 +47,7 @@ func TestWhatSbatchSays(t *testing.T) {
 		wrap(r, "sbatch", `if mkdir first 2>/dev/null; then (./gate late; $real "$@"; touch arrived) &>/dev/null & `+timedOut+`; fi; exec $real "$@"`)
 		id := r.Submit("retries: 0\ncommand: touch late; ./gate go; echo ran >>ran")
 		r.Start("wait", id)
-		awaitFile(r, "arrived")
+		r.AwaitFile("arrived")
 		testenv.Await(t, "the stray job to be ended", func() bool { return len(queued(t, l, id)) == 1 })
 		r.Write("go", "")
 		ranOnce(t, r, l, id)
@@ -62,7 +62,7 @@ sbatch: error: Batch job submission failed: Job violates accounting/QOS policy (
 		r.Start("wait", id)
 		awaitLines(r, "refused", 4)
 		s := r.Await(id, "the reason", func(s *view.Status) bool { return strings.Contains(s.Reason, "AssocMaxSubmitJobLimit") })
-		equal(t, "the state", store.Scheduling, s.State)
+		rig.Equal(t, "the state", store.Scheduling, s.State)
 		r.Write("room", "")
 		ranOnce(t, r, l, id)
 	})
@@ -74,14 +74,14 @@ sbatch: error: Batch job submission failed: Job violates accounting/QOS policy (
 }
 
 func TestControllerHangsDuringSbatch(t *testing.T) {
-	r, l := onLab(t, "MessageTimeout=4")
+	r, l := rig.Alone(t, "MessageTimeout=4")
 	wrap(r, "sbatch", `touch planned; ./gate frozen; exec $real "$@"`)
 	submit := r.Start("submit", "--name", "once", r.Write("job.yaml", once))
-	awaitFile(r, "planned")
+	r.AwaitFile("planned")
 	l.Freeze(t)
 	r.Write("frozen", "")
-	must(t, submit.Wait())
-	mentions(t, r.Status("once").Reason, "no clear answer")
+	rig.Must(t, submit.Wait())
+	rig.Mentions(t, r.Status("once").Reason, "no clear answer")
 	l.Thaw(t)
 	ranOnce(t, r, l, "once")
 }
@@ -91,9 +91,9 @@ func TestVariablesAndHiddenThings(t *testing.T) {
 	const spec = "retries: 0\ncommand: echo $SLURM_JOB_PARTITION$CUDA_VISIBLE_DEVICES$SBATCH_PARTITION >partition; ./gate go; echo ran >>ran\nresources: {memory: 200M}\n"
 	// The job outlasts several listings, any of which could lack it.
 	watch := func(t *testing.T, r *rig.Rig, id, partition string) {
-		awaitFile(r, "partition")
+		r.AwaitFile("partition")
 		r.Expect(5, "wait", id, "--timeout", "4s")
-		equal(t, "the partition", partition+"\n", r.Read("partition"))
+		rig.Equal(t, "the partition", partition+"\n", r.Read("partition"))
 		r.Write("go", "")
 		ranOnce(t, r, l, id)
 	}
@@ -119,15 +119,15 @@ func TestVariablesAndHiddenThings(t *testing.T) {
 }
 
 func TestSiteHidesItsNodes(t *testing.T) {
-	r, l := onLab(t, "PrivateData=jobs,nodes,partitions")
+	r, l := rig.Alone(t, "PrivateData=jobs,nodes,partitions")
 	ranOnce(t, r, l, r.Submit(once+"resources: {gpus: 1}\nslurm: {placement: pack}"))
-	mentions(t, r.Wait(3, r.Submit(once+"resources: {gpus: 5}")).Reason, "never start")
+	rig.Mentions(t, r.Wait(3, r.Submit(once+"resources: {gpus: 5}")).Reason, "never start")
 }
 
 // running submits a command whose first attempt answers SIGTERM with success, and returns its job too.
 func running(r *rig.Rig) (id, job string) {
 	id = r.Submit("retries: 0\ncommand: if mkdir first; then trap 'exit 0' TERM; touch up; sleep 600; fi")
-	awaitFile(r, "up")
+	r.AwaitFile("up")
 	return id, r.Status(id).Jobs[0].ID
 }
 
@@ -148,8 +148,8 @@ func TestEndsThatAreNoSuccess(t *testing.T) {
 			l.Run(t, "scancel", job)
 			r.Run("wait", id, "--timeout", "4m")
 			s := r.Status(id)
-			equal(t, "the workers", []string{want}, outcomes(s))
-			equal(t, "the state", s.Workers[0].State, s.State)
+			rig.Equal(t, "the workers", []string{want}, outcomes(s))
+			rig.Equal(t, "the state", s.Workers[0].State, s.State)
 		})
 	}
 	for _, signal := range []string{"KILL", "TERM"} {
@@ -168,15 +168,15 @@ func TestEndsThatAreNoSuccess(t *testing.T) {
 		r := sharing(t, l)
 		id, job := running(r)
 		l.Run(t, "scancel", job)
-		equal(t, "the workers", []string{"main.0 aborted: cancelled"}, outcomes(r.Wait(4, id)))
-		equal(t, "the jobs left", 0, len(queued(t, l, id)))
+		rig.Equal(t, "the workers", []string{"main.0 aborted: cancelled"}, outcomes(r.Wait(4, id)))
+		rig.Equal(t, "the jobs left", 0, len(queued(t, l, id)))
 	})
 	t.Run("scancel of a pending job", func(t *testing.T) {
 		r := sharing(t, l)
 		id := r.Submit(once + "slurm: {begin: now+1hour}")
 		l.Run(t, "scancel", r.Status(id).Jobs[0].ID)
-		mentions(t, r.Wait(4, id).Reason, "cancelled")
-		equal(t, "the jobs left", 0, len(queued(t, l, id)))
+		rig.Mentions(t, r.Wait(4, id).Reason, "cancelled")
+		rig.Equal(t, "the jobs left", 0, len(queued(t, l, id)))
 	})
 }
 
@@ -186,13 +186,13 @@ func forget(t *testing.T, l *lab.Lab) {
 	l.StopCtl(t)
 	saved, _ := filepath.Glob(filepath.Join(l.Dir, "state", "job_state*"))
 	for _, path := range saved {
-		must(t, os.Remove(path))
+		rig.Must(t, os.Remove(path))
 	}
 	l.StartCtl(t)
 }
 
 func TestJobsArePurgedAndTheirIDsReused(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	wrap(r, "sacct", "echo 'sacct: command not found' >&2; exit 127")
 	const later = once + "slurm: {begin: now+1hour}"
 	finished, failed, cancelled, abandoned := r.Submit(once), r.Submit("retries: 0\ncommand: exit 7"), r.Submit(later), r.Submit(later)
@@ -208,22 +208,22 @@ func TestJobsArePurgedAndTheirIDsReused(t *testing.T) {
 	time.Sleep(time.Until(r.Open(abandoned).Created.Add(2 * store.ClockSlack)))
 	r.Expect(0, "cancel", abandoned)
 	ranOnce(t, r, l, finished)
-	mentions(t, r.Wait(3, failed).Reason, "code 7")
-	mentions(t, r.Wait(4, cancelled).Reason, "scancel")
-	equal(t, "the other jobs", "1 JobHeldUser\n2 JobHeldUser\n3 JobHeldUser\n4 JobHeldUser", l.Run(t, "squeue", "-h", "-S", "i", "-o", "%i %r"))
+	rig.Mentions(t, r.Wait(3, failed).Reason, "code 7")
+	rig.Mentions(t, r.Wait(4, cancelled).Reason, "scancel")
+	rig.Equal(t, "the other jobs", "1 JobHeldUser\n2 JobHeldUser\n3 JobHeldUser\n4 JobHeldUser", l.Run(t, "squeue", "-h", "-S", "i", "-o", "%i %r"))
 }
 
 func TestWithAccounting(t *testing.T) {
-	slow(t)
+	t.Parallel()
 	l := lab.StartAccounting(t)
 	t.Run("the id carries a cluster name", func(t *testing.T) {
 		r := sharing(t, l)
 		wrap(r, "sbatch", `exec $real --clusters=lab "$@"`)
 		ranOnce(t, r, l, r.Submit(once))
 		id, job := running(r)
-		equal(t, "the job of that id", "RUNNING", l.Run(t, "squeue", "-h", "-j", job, "-o", "%T"))
+		rig.Equal(t, "the job of that id", "RUNNING", l.Run(t, "squeue", "-h", "-j", job, "-o", "%T"))
 		r.Expect(0, "cancel", id)
-		equal(t, "the jobs left", 0, len(queued(t, l, id)))
+		rig.Equal(t, "the jobs left", 0, len(queued(t, l, id)))
 	})
 	t.Run("sacct tells of a purged job", func(t *testing.T) {
 		r := sharing(t, l)
@@ -236,6 +236,6 @@ func TestWithAccounting(t *testing.T) {
 		recorded(id)
 		l.Run(t, "scancel", job)
 		recorded("CANCELLED")
-		mentions(t, r.Wait(4, id).Reason, "was cancelled outside fedsub")
+		rig.Mentions(t, r.Wait(4, id).Reason, "was cancelled outside fedsub")
 	})
 }

@@ -17,7 +17,7 @@ import (
 func heldBack(r *rig.Rig, spec string) string {
 	wrap(r, "sbatch", "echo 'sbatch: error: AssocMaxSubmitJobLimit' >&2; exit 1")
 	id := r.Submit(spec)
-	must(r.T, os.Remove(r.Path("site/sbatch")))
+	rig.Must(r.T, os.Remove(r.Path("site/sbatch")))
 	return id
 }
 
@@ -26,32 +26,32 @@ func tickUntilEnded(r *rig.Rig, id string, tick func() rig.Result) {
 	r.T.Helper()
 	state := r.Open(id).State()
 	testenv.Await(r.T, "ticks to end the run", func() bool {
-		equal(r.T, "the tick", rig.Result{}, tick())
+		rig.Equal(r.T, "the tick", rig.Result{}, tick())
 		v, err := state.Read()
 		return r.T.Failed() || err == nil && v.Value.Clean
 	})
-	equal(r.T, "the state", store.Finished, r.Status(id).State)
+	rig.Equal(r.T, "the state", store.Finished, r.Status(id).State)
 }
 
 func TestTickWithNothingToDo(t *testing.T) {
-	r := local(t)
-	equal(t, "before any run", rig.Result{}, r.Run("tick"))
-	equal(t, "a home was made", false, exists(r.Home))
+	r := rig.Local(t)
+	rig.Equal(t, "before any run", rig.Result{}, r.Run("tick"))
+	rig.Equal(t, "a home was made", false, r.Exists(r.Home))
 	id := r.Submit("command: touch up; ./gate go")
-	awaitFile(r, "up")
-	equal(t, "during a run", rig.Result{}, r.Run("tick"))
+	r.AwaitFile("up")
+	rig.Equal(t, "during a run", rig.Result{}, r.Run("tick"))
 	r.Write("go", "")
 	tickUntilEnded(r, id, func() rig.Result { return r.Run("tick") })
 }
 
 func TestBrokenRunDoesNotStopOthers(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	broken, sound := r.Submit("name: a\ncommand: touch up; sleep 600"), r.Submit("name: b\ncommand: 'true'")
-	awaitFile(r, "up")
-	must(t, os.WriteFile(r.Open(broken).Path("run.json"), []byte("{"), 0o600))
+	r.AwaitFile("up")
+	rig.Must(t, os.WriteFile(r.Open(broken).Path("run.json"), []byte("{"), 0o600))
 	state := r.Open(sound).State()
 	testenv.Await(t, "ticks to clean up the sound run", func() bool {
-		mentions(t, r.Expect(1, "tick").Stderr, broken)
+		rig.Mentions(t, r.Expect(1, "tick").Stderr, broken)
 		v, err := state.Read()
 		return err == nil && v.Value.Clean
 	})
@@ -70,7 +70,7 @@ func TestTickAnywhere(t *testing.T) {
 		// Without the last two, a test would reach for other hosts.
 		r.Env = append([]string{"HOME=" + r.Root, "VAST_URL=http://127.0.0.1:1"}, l.Env()...)
 		tickUntilEnded(r, id, func() rig.Result { return r.Run("tick") })
-		equal(t, "what ran", "kept main\n", r.Read("ran"))
+		rig.Equal(t, "what ran", "kept main\n", r.Read("ran"))
 	})
 	t.Run("inside another job", func(t *testing.T) {
 		r := sharing(t, l)
@@ -83,32 +83,32 @@ func TestTickAnywhere(t *testing.T) {
 			t.Fatalf("%v: %s%s", err, out, r.Read("ticks"))
 		}
 		unattended(r, id, store.Finished)
-		equal(t, "what the ticks said", "", r.Read("ticks"))
-		equal(t, "what ran", "kept main\n", r.Read("ran"))
+		rig.Equal(t, "what the ticks said", "", r.Read("ticks"))
+		rig.Equal(t, "what ran", "kept main\n", r.Read("ran"))
 	})
 	t.Run("beside one in mid-pass", func(t *testing.T) {
 		r := sharing(t, l)
 		id := r.Submit("command: touch up; ./gate go")
-		awaitFile(r, "up")
+		r.AwaitFile("up")
 		wrap(r, "squeue", `echo >>asked; ./gate answer; exec $real "$@"`)
 		loop := r.Command()
 		loop.Path, loop.Args = "/bin/sh", []string{"sh", "-c", "until [ -e asked ]; do fedsub tick; sleep 0.2; done"}
-		must(t, loop.Start())
-		awaitFile(r, "asked")
+		rig.Must(t, loop.Start())
+		r.AwaitFile("asked")
 		// These span a poll interval, so one that did not leave at once would ask too, and hang.
 		for start := time.Now(); time.Since(start) < 1500*time.Millisecond; time.Sleep(200 * time.Millisecond) {
-			equal(t, "the second tick", rig.Result{}, r.Run("tick"))
+			rig.Equal(t, "the second tick", rig.Result{}, r.Run("tick"))
 		}
-		equal(t, "the queries", "\n", r.Read("asked"))
+		rig.Equal(t, "the queries", "\n", r.Read("asked"))
 		r.Write("answer", "")
-		must(t, loop.Wait())
+		rig.Must(t, loop.Wait())
 		r.Write("go", "")
 		r.Wait(0, id)
 	})
 }
 
 func TestOneQueryPerPollInterval(t *testing.T) {
-	r, l := onLab(t)
+	r, l := rig.Alone(t)
 	const poll = 2 * time.Second
 	// Short heartbeats make the agents tick too.
 	r.Configure("heartbeat_timeout: 12s\nslurm: {poll_interval: " + poll.String() + "}")
@@ -132,7 +132,7 @@ func TestOneQueryPerPollInterval(t *testing.T) {
 	if elapsed := time.Since(start); asked > int(elapsed/poll)+2 {
 		t.Errorf("%d queries in %s", asked, elapsed)
 	}
-	equal(t, "the node queries with nothing to allocate", 0, l.RPCs(t, nodeQuery)-nodeQueries)
+	rig.Equal(t, "the node queries with nothing to allocate", 0, l.RPCs(t, nodeQuery)-nodeQueries)
 	if nodeQueries == 0 {
 		t.Error("sdiag did not count the node queries of submit")
 	}
@@ -144,8 +144,8 @@ func TestLeavingWaitInMidTick(t *testing.T) {
 	interrupt := func(t *testing.T, r *rig.Rig, id, program string) {
 		wrap(r, program, `touch called; ./gate answer; exec $real "$@"`)
 		wait := r.Start("wait", id)
-		awaitFile(r, "called")
-		must(t, wait.Process.Signal(os.Interrupt))
+		r.AwaitFile("called")
+		rig.Must(t, wait.Process.Signal(os.Interrupt))
 		if program == "sbatch" { // which is not cut short
 			time.Sleep(200 * time.Millisecond)
 			r.Write("answer", "")
@@ -157,16 +157,16 @@ func TestLeavingWaitInMidTick(t *testing.T) {
 		r := sharing(t, l)
 		id := r.Submit("command: 'true'\nslurm: {begin: now+1hour}")
 		interrupt(t, r, id, "squeue")
-		r.Configure(slowPolls)
+		r.Configure(rig.SlowPolls)
 		r.Expect(0, "tick")
-		equal(t, "the troubles", []string{}, r.Status(id).Troubles)
+		rig.Equal(t, "the troubles", []string{}, r.Status(id).Troubles)
 		r.Expect(0, "cancel", id)
 	})
 	t.Run("scontrol", func(t *testing.T) {
 		r := sharing(t, l)
 		id := heldBack(r, "command: 'true'")
 		interrupt(t, r, id, "scontrol")
-		r.Configure(slowPolls)
+		r.Configure(rig.SlowPolls)
 		r.Expect(0, "tick")
 		if reason := r.Status(id).Reason; strings.Contains(reason, "cannot be reached") {
 			t.Fatal(reason)

@@ -22,7 +22,7 @@ import (
 func checkDemo(r *rig.Rig, backend string, flags ...string) rig.Result {
 	result := r.Expect(0, append([]string{"demo", "--json"}, flags...)...)
 	var s view.Status
-	must(r.T, json.Unmarshal([]byte(result.Stdout), &s))
+	rig.Must(r.T, json.Unmarshal([]byte(result.Stdout), &s))
 	if s.State != store.Finished || s.Backend != backend || len(s.Workers) < 4 || s.Round > 40 || s.Metrics["accuracy"] < 0.95 || s.Metrics["accuracy"] > 1 {
 		r.T.Errorf("the demo %s on %s with %d workers, after %d rounds, with %v", s.State, s.Backend, len(s.Workers), s.Round, s.Metrics)
 	}
@@ -30,37 +30,37 @@ func checkDemo(r *rig.Rig, backend string, flags ...string) rig.Result {
 }
 
 func TestDemo(t *testing.T) {
-	mentions(t, checkDemo(local(t), "local").Stderr, "running locally")
+	rig.Mentions(t, checkDemo(rig.Local(t), "local").Stderr, "running locally")
 }
 
 func TestRoundsAreWeightedAndRecorded(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	id := r.Submit(`
 count: 3
 command: toy && echo "{\"samples\":$((FEDSUB_CLIENT+1)),\"metrics\":{\"loss\":$((6*FEDSUB_CLIENT+FEDSUB_ROUND))}}" >"$FEDSUB_RESULT"
 federate: {rounds: 4}`)
 	s := r.Await(id, "the end, with nobody waiting", rig.Ended)
-	equal(t, "the end", "finished 4/4", fmt.Sprintf("%s %d/%d", s.State, s.Round, s.Rounds))
+	rig.Equal(t, "the end", "finished 4/4", fmt.Sprintf("%s %d/%d", s.State, s.Round, s.Rounds))
 	r.CheckModel(s, toy.Everyone(3, 4))
-	equal(t, "the clients", toy.Everyone(3, 4), participants(r, id))
+	rig.Equal(t, "the clients", toy.Everyone(3, 4), participants(r, id))
 	near := cmpopts.EquateApprox(1e-6, 0)
-	equal(t, "the metrics", map[string]float64{"loss": 12}, s.Metrics, near)
+	rig.Equal(t, "the metrics", map[string]float64{"loss": 12}, s.Metrics, near)
 	for i, record := range records(r, id, "round") {
 		before, after := toy.Expect(toy.Everyone(3, i)...), toy.Expect(toy.Everyone(3, i+1)...)
 		// The loss is (1*0 + 2*6 + 3*12) / 6, plus the round.
 		want := []float64{6, float64(8 + i + 1), floats.Norm(after, 2), floats.Distance(after, before, 2)}
-		equal(t, "samples, loss and norms", want, []float64{float64(record.Samples), record.Metrics["loss"], record.Norm, record.ChangeNorm}, near)
+		rig.Equal(t, "samples, loss and norms", want, []float64{float64(record.Samples), record.Metrics["loss"], record.Norm, record.ChangeNorm}, near)
 		if record.Seconds <= 0 {
 			t.Errorf("round %d took %v s", record.Round, record.Seconds)
 		}
 	}
 	for _, w := range r.Wait(0, id).Workers {
-		equal(t, "one attempt serves every round", "done", causes(w))
+		rig.Equal(t, "one attempt serves every round", "done", causes(w))
 	}
 }
 
 func TestRoundVariables(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	save(r, "first.safetensors", tensor())
 	const spec = `
 count: 2
@@ -72,7 +72,7 @@ command: |
 federate: {rounds: 2, init: first.safetensors}`
 	seeds := func(seed string) (all []string) {
 		id := r.Submit(spec, "--wait", "--set", "federate.seed="+seed)
-		equal(t, "what rank 1 saw", `main 1/2 local #1 round 1 client 1/2 turn 1
+		rig.Equal(t, "what rank 1 saw", `main 1/2 local #1 round 1 client 1/2 turn 1
 main 1/2 local #1 round 2 client 1/2 turn 2
 main 1/2 local #2 round 2 client 1/2 turn 3
 `, r.Read(id+".1"))
@@ -82,9 +82,9 @@ main 1/2 local #2 round 2 client 1/2 turn 3
 		return all
 	}
 	first := seeds("1")
-	equal(t, "the seeds of a second run", first, seeds("1"))
+	rig.Equal(t, "the seeds of a second run", first, seeds("1"))
 	all := slices.Sorted(slices.Values(append(first, seeds("2")...)))
-	equal(t, "distinct seeds over seed, round and client", 8, len(slices.Compact(all)))
+	rig.Equal(t, "distinct seeds over seed, round and client", 8, len(slices.Compact(all)))
 }
 
 func TestFirstModel(t *testing.T) {
@@ -106,39 +106,39 @@ func TestFirstModel(t *testing.T) {
 		{"command without a format", `init: {command: 'echo init >>turns; cp first.npz "$FEDSUB_OUTPUT"'}`, "npz", "init\n1 npz\n1 npz\n", fromSix},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			r := local(t)
+			r := rig.Local(t)
 			for _, name := range []string{"first.safetensors", "first.pt", "first.npz"} {
 				save(r, name, tensor(6))
 			}
 			s := r.Status(r.Submit(command+"federate:\n  rounds: 1\n  "+c.init, "--wait"))
-			equal(t, "the turns", c.turns, r.Read("turns"))
-			equal(t, "the model", c.want, values(t, s.Model)[:2], cmpopts.EquateApprox(1e-6, 0))
-			equal(t, "its format", "."+string(c.format), filepath.Ext(s.Model))
-			equal(t, "it is a zip archive", c.format != weights.Safetensors, strings.HasPrefix(r.Read(s.Model), "PK"))
+			rig.Equal(t, "the turns", c.turns, r.Read("turns"))
+			rig.Equal(t, "the model", c.want, values(t, s.Model)[:2], cmpopts.EquateApprox(1e-6, 0))
+			rig.Equal(t, "its format", "."+string(c.format), filepath.Ext(s.Model))
+			rig.Equal(t, "it is a zip archive", c.format != weights.Safetensors, strings.HasPrefix(r.Read(s.Model), "PK"))
 		})
 	}
 }
 
 func TestBadFirstModelIsRefused(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	r.Write("junk.safetensors", "this is no model")
 	for _, name := range []string{"junk.safetensors", "absent.pt"} {
 		result := r.Expect(2, "submit", r.Write("job.yaml", "command: toy\nfederate: {rounds: 1, init: "+name+"}"))
-		mentions(t, result.Stderr, name)
+		rig.Mentions(t, result.Stderr, name)
 		runs, _ := filepath.Glob(r.Home + "/runs/*")
-		equal(t, "what was submitted", "", result.Stdout+strings.Join(runs, " "))
+		rig.Equal(t, "what was submitted", "", result.Stdout+strings.Join(runs, " "))
 	}
 }
 
 func TestStorageHoldsOnlyTheLastModels(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	const size = 1 << 16
 	storage := filepath.Join(r.Root, "scratch")
-	r.Configure(quick + "storage: " + storage)
+	r.Configure(rig.SlowBeats + "storage: " + storage)
 	s := r.Status(r.Submit(fmt.Sprintf("count: 2\ncommand: toy\nenv: {TOY_SIZE: %d}\nfederate: {rounds: 6}", size), "--wait"))
 	r.CheckModel(s, toy.Everyone(2, 6))
 	large := func(dir string) (paths []string) {
-		must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		rig.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return err
 			}
@@ -149,25 +149,25 @@ func TestStorageHoldsOnlyTheLastModels(t *testing.T) {
 		}))
 		return paths
 	}
-	equal(t, "weights in the home", nil, large(filepath.Join(r.Home, "runs")))
+	rig.Equal(t, "weights in the home", nil, large(filepath.Join(r.Home, "runs")))
 	if kept := large(storage); len(kept) != 2 || !slices.Contains(kept, s.Model) {
 		t.Errorf("storage holds %q, and the model is %s", kept, s.Model)
 	}
-	equal(t, "the models", []string{"5", "6"}, modelsOnDisk(t, s))
+	rig.Equal(t, "the models", []string{"5", "6"}, modelsOnDisk(t, s))
 
 	// The run keeps its place when the setting changes.
-	r.Configure(quick)
+	r.Configure(rig.SlowBeats)
 	r.Expect(0, "resume", s.ID, "--rounds", "7", "--wait")
 	s = r.Status(s.ID)
 	r.CheckModel(s, toy.Everyone(2, 7))
-	mentions(t, s.Model, storage)
+	rig.Mentions(t, s.Model, storage)
 }
 
 func TestFilesDoNotGrowWithRounds(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	files := func(rounds string) (n int) {
 		id := r.Submit("count: 2\ncommand: toy\nfederate: {strategy: fedadam, clients: 3, rounds: "+rounds+"}", "--wait")
-		must(t, filepath.WalkDir(r.Open(id).Path(), func(_ string, _ fs.DirEntry, err error) error {
+		rig.Must(t, filepath.WalkDir(r.Open(id).Path(), func(_ string, _ fs.DirEntry, err error) error {
 			n++
 			return err
 		}))

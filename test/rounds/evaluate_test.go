@@ -22,11 +22,11 @@ func checkScores(r *rig.Rig, id string, clients int, rounds ...int) {
 	for _, record := range records(r, id, "score") {
 		got[record.Round] += record.Metrics["first"]
 	}
-	equal(r.T, "the scores by round", want, got)
+	rig.Equal(r.T, "the scores by round", want, got)
 }
 
 func TestEvaluationDoesNotHoldUpTraining(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	id := r.Submit(`
 count: 2
 command: toy
@@ -36,11 +36,11 @@ federate: {rounds: 7, evaluate: {command: ./gate go; toy, every: 2}}`)
 		t.Errorf("the run has %s before its evaluation", s.State)
 	}
 	r.Write("go", "")
-	equal(t, "the state", store.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
+	rig.Equal(t, "the state", store.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
 	s = r.Wait(0, id)
 	checkScores(r, id, 2, 2, 4, 6, 7)
-	equal(t, "the metrics", map[string]float64{"loss": 7, "first": values(t, s.Model)[0]}, s.Metrics)
-	equal(t, "the models", []string{"6", "7"}, modelsOnDisk(t, s))
+	rig.Equal(t, "the metrics", map[string]float64{"loss": 7, "first": values(t, s.Model)[0]}, s.Metrics)
+	rig.Equal(t, "the models", []string{"6", "7"}, modelsOnDisk(t, s))
 
 	r.Expect(0, "resume", id, "--rounds", "9", "--wait")
 	checkScores(r, id, 2, 2, 4, 6, 7, 8, 9)
@@ -59,20 +59,20 @@ func TestKeep(t *testing.T) {
 		{"keep: {best: 1, metric: loss}", 1, []string{"1", "6", "7"}},
 	} {
 		t.Run(c.federate, func(t *testing.T) {
-			r := local(t)
+			r := rig.Local(t)
 			r.Write("score", `#!/bin/sh
 set -- 50 10 90 20 60 70 80
 shift $((FEDSUB_ROUND - 1))
 echo "{\"metrics\": {\"accuracy\": $1}}" >"$FEDSUB_RESULT"`)
 			s := r.Status(r.Submit("command: toy\nfederate: {rounds: 7, "+c.federate+"}", "--wait"))
-			equal(t, "the models", c.kept, modelsOnDisk(t, s))
-			equal(t, "the best model", toy.Expect(toy.Everyone(1, c.best)...), values(t, s.BestModel))
+			rig.Equal(t, "the models", c.kept, modelsOnDisk(t, s))
+			rig.Equal(t, "the best model", toy.Expect(toy.Everyone(1, c.best)...), values(t, s.BestModel))
 		})
 	}
 }
 
 func TestFailedEvaluationLosesNoTraining(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	id := r.Submit(`
 retries: 0
 command: if [ $FEDSUB_ROUND = 2 ]; then ./gate go; fi; toy
@@ -80,29 +80,29 @@ federate: {rounds: 3, evaluate: test -e mended && toy}`)
 	r.Await(id, "the evaluator to fail", func(s *view.Status) bool { return s.Workers[1].State == store.Errored })
 	r.Write("go", "")
 	s := r.Wait(3, id)
-	mentions(t, s.Reason, "evaluate")
+	rig.Mentions(t, s.Reason, "evaluate")
 	r.CheckModel(s, toy.Everyone(1, 3))
 
 	r.Write("mended", "")
 	r.Expect(0, "resume", id, "--wait")
 	checkScores(r, id, 1, 1, 2, 3)
-	equal(t, "the trainer's attempts", "done", causes(r.Status(id).Workers[0]))
+	rig.Equal(t, "the trainer's attempts", "done", causes(r.Status(id).Workers[0]))
 }
 
 func TestEvaluatorGetsTheOnlyGPUAfterTraining(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	r.Env = append(r.Env, "CUDA_VISIBLE_DEVICES=0")
 	id := r.Submit("command: toy\nresources: {gpus: 1}\nfederate: {rounds: 3, evaluate: toy}")
-	equal(t, "the state", store.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
+	rig.Equal(t, "the state", store.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
 	checkScores(r, id, 1, 1, 2, 3)
 }
 
 func TestCancelledEvaluationLeavesTraining(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	id := r.Submit(`
 command: if [ $FEDSUB_ROUND = 2 ]; then ./gate go; fi; toy
 federate: {rounds: 6, evaluate: touch scoring; sleep 600}`)
-	awaitFile(r, "scoring")
+	r.AwaitFile("scoring")
 	r.Expect(0, "cancel", id, "--group", "evaluate")
 	r.Write("go", "")
 	r.CheckModel(r.Wait(4, id), toy.Everyone(1, 6))
@@ -110,7 +110,7 @@ federate: {rounds: 6, evaluate: touch scoring; sleep 600}`)
 
 func TestResidentWorkersAndEvaluator(t *testing.T) {
 	python := testenv.Python(t, "numpy")
-	r := local(t)
+	r := rig.Local(t)
 	r.Write("toy.py", `
 import os, fedsub, numpy
 print("started")

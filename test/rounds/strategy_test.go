@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 	"github.com/fedsub/fedsub/internal/testenv/toy"
 )
 
@@ -43,12 +44,12 @@ func TestOptimizerStateOutlivesAResume(t *testing.T) {
 		},
 	} {
 		t.Run(strings.Split(strategy, ",")[0], func(t *testing.T) {
-			r := local(t)
+			r := rig.Local(t)
 			spec := "count: 2\nfederate: {rounds: 4, strategy: {name: " + strategy + "}}\n"
 			whole := r.Submit(spec + "command: toy")
 			// This one is cancelled in round 3, resumed, and then extended.
 			broken := r.Submit(spec+"command: if [ $FEDSUB_ROUND.$FEDSUB_RANK = 3.1 ]; then touch held; ./gate go; fi; toy", "--set", "federate.rounds=3")
-			awaitFile(r, "held")
+			r.AwaitFile("held")
 			r.Expect(0, "cancel", broken)
 			r.Write("go", "")
 			r.Expect(0, "resume", broken, "--wait")
@@ -62,8 +63,8 @@ func TestOptimizerStateOutlivesAResume(t *testing.T) {
 				}
 			}
 			model := r.Wait(0, whole).Model
-			equal(t, "the model", want, values(t, model), cmpopts.EquateApprox(1e-5, 0))
-			equal(t, "the resumed model's bytes", r.Read(model), r.Read(r.Status(broken).Model))
+			rig.Equal(t, "the model", want, values(t, model), cmpopts.EquateApprox(1e-5, 0))
+			rig.Equal(t, "the resumed model's bytes", r.Read(model), r.Read(r.Status(broken).Model))
 		})
 	}
 }
@@ -79,20 +80,20 @@ func TestOneWildUpdate(t *testing.T) {
 		"{name: fedavgm, lr: 0.5, buffers: [w]}": 203,
 	} {
 		t.Run(strategy, func(t *testing.T) {
-			r := local(t)
+			r := rig.Local(t)
 			save(r, "first.safetensors", tensor())
 			for client, value := range []float64{1, 2, 4, 8, 1000} {
 				save(r, fmt.Sprint(client, ".safetensors"), tensor(value))
 			}
 			s := r.Status(r.Submit(`command: cp $FEDSUB_CLIENT.safetensors "$FEDSUB_OUTPUT"
 federate: {rounds: 1, clients: 5, init: first.safetensors, strategy: `+strategy+"}", "--wait"))
-			equal(t, "the model", tensor(want).Values, values(t, s.Model), cmpopts.EquateApprox(1e-6, 0))
+			rig.Equal(t, "the model", tensor(want).Values, values(t, s.Model), cmpopts.EquateApprox(1e-6, 0))
 		})
 	}
 }
 
 func TestBatchNormStatisticsAreOnlyAveraged(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	for name, value := range map[string]float64{"first": 0, "0": 2, "1": 7} {
 		save(r, name+".safetensors", tensor(value),
 			weights.Array{Name: "bn.running_var", DType: weights.F32, Shape: []int{1}, Values: []float64{value}},
@@ -101,23 +102,23 @@ func TestBatchNormStatisticsAreOnlyAveraged(t *testing.T) {
 	s := r.Status(r.Submit(`command: cp $FEDSUB_CLIENT.safetensors "$FEDSUB_OUTPUT"
 federate: {rounds: 1, clients: 2, init: first.safetensors, strategy: {name: fedavgm, lr: 0.5}}`, "--wait"))
 	model, err := weights.Open(s.Model)
-	must(t, err)
+	rig.Must(t, err)
 	defer model.Close()
 	for name, want := range map[string]float64{"w": 2.25, "bn.running_var": 4.5, "bn.num_batches_tracked": 9} {
 		got, err := model.Values(name)
-		must(t, err)
-		equal(t, name, want, got[0])
+		rig.Must(t, err)
+		rig.Equal(t, name, want, got[0])
 	}
 }
 
 func TestResumeNeedsSomethingToDo(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	id := r.Submit("command: ./gate go; toy\nfederate: {rounds: 2}")
-	mentions(t, r.Expect(2, "resume", id, "--rounds", "5").Stderr, "still")
+	rig.Mentions(t, r.Expect(2, "resume", id, "--rounds", "5").Stderr, "still")
 	r.Write("go", "")
 	r.Wait(0, id)
-	mentions(t, r.Expect(2, "resume", id).Stderr, "--rounds")
-	mentions(t, r.Expect(2, "resume", id, "--rounds", "2").Stderr, "2 rounds")
+	rig.Mentions(t, r.Expect(2, "resume", id).Stderr, "--rounds")
+	rig.Mentions(t, r.Expect(2, "resume", id, "--rounds", "2").Stderr, "2 rounds")
 	s := r.Status(id)
-	equal(t, "the run", "finished 2/2", fmt.Sprintf("%s %d/%d", s.State, s.Round, s.Rounds))
+	rig.Equal(t, "the run", "finished 2/2", fmt.Sprintf("%s %d/%d", s.State, s.Round, s.Rounds))
 }

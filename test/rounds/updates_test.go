@@ -52,7 +52,7 @@ func TestBadUpdateNeverReachesTheModel(t *testing.T) {
 		"failure afterwards": {"exit 7", []string{"code 7"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := local(t)
+			r := rig.Local(t)
 			other, square := tensor(), tensor()
 			other.Name, square.Shape = "other", []int{2, toy.Size / 2}
 			for name, arrays := range map[string][]weights.Array{
@@ -62,15 +62,15 @@ func TestBadUpdateNeverReachesTheModel(t *testing.T) {
 			}
 			id := spoiled(r, "if [ $FEDSUB_RANK = 1 ]; then "+c.spoil+"; fi", "--set", "federate.quorum=1")
 			s := r.Await(id, "the end", rig.Ended)
-			equal(t, "the run and its workers", []store.Phase{store.Finished, store.Finished, store.Errored}, []store.Phase{s.State, s.Workers[0].State, s.Workers[1].State})
-			mentions(t, s.Workers[1].Reason, append(c.want, "round 2")...)
+			rig.Equal(t, "the run and its workers", []store.Phase{store.Finished, store.Finished, store.Errored}, []store.Phase{s.State, s.Workers[0].State, s.Workers[1].State})
+			rig.Mentions(t, s.Workers[1].Reason, append(c.want, "round 2")...)
 			r.CheckModel(s, [][]int{{0, 1}, {0}})
 		})
 	}
 }
 
 func TestSpoiltModelIsTrainedAgain(t *testing.T) {
-	r := local(t)
+	r := rig.Local(t)
 	save(r, "other.safetensors", tensor(1000))
 	// A script that saves over the file that it loaded, as many do.
 	id := spoiled(r, `[ $FEDSUB_RANK = 0 ] || ! mkdir once || cat other.safetensors >"$FEDSUB_PARAMS"; true`, "--set", "federate.rounds=3")
@@ -81,32 +81,32 @@ func TestSampleCounts(t *testing.T) {
 	t.Parallel()
 	const none, zero = `rm "$FEDSUB_RESULT"`, `echo '{"samples": 0}' >"$FEDSUB_RESULT"`
 	t.Run("none weighs all the same", func(t *testing.T) {
-		r := local(t)
+		r := rig.Local(t)
 		s := r.Wait(0, spoiled(r, none))
 		want := toy.Expect([]int{0, 1})
 		for i := range want {
 			want[i] = want[i]/2 + 1.5*float64(2+i)
 		}
-		equal(t, "the model", want, values(t, s.Model), cmpopts.EquateApprox(1e-6, 0))
+		rig.Equal(t, "the model", want, values(t, s.Model), cmpopts.EquateApprox(1e-6, 0))
 	})
 	t.Run("zero has reported and takes no part", func(t *testing.T) {
-		r := local(t)
+		r := rig.Local(t)
 		s := r.Wait(0, spoiled(r, `if [ $FEDSUB_RANK = 1 ]; then rm "$FEDSUB_OUTPUT"; `+zero+"; fi"))
 		r.CheckModel(s, [][]int{{0, 1}, {0}})
-		equal(t, "its attempts", "done", causes(s.Workers[1]))
+		rig.Equal(t, "its attempts", "done", causes(s.Workers[1]))
 	})
 	t.Run("a metric that is NaN is dropped", func(t *testing.T) {
-		r := local(t)
+		r := rig.Local(t)
 		s := r.Wait(0, spoiled(r, `echo "{\"samples\": $((FEDSUB_RANK+1)).0, \"metrics\": {\"loss\": NaN, \"auc\": 0.5}}" >"$FEDSUB_RESULT"`))
 		r.CheckModel(s, toy.Everyone(2, 2))
-		equal(t, "the metrics", map[string]float64{"auc": 0.5}, s.Metrics)
+		rig.Equal(t, "the metrics", map[string]float64{"auc": 0.5}, s.Metrics)
 	})
 	for name, spoil := range map[string]string{"sum to zero": zero, "client 1 did not": "[ $FEDSUB_RANK = 0 ] || " + none} {
 		t.Run(name, func(t *testing.T) {
-			r := local(t)
+			r := rig.Local(t)
 			id := spoiled(r, spoil)
 			s := r.Wait(3, id)
-			mentions(t, s.Reason, "round 2", name)
+			rig.Mentions(t, s.Reason, "round 2", name)
 			r.CheckModel(s, toy.Everyone(2, 1))
 
 			r.Write("spoil", "true")
@@ -118,7 +118,7 @@ func TestSampleCounts(t *testing.T) {
 
 // Root may write to any file, so this needs another account.
 func TestModelsAreReadOnly(t *testing.T) {
-	r, _ := onLab(t)
+	r, _ := rig.Alone(t)
 	save(r, "other.safetensors", tensor(1000))
 	// The script saves over the model that it loads: not at first, and then every time.
 	id := r.Submit(`

@@ -35,7 +35,7 @@ func TestTrainingGoesOnWithoutTheController(t *testing.T) {
 			c.fail(s.lab, t)
 			s.Start("wait", s.id)
 			s.await("word of the trouble", func(status *view.Status) bool { return len(status.Troubles) > 0 })
-			checkSays(t, s.Expect(0, "status", s.id).Stdout, "Slurm cannot be reached")
+			rig.Mentions(t, s.Expect(0, "status", s.id).Stdout, "Slurm cannot be reached")
 			second.open()
 			fifth.await(1)
 			c.recover(s.lab, t)
@@ -65,12 +65,12 @@ func TestSubmitThatTimesOutRunsOnce(t *testing.T) {
 	submit := s.Command("submit", s.Write("job.yaml", "command: echo ran >>runs\nretries: 0"))
 	submit.Stdout = &id
 	s.must(submit.Start())
-	testenv.Await(t, "sbatch", func() bool { _, err := os.Stat(s.Path("asked")); return err == nil })
+	s.AwaitFile("asked")
 	s.lab.Freeze(t)
 	request.open()
 	s.must(submit.Wait())
 	s.id = strings.TrimSpace(id.String())
-	checkSays(t, s.Status(s.id).Reason, "no clear answer")
+	rig.Mentions(t, s.Status(s.id).Reason, "no clear answer")
 	s.lab.Thaw(t)
 	testenv.Await(t, "the late job", func() bool { return slices.Equal(s.squeue("State"), []string{"PENDING"}) })
 

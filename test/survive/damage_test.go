@@ -81,7 +81,7 @@ func TestDamagedCheckpointFallsBack(t *testing.T) {
 			if got, want := strings.Join(commits, " "), "0:0 0:1 0:2 0:3 1:3 1:4 1:5"; got != want || status.Epoch != 1 {
 				t.Errorf("epochs and rounds are %s, not %s", got, want)
 			}
-			checkSays(t, s.Expect(0, "events", s.id).Stdout, "round 3 is damaged", "fell back to round 2")
+			rig.Mentions(t, s.Expect(0, "events", s.id).Stdout, "round 3 is damaged", "fell back to round 2")
 		})
 	}
 }
@@ -99,7 +99,7 @@ func TestDamagedUpdateIsTrainedAgain(t *testing.T) {
 	s.must(flip(updates[0]))
 	straggler.open()
 	s.finish(2)
-	checkSays(t, s.Expect(0, "events", s.id).Stdout, "client 0 trains round 2 again")
+	rig.Mentions(t, s.Expect(0, "events", s.id).Stdout, "client 0 trains round 2 again")
 }
 
 func TestDamagedRunDoesNotStopOthers(t *testing.T) {
@@ -127,17 +127,17 @@ func TestDamagedRunDoesNotStopOthers(t *testing.T) {
 
 	// Only a tick over all runs can bring this one back.
 	status := s.await("the good run", func(status *view.Status) bool {
-		checkSays(t, s.Expect(1, "tick").Stderr, damaged...)
+		rig.Mentions(t, s.Expect(1, "tick").Stderr, damaged...)
 		return status.State.Ended()
 	})
 	if status.State != store.Finished || status.Round != 3 {
 		t.Errorf("the good run has %s at round %d", status.State, status.Round)
 	}
 	list := s.Run("list")
-	checkSays(t, list.Stdout, s.id)
-	checkSays(t, list.Stdout+list.Stderr, damaged[:3]...)
+	rig.Mentions(t, list.Stdout, s.id)
+	rig.Mentions(t, list.Stdout+list.Stderr, damaged[:3]...)
 	for _, id := range damaged {
-		checkSays(t, s.Expect(1, "status", id).Stderr, "damaged")
+		rig.Mentions(t, s.Expect(1, "status", id).Stderr, "damaged")
 	}
 	if queued := s.squeue("JobID", "-t", "PENDING"); len(queued) != len(damaged) {
 		t.Errorf("of the damaged runs' jobs, %v are left", queued)
@@ -177,7 +177,7 @@ func TestNewerFormatIsLeftAlone(t *testing.T) {
 			s.must(os.WriteFile(path, []byte(text), 0))
 			before := s.snapshot(dir)
 			for _, args := range commands {
-				checkSays(t, s.Expect(1, args...).Stderr, "newer fedsub")
+				rig.Mentions(t, s.Expect(1, args...).Stderr, "newer fedsub")
 			}
 			s.Run("gc")
 			if diff := cmp.Diff(before, s.snapshot(dir)); diff != "" {

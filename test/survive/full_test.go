@@ -13,6 +13,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 	"github.com/fedsub/fedsub/internal/testenv/toy"
 	"github.com/fedsub/fedsub/internal/view"
 )
@@ -123,7 +124,7 @@ func TestSubmitOnFullDiskLeavesNothing(t *testing.T) {
 	spec := s.Write("next.yaml", toySpec(1, 1, "", fmt.Sprintf("init: %q", model)))
 	for _, leave := range []int64{0, 4 << 10, 300 << 10} {
 		free := fill(leave)
-		checkSays(t, s.Expect(1, "submit", spec).Stderr, "no space left")
+		rig.Mentions(t, s.Expect(1, "submit", spec).Stderr, "no space left")
 		if runs, _ := s.Open(s.id).Home.Runs(); len(runs) != 1 {
 			t.Errorf("with %d bytes free, submit left runs %v", leave, runs)
 		}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 	"github.com/fedsub/fedsub/internal/view"
 )
 
@@ -161,15 +162,15 @@ func TestBatchCommandAtItsTimeLimit(t *testing.T) {
 		s := start(t, "true")
 		w := s.end(0).Workers[0]
 		checkCauses(t, w, store.Limit, store.Done)
-		checkSays(t, s.Read(w.Attempts[0].Log), "warned\nstopped\n")
-		checkSays(t, s.Read(last(w).Log), "continued")
+		rig.Mentions(t, s.Read(w.Attempts[0].Log), "warned\nstopped\n")
+		rig.Mentions(t, s.Read(last(w).Log), "continued")
 	})
 	t.Run("is not run again without one", func(t *testing.T) {
 		s := start(t, "false")
 		status := s.end(3)
 		checkCauses(t, status.Workers[0], store.Limit)
-		checkSays(t, s.Read(last(status.Workers[0]).Log), "warned")
-		checkSays(t, status.Reason, "time limit", "checkpoint: true")
+		rig.Mentions(t, s.Read(last(status.Workers[0]).Log), "warned")
+		rig.Mentions(t, status.Reason, "time limit", "checkpoint: true")
 	})
 }
 
@@ -185,7 +186,7 @@ func TestRunWithoutProgressStops(t *testing.T) {
 			s.id = s.Submit("command: [sleep, '600']\nretries: 0\ntime: 2s\n" + spec)
 			status := s.end(3)
 			checkCauses(t, status.Workers[0], store.Limit, store.Limit, store.Limit, store.Limit, store.Limit)
-			checkSays(t, status.Reason, "no progress")
+			rig.Mentions(t, status.Reason, "no progress")
 		})
 	}
 }

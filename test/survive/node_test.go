@@ -12,6 +12,7 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 	"github.com/fedsub/fedsub/internal/view"
 )
 
@@ -85,7 +86,7 @@ func TestFrozenWorkerComesBackAndChangesNothing(t *testing.T) {
 	status = s.finish(2)
 	checkCauses(t, status.Workers[0], store.Done)
 	checkCauses(t, status.Workers[1], store.Lost, store.Done)
-	checkSays(t, status.Workers[1].Attempts[0].Reason, "no heartbeat")
+	rig.Mentions(t, status.Workers[1].Attempts[0].Reason, "no heartbeat")
 }
 
 func TestHungCommandIsRunAgain(t *testing.T) {
@@ -95,7 +96,7 @@ func TestHungCommandIsRunAgain(t *testing.T) {
 	s.id = s.Submit(toySpec(2, 3, "", "timeout: 15s"), "--set", "retries=1")
 	w := s.finish(2).Workers[1]
 	checkCauses(t, w, store.Failed, store.Done)
-	checkSays(t, w.Attempts[0].Reason, "federate.timeout")
+	rig.Mentions(t, w.Attempts[0].Reason, "federate.timeout")
 }
 
 func TestNodeThatFailsTheCheck(t *testing.T) {
@@ -123,7 +124,7 @@ func TestNodeThatFailsTheCheck(t *testing.T) {
 		s.id = s.Submit(toySpec(1, 2, "resources: {gpus: 1, gpu_type: a100}\nprecheck: 'false'", ""))
 		status := s.end(3)
 		checkCauses(t, status.Workers[0], store.Unfit, store.Unfit)
-		checkSays(t, status.Reason, "a1, a2 failed the GPU check")
+		rig.Mentions(t, status.Reason, "a1, a2 failed the GPU check")
 	})
 }
 
@@ -153,7 +154,7 @@ func TestNodeThatKeepsLosingWorkersIsExcluded(t *testing.T) {
 				}
 				s.lose(w)
 			}
-			checkSays(t, s.lab.Run(t, "scontrol", "show", "job", last(w).ID), "ExcNodeList="+w.Attempts[0].Host)
+			rig.Mentions(t, s.lab.Run(t, "scontrol", "show", "job", last(w).ID), "ExcNodeList="+w.Attempts[0].Host)
 			second.open()
 			s.finish(1)
 		})
@@ -178,7 +179,7 @@ func TestIdleJobGivesItsGPUsBack(t *testing.T) {
 	s.lab.Run(t, "scontrol", "update", "NodeName="+node, "State=RESUME")
 	workers := s.finish(2).Workers
 	checkCauses(t, workers[0], store.Stopped, store.Done)
-	checkSays(t, workers[0].Attempts[0].Reason, "quorum")
+	rig.Mentions(t, workers[0].Attempts[0].Reason, "quorum")
 	if a, b := last(workers[0]).ID, last(workers[1]).ID; a != b {
 		t.Errorf("the workers went on in jobs %s and %s", a, b)
 	}

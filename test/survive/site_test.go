@@ -14,8 +14,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testenv"
 	"github.com/fedsub/fedsub/internal/testenv/lab"
@@ -80,9 +78,7 @@ func newSite(t *testing.T, config string, slurmConf ...string) *site {
 
 func (s *site) must(err error) {
 	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	rig.Must(s.t, err)
 }
 
 // toySpec is a federated run with further keys at the top and under federate.
@@ -109,8 +105,7 @@ func (g gate) open() { g.s.must(syscall.Flock(int(g.file.Fd()), syscall.LOCK_UN)
 
 // reached reports whether an attempt has come to the gate.
 func (g gate) reached(rank, attempt int) bool {
-	_, err := os.Stat(fmt.Sprintf("%s@%d.%d", g.file.Name(), rank, attempt))
-	return err == nil
+	return g.s.Exists(fmt.Sprintf("%s@%d.%d", g.file.Name(), rank, attempt))
 }
 
 // await waits until every worker has a live attempt at the gate, with that number or a later one.
@@ -242,18 +237,7 @@ func checkCauses(t *testing.T, w view.Worker, want ...store.Cause) {
 	for _, a := range w.Attempts {
 		got = append(got, a.Cause)
 	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("the attempts of %s (-want +got):\n%s", w, diff)
-	}
-}
-
-func checkSays(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("%q does not say %q", text, word)
-		}
-	}
+	rig.Equal(t, "the attempts of "+w.String(), want, got)
 }
 
 func last(w view.Worker) view.Attempt { return w.Attempts[len(w.Attempts)-1] }

@@ -142,6 +142,14 @@ func (l *Lab) Run(t testing.TB, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
+// Occupy has a stranger's job take GPUs of a node, and returns its id once it runs.
+func (l *Lab) Occupy(t testing.TB, node, gpus string) string {
+	t.Helper()
+	job := l.Run(t, "sbatch", "--parsable", "-o", "/dev/null", "-w", node, "--gres=gpu:"+gpus, "--wrap", "sleep 600")
+	testenv.Await(t, "the stranger's job", func() bool { return l.Run(t, "squeue", "-h", "-j", job, "-o", "%T") == "RUNNING" })
+	return job
+}
+
 // KillNode cuts a node's power: its daemon and every job process on it die at once.
 func (l *Lab) KillNode(t testing.TB, node string) {
 	t.Helper()

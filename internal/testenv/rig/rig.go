@@ -111,9 +111,7 @@ func pathWithoutSlurm(t testing.TB, root string) string {
 
 func (r *Rig) check(err error) {
 	r.T.Helper()
-	if err != nil {
-		r.T.Fatal(err)
-	}
+	Must(r.T, err)
 }
 
 func (r *Rig) own(paths ...string) {
@@ -130,6 +128,13 @@ func (r *Rig) Configure(yaml string) { r.Write("../config.yaml", yaml) }
 // Path names a file in the project folder.
 func (r *Rig) Path(name string) string { return filepath.Join(r.Dir, name) }
 
+func (r *Rig) locate(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return r.Path(name)
+}
+
 // Write saves an executable file in the project folder, and returns its path.
 func (r *Rig) Write(name, text string) string {
 	r.T.Helper()
@@ -142,11 +147,22 @@ func (r *Rig) Write(name, text string) string {
 
 // Read returns the text of a file, by its path or its name in the project folder, or "" if it is missing.
 func (r *Rig) Read(name string) string {
-	if !filepath.IsAbs(name) {
-		name = r.Path(name)
-	}
-	data, _ := os.ReadFile(name)
+	data, _ := os.ReadFile(r.locate(name))
 	return string(data)
+}
+
+// Exists reports whether there is such a file, by its path or its name in the project folder.
+func (r *Rig) Exists(name string) bool {
+	_, err := os.Stat(r.locate(name))
+	return err == nil
+}
+
+// AwaitFile waits until each of the files Exists.
+func (r *Rig) AwaitFile(names ...string) {
+	r.T.Helper()
+	for _, name := range names {
+		testenv.Await(r.T, name, func() bool { return r.Exists(name) })
+	}
 }
 
 // Command returns a fedsub command that has not been started.
