@@ -15,9 +15,8 @@ import (
 )
 
 var (
-	validID     = regexp.MustCompile(`^[1-9]\d*(_\d+)?(;\w[\w.-]*)?$`)
-	validSignal = regexp.MustCompile(`^[A-Za-z0-9]+$`)
-	tooLate     = regexp.MustCompile(`(?i)invalid job id|already (finished|completing|completed)|no longer pending`)
+	validID = regexp.MustCompile(`^[1-9]\d*(_\d+)?(;\w[\w.-]*)?$`)
+	tooLate = regexp.MustCompile(`(?i)invalid job id|already (finished|completing|completed)|no longer pending`)
 	// These come with a release that worked, of a job that cannot start yet.
 	stillPending = regexp.MustCompile(`(?i)requested (partition|node) configuration|required node not available|accounting/QOS policy`)
 )
@@ -34,18 +33,6 @@ func (c Client) Release(ctx context.Context, ids ...JobID) error {
 func (c Client) Cancel(ctx context.Context, ids ...JobID) error {
 	return inBatches(ids, func(cluster string, numbers []string) error {
 		return c.control(ctx, "scancel", onCluster(cluster, numbers...), tooLate)
-	})
-}
-
-// Signal sends a signal such as "USR1" to the tasks of those jobs that are running, and not to
-// their batch scripts. Slurm takes "KILL" to mean Cancel.
-func (c Client) Signal(ctx context.Context, signal string, ids ...JobID) error {
-	if !validSignal.MatchString(signal) {
-		return fmt.Errorf("%q is not a signal; write a name such as USR1", signal)
-	}
-	return inBatches(ids, func(cluster string, numbers []string) error {
-		// Without the filter, scancel blocks on a pending job until it starts.
-		return c.control(ctx, "scancel", onCluster(cluster, append([]string{"--state=RUNNING", "--signal=" + signal}, numbers...)...), tooLate)
 	})
 }
 

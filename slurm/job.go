@@ -80,11 +80,6 @@ type Job struct {
 	End   time.Time `json:"end,omitzero"`
 }
 
-// Succeeded reports whether the job completed with no sign of failure.
-func (j Job) Succeeded() bool {
-	return j.State == Completed && j.ExitCode == 0 && j.Signal == 0 && j.KilledStep == ""
-}
-
 // Stuck reports whether a pending job cannot start as it stands. Slurm does not check the size of a
 // held job, so one that it would have refused shows up this way after Release. A reason can clear
 // when an administrator changes a limit or a node.

@@ -86,7 +86,6 @@ func TestJobsOnRealSlurm(t *testing.T) {
 	if job := await(t, c, failing, slurm.Pending); job.Reason != "JobHeldUser" || job.Name != name {
 		t.Errorf("a new job is %+v", job)
 	}
-	must(t, c.Signal(ctx, "INT", failing)) // would block if it were sent
 	must(t, c.Release(ctx, failing))
 	job := await(t, c, failing, slurm.Failed)
 	if job.ExitCode != 3 || job.Nodes != "c1" || job.Start.Before(before) || job.End.Before(job.Start) || job.End.After(time.Now()) {
@@ -103,7 +102,6 @@ func TestJobsOnRealSlurm(t *testing.T) {
 		await(t, c, holder, slurm.Running)
 		await(t, c, sharer, slurm.Running)
 	}
-	must(t, c.Signal(ctx, "CONT", failing, "9999", holder))
 
 	l.Run(t, "scontrol", "update", "nodename=a2", "state=drain", "reason=fan: State=IDLE [x]")
 	nodes, err := c.Nodes(ctx)
@@ -223,7 +221,6 @@ func TestPrivateSiteOnRealSlurm(t *testing.T) {
 	if jobs, err := other.Queue(t.Context()); err != nil || len(jobs) != 0 {
 		t.Errorf("another user's queue is %v, %v", jobs, err)
 	}
-	must(t, me.Signal(t.Context(), "CONT", id))
 	must(t, me.Cancel(t.Context(), id))
 	await(t, me, id, slurm.Cancelled)
 }
@@ -253,10 +250,10 @@ func TestAccountingOnRealSlurm(t *testing.T) {
 		must(t, err)
 		return len(jobs) == 2 && jobs[0].State.Ended() && jobs[1].State.Ended()
 	})
-	if j := jobs[0]; j.ID != gang || j.Name != "gang" || j.Nodes != "a1,a2" || !j.Succeeded() {
+	if j := jobs[0]; j.ID != gang || j.Name != "gang" || j.Nodes != "a1,a2" || j.State != slurm.Completed || j.ExitCode != 0 || j.Signal != 0 || j.KilledStep != "" {
 		t.Errorf("a heterogeneous job is %+v", j)
 	}
-	if j := jobs[1]; j.ID != killed || j.Name != "lr|sweep" || j.State != slurm.Completed || j.Succeeded() || j.End.IsZero() {
+	if j := jobs[1]; j.ID != killed || j.Name != "lr|sweep" || j.State != slurm.Completed || j.KilledStep == "" || j.End.IsZero() {
 		t.Errorf("a job with a killed step is %+v", j)
 	}
 	if jobs, err := c.Queue(ctx, "lab", "nowhere"); err == nil {

@@ -15,9 +15,8 @@ type Partition struct {
 	DefaultTime time.Duration `json:"default_time,omitempty"`
 	// MaxNodes is the most nodes that one job may have.
 	MaxNodes int `json:"max_nodes,omitempty"`
-	// The memory of a job that asks for none. A cluster-wide default does not show here.
-	DefaultMemoryPerCPUMiB  int `json:"default_memory_per_cpu_mib,omitempty"`
-	DefaultMemoryPerNodeMiB int `json:"default_memory_per_node_mib,omitempty"`
+	// DefaultMemoryPerCPUMiB is for a job that asks for none. A cluster-wide default does not show here.
+	DefaultMemoryPerCPUMiB int `json:"default_memory_per_cpu_mib,omitempty"`
 }
 
 // Partitions lists the local cluster's partitions, hidden ones too. The list is empty where the
@@ -37,14 +36,13 @@ func parsePartitions(out string) []Partition {
 		maxTime, _ := ParseTime(r["MaxTime"])
 		defaultTime, _ := ParseTime(r["DefaultTime"])
 		partitions = append(partitions, Partition{
-			Name:                    r["PartitionName"],
-			State:                   r["State"],
-			Default:                 r["Default"] == "YES",
-			MaxTime:                 maxTime,
-			DefaultTime:             defaultTime,
-			MaxNodes:                number(r["MaxNodes"]),
-			DefaultMemoryPerCPUMiB:  number(r["DefMemPerCPU"]),
-			DefaultMemoryPerNodeMiB: number(r["DefMemPerNode"]),
+			Name:                   r["PartitionName"],
+			State:                  r["State"],
+			Default:                r["Default"] == "YES",
+			MaxTime:                maxTime,
+			DefaultTime:            defaultTime,
+			MaxNodes:               number(r["MaxNodes"]),
+			DefaultMemoryPerCPUMiB: number(r["DefMemPerCPU"]),
 		})
 	}
 	return partitions

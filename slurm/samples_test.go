@@ -35,7 +35,8 @@ func equal[T any](t *testing.T, what string, want, got T) {
 func describeJobs(jobs []Job) (lines []string) {
 	for _, j := range jobs {
 		line := fmt.Sprintf("%s %s %d:%d %s %s %s %s", j.ID, j.State, j.ExitCode, j.Signal, j.Nodes, j.Reason, j.Name, j.KilledStep)
-		for word, applies := range map[string]bool{" (success)": j.Succeeded(), " (stuck)": j.Stuck(), " (ended)": j.State.Ended() && !j.Succeeded()} {
+		success := j.State == Completed && j.ExitCode == 0 && j.Signal == 0 && j.KilledStep == ""
+		for word, applies := range map[string]bool{" (success)": success, " (stuck)": j.Stuck(), " (ended)": j.State.Ended() && !success} {
 			if applies {
 				line += word
 			}

@@ -54,13 +54,12 @@ type Part struct {
 	GPUs                                int
 	GPUType                             string
 	Partition, Account, QOS, Constraint string
-	// Nodelist is sbatch's raw --nodelist: the job gets all of these nodes, and maybe others.
-	// For "only among these", put all the other nodes in Exclude.
-	Nodelist, Exclude string
+	// Exclude is a host list. For "only among these", put all the other nodes in it: sbatch's
+	// --nodelist would mean "all of these".
+	Exclude string
 	// Options are further sbatch options; see CheckOptions.
 	Options []string
-	// Nodes, if set, pins each task to a host, in place of Nodelist and Exclude.
-	// Equal hosts are adjacent.
+	// Nodes, if set, pins each task to a host, in place of Exclude. Equal hosts are adjacent.
 	Nodes []string
 }
 
@@ -160,7 +159,7 @@ func (p Part) check() error {
 	case strings.ContainsAny(p.GPUType, ",:= "):
 		return fmt.Errorf("%q is not a GPU type; write one name, such as a100", p.GPUType)
 	}
-	return noControls(p.GPUType, p.Partition, p.Account, p.QOS, p.Constraint, p.Nodelist, p.Exclude)
+	return noControls(p.GPUType, p.Partition, p.Account, p.QOS, p.Constraint, p.Exclude)
 }
 
 func noControls(texts ...string) error {

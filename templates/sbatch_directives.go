@@ -55,7 +55,6 @@ func (job Job) directives(c component, memPerCPU bool) []string {
 		add("nodes", strconv.Itoa(len(s.hosts)))
 		add("ntasks-per-node", strconv.Itoa(tasks/len(s.hosts)))
 	} else {
-		add("nodelist", s.Nodelist)
 		add("exclude", s.Exclude)
 	}
 	if !slices.Contains(set, "exclude") && slices.ContainsFunc(job.Parts, Part.excludes) {

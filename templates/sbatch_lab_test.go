@@ -125,7 +125,7 @@ func (j *labJob) await(t *testing.T, prefix string, n int) {
 // check waits for success, checks what each task saw against its part, and returns their hosts.
 func (j *labJob) check(t *testing.T, uid uint32) (hosts []string) {
 	t.Helper()
-	if job := j.end(t); !job.Succeeded() || job.Name != j.Name {
+	if job := j.end(t); job.State != slurm.Completed || job.ExitCode != 0 || job.Signal != 0 || job.Name != j.Name {
 		t.Fatalf("job ended as %+v", job)
 	}
 	log, err := os.ReadFile(j.Log)
@@ -265,9 +265,7 @@ func TestSbatchLifecycleOnRealSlurm(t *testing.T) {
 			j := newLabJob(t, l, "job", code, part)
 			j.submit(t)
 			j.await(t, "started", 3)
-			if err := j.client.Signal(t.Context(), "USR1", j.id); err != nil {
-				t.Fatal(err)
-			}
+			l.Run(t, "scancel", "--signal=USR1", j.id.Number())
 			j.await(t, "usr1", 3)
 			if err := j.client.Cancel(t.Context(), j.id); err != nil {
 				t.Fatal(err)

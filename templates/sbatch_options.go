@@ -32,7 +32,7 @@ var reservedOptions = []struct{ names, advice string }{
 	{"parsable quiet help usage version", "fedsub has to read the job id that sbatch prints"},
 	{"chdir", "set workdir instead"},
 	{"export export-file get-user-env", "set env instead"},
-	{"signal", "fedsub uses it to learn that the time limit is near"},
+	{"signal", "fedsub sends SIGUSR1 before the time limit itself; set checkpoint instead"},
 	{"uid gid", "jobs run as the user who submits them"},
 	{"ntasks ntasks-per-node tasks-per-node ntasks-per-gpu", "set count instead"},
 	{"cpus-per-task cpus-per-gpu", "set resources.cpus instead"},

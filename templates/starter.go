@@ -9,5 +9,6 @@ import (
 var starters embed.FS
 
 // Starters returns the files that fedsub init starts a project from, in the folder "starter":
-// training scripts, and text/template sources of specs.
+// training scripts, and text/template sources of specs. Their names and contents may change with
+// any release.
 func Starters() fs.FS { return starters }

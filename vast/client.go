@@ -41,7 +41,7 @@ type Client struct {
 	key  func() string // a func, so that no formatting verb can print it
 	http *http.Client
 
-	search, create, list, show, destroy, attach, account *endpoint
+	search, create, list, show, destroy, account *endpoint
 }
 
 // New returns a client for the API at url.
@@ -64,7 +64,6 @@ func New(url, key string) *Client {
 		list:    newEndpoint("list instances", time.Second),
 		show:    newEndpoint("show instance", 2*time.Second),
 		destroy: newEndpoint("destroy instance", 3*time.Second),
-		attach:  newEndpoint("attach SSH key", time.Second),
 		account: newEndpoint("read account", time.Second),
 	}
 }

@@ -82,7 +82,7 @@ func TestSampleErrors(t *testing.T) {
 	want := map[string]string{
 		"bad-key-404": "rejected auth", "bad-key-401": "rejected auth", "v0-list-retired": "rejected", "too-long": "rejected",
 		"offer-gone-400": "rejected gone", "offer-gone-410": "rejected gone", "no-credit": "rejected credit",
-		"refused-but-created": "unclear", "destroy-gone": "", "destroy-gone-spec": "", "key-already-attached": "", "start-queued": "unclear",
+		"refused-but-created": "unclear", "destroy-gone": "", "destroy-gone-spec": "", "start-queued": "unclear",
 		"bad-list-filter": "rejected", "rate-limit-live": "rejected rate", "rate-limit-detail": "rejected rate",
 		"rate-limit-text": "rejected rate", "search-quota": "rejected quota", "gateway": "unclear",
 	}
@@ -99,8 +99,6 @@ func TestSampleErrors(t *testing.T) {
 		client := answering(t, c.Status, strings.Trim(string(c.Body), `"`))
 		var err error
 		switch {
-		case strings.Contains(c.On, "/ssh/"):
-			err = client.AttachKey(t.Context(), 9001, "key")
 		case strings.Contains(c.On, "asks"):
 			_, err = client.Create(t.Context(), 7001, order)
 		case strings.Contains(c.On, "bundles"):

@@ -35,12 +35,12 @@ type Error struct {
 	Status     int           // the HTTP status; 0 if there was no usable answer
 	Code       string        // vast's name for the failure, if it gave one
 	Message    string        // vast's words, or why there was no answer
-	Contract   InstanceID    // an instance that a refused create made all the same; it must be destroyed
 	RetryAfter time.Duration // how long vast asked the caller to wait
 
-	op      string
-	cause   error
-	unclear bool
+	op       string
+	contract InstanceID // an instance that a refused create made all the same
+	cause    error
+	unclear  bool
 }
 
 func (e *Error) Error() string {
@@ -49,8 +49,8 @@ func (e *Error) Error() string {
 		return fmt.Sprintf("vast: %s: %s", e.op, said)
 	}
 	said = fmt.Sprintf("HTTP %d: %s", e.Status, said)
-	if e.Contract != 0 {
-		said += fmt.Sprintf(", yet it made instance %d", e.Contract)
+	if e.contract != 0 {
+		said += fmt.Sprintf(", yet it made instance %d", e.contract)
 	}
 	if e.cause != nil {
 		return fmt.Sprintf("vast: %s: %v (%s)", e.op, e.cause, said)
@@ -92,7 +92,7 @@ func classify(status int, header http.Header, body []byte) *Error {
 		Status:   status,
 		Code:     string(answer.Error),
 		Message:  string(cmp.Or(answer.Msg, answer.Message, answer.Detail)),
-		Contract: InstanceID(answer.Contract.value),
+		contract: InstanceID(answer.Contract.value),
 	}
 	// Broken JSON may hold keys and HTML is noise, so only plain text is quoted.
 	if !isJSON && !strings.ContainsAny(string(body), "{<") {
@@ -107,7 +107,7 @@ func classify(status int, header http.Header, body []byte) *Error {
 	}
 	e.cause = causeOf(status, e.Code, e.Code+" "+e.Message)
 	refused := status/100 == 4 && status != http.StatusRequestTimeout || status/100 == 2 && e.cause != nil
-	e.unclear = !refused || e.Contract != 0
+	e.unclear = !refused || e.contract != 0
 	return e
 }
 

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"regexp"
 	"strings"
-	"time"
 )
 
 // An InstanceID names a rental. It is not the id of the offer that it came from.
@@ -19,11 +18,10 @@ type Instance struct {
 	Label   string     `json:"label"`
 	Machine MachineID  `json:"machine"`
 	Prices  `json:"prices"`
-	DiskGB  float64   `json:"disk_gb"`
-	Bid     bool      `json:"bid,omitempty"` // it is interruptible
-	GPUName string    `json:"gpu_name"`
-	GPUs    int       `json:"gpus"`
-	Started time.Time `json:"started,omitzero"` // when it was created, by vast's clock
+	DiskGB  float64 `json:"disk_gb"`
+	Bid     bool    `json:"bid,omitempty"` // it is interruptible
+	GPUName string  `json:"gpu_name"`
+	GPUs    int     `json:"gpus"`
 
 	// vast's own words, which Phase interprets.
 	Status   string `json:"status"`
@@ -111,7 +109,6 @@ type wireInstance struct {
 	Bid       any    `json:"is_bid"`
 	GPUName   text   `json:"gpu_name"`
 	GPUs      number `json:"num_gpus"`
-	Started   number `json:"start_date"`
 	Status    text   `json:"actual_status"`
 	Intended  text   `json:"intended_status"`
 	Message   text   `json:"status_msg"`
@@ -131,9 +128,6 @@ func (w wireInstance) instance() Instance {
 	}
 	if strings.Contains(string(w.Runtype), "jupyter") && i.Proxy.Port > 0 {
 		i.Proxy.Port++
-	}
-	if seconds := w.Started.value; seconds > 0 && seconds < 1e11 { // later years have no JSON form
-		i.Started = time.UnixMilli(int64(seconds * 1000)).UTC()
 	}
 	var ports map[string][]struct{ HostPort number }
 	if json.Unmarshal(w.Ports, &ports) == nil && len(ports["22/tcp"]) > 0 {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 )
 
 // An OfferID names an offer. It yields at most one instance.
@@ -35,9 +34,8 @@ type Query struct {
 	DiskGB         float64  // the disk that will be rented
 	MinCPUs        float64
 	MinRAMGB       float64
-	Arch           string        // of the CPU: "amd64" or "arm64"
-	MinDuration    time.Duration // the host will stay on the market this long
-	Interruptible  bool          // bid, and risk being stopped by a higher bid
+	Arch           string // of the CPU: "amd64" or "arm64"
+	Interruptible  bool   // bid, and risk being stopped by a higher bid
 	Avoid          []MachineID
 	Limit          int // rows to ask for, 32 by default. An account may fetch 20,000 a day
 }
@@ -65,9 +63,9 @@ type Offer struct {
 
 type wireOffer struct {
 	wirePrices
-	ID, Reliability, Reliability2, Duration number
-	Rentable, Rented                        any
-	Geolocation                             text
+	ID, Reliability, Reliability2 number
+	Rentable, Rented              any
+	Geolocation                   text
 
 	Machine     number `json:"machine_id"`
 	MinBid      number `json:"min_bid"`
@@ -95,7 +93,7 @@ func (c *Client) Search(ctx context.Context, q Query) ([]Offer, error) {
 	}
 	var offers []Offer
 	for _, row := range answer.Offers {
-		if offer := row.offer(q); row.available(q) && q.admits(offer) {
+		if offer := row.offer(q); row.available() && q.admits(offer) {
 			offers = append(offers, offer)
 		}
 	}
@@ -115,7 +113,7 @@ func (q Query) body() map[string]any {
 	}
 	for field, least := range map[string]float64{
 		"gpu_ram": q.MinVRAMGB * soldMB, "cpu_ram": q.MinRAMGB * soldMB, "cpu_cores_effective": q.MinCPUs, "disk_space": q.DiskGB,
-		"cuda_max_good": q.MinCUDA, "reliability": q.MinReliability, "duration": q.MinDuration.Seconds(),
+		"cuda_max_good": q.MinCUDA, "reliability": q.MinReliability,
 	} {
 		if least > 0 {
 			body[field] = op{"gte": least}
@@ -165,10 +163,9 @@ func (w wireOffer) offer(q Query) Offer {
 	return o
 }
 
-func (w wireOffer) available(q Query) bool {
+func (w wireOffer) available() bool {
 	priced := w.Base.price(w.Total.price(0)) > 0
-	lasts := !w.Duration.known || w.Duration.value >= q.MinDuration.Seconds()
-	return w.ID.value > 0 && priced && lasts && w.Rentable != false && w.Rented != true
+	return w.ID.value > 0 && priced && w.Rentable != false && w.Rented != true
 }
 
 func (q Query) admits(o Offer) bool {

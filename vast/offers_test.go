@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/fedsub/fedsub/vast"
 	"github.com/fedsub/fedsub/vast/vasttest"
@@ -38,7 +37,6 @@ func TestSearchChecksRowsItself(t *testing.T) {
 		{vast.Query{MinCPUs: 17}, "[]"},
 		{vast.Query{MinRAMGB: 128}, "[]"},
 		{vast.Query{Arch: "arm64"}, "[]"},
-		{vast.Query{MinDuration: 1000 * time.Hour}, "[]"},
 	} {
 		if offers, err := client.Search(t.Context(), c.query); err != nil || fmt.Sprint(ids(offers)) != c.want {
 			t.Errorf("%+v: %v, %v; want %s", c.query, ids(offers), err, c.want)
@@ -60,7 +58,7 @@ func TestTheServerUnderstandsEveryFilter(t *testing.T) {
 	}})
 	offers, err := client.Search(t.Context(), vast.Query{
 		GPUNames: []string{"l40s"}, MinVRAMGB: 48, MinCUDA: 12.4, MinReliability: 0.9, MaxPrice: 1, DiskGB: 40, MinCPUs: 2, MinRAMGB: 8,
-		MinDuration: time.Hour, Avoid: []vast.MachineID{5001}, Limit: 1,
+		Avoid: []vast.MachineID{5001}, Limit: 1,
 	})
 	if err != nil || fmt.Sprint(ids(offers)) != "[7003]" {
 		t.Errorf("%v, %v", ids(offers), err)

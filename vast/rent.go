@@ -54,7 +54,7 @@ func (c *Client) Create(ctx context.Context, offer OfferID, o Order) (InstanceID
 	err := c.call(ctx, c.create, http.MethodPut, fmt.Sprintf("/api/v0/asks/%d/", offer), body, &answer)
 	var refusal *Error
 	if errors.As(err, &refusal) {
-		return refusal.Contract, err
+		return refusal.contract, err
 	}
 	if answer.Contract.value <= 0 {
 		return 0, c.create.garbled("no instance id")
@@ -72,18 +72,6 @@ func (c *Client) Destroy(ctx context.Context, id InstanceID) error {
 		return nil
 	case err == nil && !answer.Success:
 		return c.destroy.garbled("no confirmation")
-	}
-	return err
-}
-
-// AttachKey asks vast to let a public SSH key into an instance. It is safe to repeat. Some hosts
-// never install the key, so the start script should add it too.
-func (c *Client) AttachKey(ctx context.Context, id InstanceID, publicKey string) error {
-	body := map[string]string{"ssh_key": publicKey}
-	err := c.call(ctx, c.attach, http.MethodPost, fmt.Sprintf("/api/v0/instances/%d/ssh/", id), body, &struct{}{})
-	var refusal *Error
-	if errors.As(err, &refusal) && mentions(refusal.Message, "already associated") {
-		return nil
 	}
 	return err
 }

@@ -29,9 +29,9 @@ type Offer struct {
 	WithoutDirect bool    // it has no direct ports
 }
 
-// DefaultOffers returns eight single RTX 4090s from $0.30 an hour, each on its own machine, then a pair
+// defaultOffers returns eight single RTX 4090s from $0.30 an hour, each on its own machine, then a pair
 // of them, a T4 without direct ports and an H100.
-func DefaultOffers() []Offer {
+func defaultOffers() []Offer {
 	var offers []Offer
 	for i := range 8 {
 		offers = append(offers, Offer{Price: float64(30+i) / 100, DownPrice: 0.004, UpPrice: 0.008})

@@ -155,7 +155,10 @@ func TestARentalIsARealMachine(t *testing.T) {
 func TestTmuxSwallowsCommandsWithoutTheStartScript(t *testing.T) {
 	t.Parallel()
 	r := rent(t, vasttest.Config{Offers: []vasttest.Offer{{Price: 1e-9, DiskPrice: 1e-9, UpPrice: 1000}}}, "", 0)
-	must(t, r.client.AttachKey(t.Context(), r.id, r.key))
+	attach := fmt.Sprintf("%s/api/v0/instances/%d/ssh/", r.server.URL, r.id)
+	if _, answer := send(t, "POST", attach, r.server.Key, fmt.Sprintf(`{"ssh_key": %q}`, r.key)); answer["success"] != true {
+		t.Fatal(answer)
+	}
 	if out, said, _ := r.ssh(machine.Direct, "echo ran"); out != "" || !strings.Contains(said, "not a terminal") {
 		t.Errorf("got %q, %q", out, said)
 	}

@@ -27,7 +27,7 @@ import (
 type Config struct {
 	Port   int     // on 127.0.0.1; 0 picks a free one
 	Key    string  // the account key; a random one by default
-	Offers []Offer // DefaultOffers by default
+	Offers []Offer // by default eleven, from $0.30 an hour, most of them single RTX 4090s
 	Credit float64 // US dollars; 1000 by default
 
 	// Machines backs each instance with an SSH server. machine.Check says whether that can work here.
@@ -40,7 +40,6 @@ type Config struct {
 
 	Pace        float64          // scales vast's minimum gaps between calls: 1 is real, 0 is no limit
 	Boot        time.Duration    // how long an instance is loading
-	PageSize    int              // the most instances on a page; 25 by default
 	SearchQuota int              // rows a day; 20,000 by default
 	ImageGB     float64          // billed as traffic to each instance that starts
 	Now         func() time.Time // the clock of the meter and the quota; time.Now by default
@@ -73,9 +72,9 @@ type Server struct {
 
 // Start starts a server. Close it to kill its machines.
 func Start(c Config) (*Server, error) {
-	c.Credit, c.PageSize, c.SearchQuota = cmp.Or(c.Credit, 1000), cmp.Or(c.PageSize, 25), cmp.Or(c.SearchQuota, 20000)
+	c.Credit, c.SearchQuota = cmp.Or(c.Credit, 1000), cmp.Or(c.SearchQuota, 20000)
 	if c.Offers == nil {
-		c.Offers = DefaultOffers()
+		c.Offers = defaultOffers()
 	}
 	c.Offers = slices.Clone(c.Offers)
 	for i := range c.Offers {

@@ -85,7 +85,7 @@ func (s *Server) list(q *request) response {
 	if !valid {
 		return bad("after_token is not valid")
 	}
-	limit := int(max(1, min(numberOr(q.query.Get("limit"), 25), 25, float64(s.config.PageSize))))
+	limit := int(max(1, min(numberOr(q.query.Get("limit"), 25), 25)))
 
 	rows, labels, total := []object{}, map[string]int{}, 0
 	var next any
