@@ -123,7 +123,7 @@ func (r configReader) path(c cursor) string {
 		}
 		path = userVariable.ReplaceAllLiteralString(path, user)
 	}
-	if strings.HasPrefix(path, "$") {
+	if strings.HasPrefix(path, "$") || folderVariable.MatchString(path) {
 		c.fail("only ~, $HOME and $USER are expanded, since cron has no other variables; write the whole path")
 	}
 	path, err := absolute(path, c.node.at.dir, home)

@@ -89,6 +89,8 @@ func TestBadConfig(t *testing.T) {
 		"slurm: {poll_interval: 60}":           "has no unit",
 		"heartbeat_timeout: 0s":                "above 0",
 		"storage: $SCRATCH/a":                  "only ~, $HOME and $USER",
+		"storage: /scratch/$PROJECT/a":         "only ~, $HOME and $USER",
+		"lock_dir: /project/${TEAM}":           "only ~, $HOME and $USER",
 		"hosts: [-oProxyCommand=x]":            "not starting with -",
 		"hosts: [{ssh: a, name: ../a}]":        "hosts.name: want a name",
 		"hosts: ['me@a/b']":                    "cannot name a folder",

@@ -22,6 +22,7 @@ type node struct {
 	text  string
 	null  bool // nothing, ~ or null: takes an inherited value away
 	plain bool // not in quotes
+	stray bool // its key follows a comma inside braces and has no colon, as b does in {A: a,b}
 
 	items []*node
 

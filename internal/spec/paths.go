@@ -4,8 +4,12 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
+
+// folderVariable finds a shell variable that stands for a whole folder. Any other $ is just text.
+var folderVariable = regexp.MustCompile(`(^|/)\$(\{\w+\}|[A-Z_][A-Z0-9_]*)(/|$)`)
 
 // absolute resolves ~ and a path relative to dir.
 func absolute(path, dir, home string) (string, error) {
@@ -47,6 +51,16 @@ func (r *resolver) exists(c cursor, path string) bool {
 		c.fail("%s: %v; paths start from the spec's folder", path, cause(err))
 	}
 	return err == nil
+}
+
+// onNode resolves a path that may exist only on compute nodes, or only later. One that holds a
+// variable is looked up all the same, or the mistake would show only after the wait in the queue.
+func (r *resolver) onNode(c cursor, text string) string {
+	path := r.absolute(c, text)
+	if folderVariable.MatchString(text) {
+		r.exists(c, path)
+	}
+	return path
 }
 
 func (r *resolver) workdir(c cursor) string {

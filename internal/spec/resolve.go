@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -37,9 +38,6 @@ func resolve(top cursor, name, dir string) Spec {
 	r.checkPins(top.at("federate").at("pin"))
 	return r.Spec
 }
-
-// remote reports a run whose own backend cannot see the shared filesystem.
-func (r *resolver) remote() bool { return r.Backend == Vast || r.Backend == SSH }
 
 func (r *resolver) groupNames() []string {
 	names := make([]string, len(r.Groups))
@@ -148,11 +146,14 @@ func (r *resolver) container(c cursor) *Container {
 	}
 	container := &Container{Runtime: c.at("runtime").text(), Image: image.text(), Options: c.at("options").texts()}
 	if isImageFile(container.Image, container.Runtime) {
-		container.Image = r.absolute(image, container.Image)
+		container.Image = r.onNode(image, container.Image)
 	}
 	for _, mount := range c.at("mounts").items() {
 		from, to, mapped := strings.Cut(mount.text(), ":")
-		if from = r.absolute(mount, from); mapped {
+		target, mode, _ := strings.Cut(to, ":")
+		if from == "" || target != "" && !filepath.IsAbs(target) || !slices.Contains([]string{"", "ro", "rw"}, mode) {
+			mount.fail("want SOURCE, SOURCE:/TARGET or SOURCE:/TARGET:ro, got %s", quote(mount.text()))
+		} else if from = r.onNode(mount, from); mapped {
 			from += ":" + to
 		}
 		container.Mounts = append(container.Mounts, from)

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -142,6 +143,8 @@ func (ps *problems) checkFields(n *node, s *shape) {
 		case s.extra && (name == "$schema" || strings.HasPrefix(name, "x-")), ps.more:
 			delete(n.fields, name)
 			continue
+		case field.stray && (row.shape == nil || row.shape.keepNull):
+			fault = errors.New("inside braces, a comma ends a value; put the value before it in quotes, or give this key one")
 		case row.shape == nil:
 			advice, meant := s.advise(name, n.path, field.keyAt.config)
 			fault = fmt.Errorf("unknown key; %s", advice)

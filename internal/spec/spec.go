@@ -57,6 +57,10 @@ type Group struct {
 	Leader     bool              `json:"leader,omitempty"`
 }
 
+// Unbound reports whether a group's workers see all of the group's GPUs on their node and pick
+// theirs by LOCAL_RANK, as torch.distributed and NCCL expect.
+func (g *Group) Unbound() bool { return g.Gang != "" && g.Resources.GPUs == 1 }
+
 // Command is either text for a shell or an argument list for none. Its JSON is a string or a list.
 type Command struct {
 	Shell string
@@ -216,6 +220,9 @@ func (s *Spec) Group(name string) *Group {
 	}
 	return nil
 }
+
+// remote reports a run whose own backend cannot see the shared filesystem.
+func (s *Spec) remote() bool { return s.Backend == Vast || s.Backend == SSH }
 
 // Duration is a time.Duration whose JSON is text such as "1h30m0s".
 type Duration time.Duration

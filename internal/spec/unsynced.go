@@ -14,6 +14,10 @@ var scriptWord = regexp.MustCompile(`[\w./~$-]+\.(py|sh|R|jl)\b`)
 // behind, so that another machine would lack them. It goes by the commands' words alone.
 func (s *Spec) Unsynced() (missing []string) {
 	for _, g := range s.Groups {
+		evaluates := s.Federate != nil && g.Name == EvaluateGroup
+		if g.Gang != "" || evaluates && !s.remote() { // these never leave the site
+			continue
+		}
 		for _, word := range scriptWord.FindAllString(g.Command.Shell+" "+strings.Join(g.Command.Argv, " "), -1) {
 			path := filepath.Join(g.Workdir, word)
 			name, err := filepath.Rel(s.Dir, path)

@@ -20,4 +20,12 @@ func TestUnsynced(t *testing.T) {
 		}
 		same(t, runs[0].Unsynced(), want)
 	}
+	for text, want := range map[string][]string{
+		"federate: {rounds: 1, evaluate: python b.py}\nburst: {to: hosts}": {"a.py"},
+		"federate: {rounds: 1, evaluate: python b.py}\nbackend: ssh":       {"a.py", "b.py"},
+		"groups: {a: , b: {command: ./b.py, gang: g}}\nburst: {to: hosts}": {"a.py"},
+	} {
+		run := one(t, dir, "command: python a.py\n"+text, Options{})
+		same(t, run.Unsynced(), want)
+	}
 }

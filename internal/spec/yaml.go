@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -161,11 +162,17 @@ func (b *builder) build(y *yaml.Node, depth int) *node {
 	return n
 }
 
+// lacksColon reports a key whose empty value starts where the key ends.
+func lacksColon(key, value *yaml.Node) bool {
+	return value.Kind == yaml.ScalarNode && value.Value == "" && !strings.ContainsAny(key.Value, ": ") &&
+		value.Line == key.Line && value.Column == key.Column+utf8.RuneCountInString(key.Value)
+}
+
 func (b *builder) fill(n *node, pairs []*yaml.Node, depth int) {
 	var merged []*node
 	for pair := range slices.Chunk(pairs, 2) {
 		key, value := b.build(pair[0], depth), b.build(pair[1], depth)
-		value.keyAt = key.at
+		value.keyAt, value.stray = key.at, len(n.keys) > 0 && lacksColon(pair[0], pair[1])
 		switch first := n.get(key.text); {
 		case b.stopped:
 			return
