@@ -110,6 +110,8 @@ var impossible = map[string]string{
 	"slurm: {begin: 2030-02-30}":               "no such day",
 	"progress: ['(']":                          "missing closing )",
 	"progress: ['loss=(.*)']":                  "no named group",
+	"precheck: false":                          "not a switch",
+	"precheck: True":                           "not a switch",
 	"precheck: []":                             "must start with a program",
 	"container: {mounts: [/a]}":                "container.image: missing",
 	"container: {image: a, mounts: '/a:ro'}":   "want SOURCE, SOURCE:/TARGET",

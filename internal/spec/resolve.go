@@ -104,12 +104,20 @@ func (r *resolver) addGroup(name string, c cursor) {
 		Slurm:      slurmOptions(c.at("slurm")),
 		Sync:       r.syncPaths(c.at("sync")),
 		Outputs:    r.outputPaths(c.at("outputs")),
-		Precheck:   c.at("precheck").command(),
+		Precheck:   precheck(c.at("precheck")),
 		Progress:   c.at("progress").texts(),
 		After:      distinct(c.at("after").texts()),
 		Gang:       c.at("gang").text(),
 		Leader:     c.at("leader").bool(),
 	})
+}
+
+// precheck refuses a word that was meant as a switch. As a command it would fail on every node.
+func precheck(c cursor) Command {
+	if _, isBool := parseBool(c.text()); isBool && c.node.plain && c.text() != "true" {
+		c.fail(`is a command, not a switch; write "true" to skip the GPU check, or leave the key out to keep it`)
+	}
+	return c.command()
 }
 
 func resources(c cursor) Resources {
