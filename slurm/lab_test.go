@@ -248,7 +248,10 @@ func TestAccountingOnRealSlurm(t *testing.T) {
 		var err error
 		jobs, err = c.Accounting(ctx, killed, gang, "9999")
 		must(t, err)
-		return len(jobs) == 2 && jobs[0].State.Ended() && jobs[1].State.Ended()
+		// The end of a short job can reach the database before its start. Until then it is named
+		// "allocation", and is not known as a component of another.
+		partial := func(j slurm.Job) bool { return !j.State.Ended() || j.Name == "allocation" }
+		return len(jobs) == 2 && !slices.ContainsFunc(jobs, partial) && jobs[0].Nodes != "a1"
 	})
 	if j := jobs[0]; j.ID != gang || j.Name != "gang" || j.Nodes != "a1,a2" || j.State != slurm.Completed || j.ExitCode != 0 || j.Signal != 0 || j.KilledStep != "" {
 		t.Errorf("a heterogeneous job is %+v", j)
