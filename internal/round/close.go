@@ -143,7 +143,7 @@ func (c Closer) request(rounds *store.Rounds, in *Inbox, updates []Update, share
 	if base := rounds.Newest(); base != nil {
 		request.Base, request.BaseDigest, request.Format = c.Run.Models(base.File), &base.Digest, ""
 		request.Strategy = aggregate.Strategy(f.Strategy)
-		request.Strategy.Buffers = append(literalGlobs(parts[0].Buffers), f.Strategy.Buffers...)
+		request.Strategy.Buffers = append(literalGlobs(agreedBuffers(parts)), f.Strategy.Buffers...)
 		request.OutputState = stem + "optimizer"
 		if base.Optimizer != "" {
 			request.State, request.StateDigest = c.Run.Models(base.Optimizer), base.OptimizerDigest

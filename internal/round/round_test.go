@@ -79,3 +79,19 @@ func TestKeepHoldsTheLastTheBestAndTheUnscored(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestOneWorkerCannotNameTheBuffers(t *testing.T) {
+	by := func(rank int, buffers ...string) Update {
+		return Update{Contribution: store.Contribution{Rank: rank}, Buffers: buffers}
+	}
+	for name, updates := range map[string][]Update{
+		"alone":             {by(0, "mean")},
+		"adding":            {by(0, "mean", "weight", "weight"), by(1, "mean")},
+		"with many clients": {by(0, "mean", "weight"), by(0, "mean", "weight"), by(1, "mean")},
+		"leaving out":       {by(0), by(1, "mean"), by(2, "mean")},
+	} {
+		if got := agreedBuffers(updates); !slices.Equal(got, []string{"mean"}) {
+			t.Errorf("%s: %q", name, got)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/fedsub/fedsub/internal/store"
@@ -61,11 +62,7 @@ func describe(r store.RoundRecord, target int) string {
 	if r.Round == 0 {
 		return "the first model is ready"
 	}
-	noun := "clients"
-	if len(r.Clients) == 1 {
-		noun = "client"
-	}
-	return strings.TrimSpace(fmt.Sprintf("round %d/%d: %d %s in %.2fs  %s", r.Round, target, len(r.Clients), noun, r.Seconds, formatMetrics(r.Metrics)))
+	return strings.TrimSpace(fmt.Sprintf("round %d/%d: %s in %.2fs  %s", r.Round, target, english.Plural(len(r.Clients), "client", ""), r.Seconds, formatMetrics(r.Metrics)))
 }
 
 func formatMetrics(metrics map[string]float64) string {
@@ -74,6 +71,26 @@ func formatMetrics(metrics map[string]float64) string {
 		parts = append(parts, fmt.Sprintf("%s=%.4g", name, metrics[name]))
 	}
 	return strings.Join(parts[:min(len(parts), 6)], " ")
+}
+
+// agreedBuffers returns the buffers that most of the workers name. Buffers are not clipped, so one
+// worker's word is not enough, however many clients it has trained.
+func agreedBuffers(updates []Update) (agreed []string) {
+	voted, votes := map[int]bool{}, map[string]int{}
+	for _, u := range updates {
+		if !voted[u.Rank] {
+			voted[u.Rank] = true
+			for _, name := range slices.Compact(slices.Sorted(slices.Values(u.Buffers))) {
+				votes[name]++
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(votes)) {
+		if 2*votes[name] > len(voted) {
+			agreed = append(agreed, name)
+		}
+	}
+	return agreed
 }
 
 var globSyntax = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
