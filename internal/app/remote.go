@@ -24,7 +24,7 @@ func (a *App) Ferry(ctx context.Context, r *store.Run, n int) error {
 	if job == nil {
 		return err
 	}
-	f := &ferry.Ferry{Agent: a.ferryAgent(r, n, job.Workers()[0])}
+	f := &ferry.Ferry{Agent: a.ferryAgent(r, n, job.Workers()[0]), Latest: a.Latest}
 	if i := slices.IndexFunc(a.Config.Hosts, func(h spec.Host) bool { return h.Name == job.Remote.Host }); i >= 0 {
 		host := a.Config.Hosts[i]
 		f.Shared = host.Shared

@@ -19,7 +19,7 @@ func (f *Ferry) pay(down, up int64) error {
 	}
 	v, err := f.run.State().Read()
 	if err == nil {
-		err = f.charge(down, up, control.Limits(v.Value, f.config))
+		err = f.charge(down, up, control.Limits(v.Value, f.Latest()))
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", executor.ErrStopped, err)

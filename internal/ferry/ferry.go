@@ -40,6 +40,8 @@ type Ferry struct {
 	Shared bool
 	// Env is the machine's own variables.
 	Env []string
+	// Latest returns the configuration as it is now. Only a rental's ferry needs it.
+	Latest func() spec.Config
 
 	run    *store.Run
 	config spec.Config
