@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -107,6 +108,8 @@ func hasRental(s *store.State) bool {
 // spareOffers is how many taken offers one tick falls through. vast allows a create every few seconds.
 const spareOffers = 8
 
+const allRefused = "the best offers on vast.ai were all refused: "
+
 // rentFor rents for as many of the workers as it can, but for none unless it can for least.
 // The hold says why some are left.
 func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []store.WorkerID, least int) (store.Hold, error) {
@@ -154,7 +157,12 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 		}
 		switch {
 		case errors.Is(err, backend.ErrTaken):
-			return store.Hold{Until: now.Add(5 * p.Config.Vast.PollInterval.D()), Reason: "the best offers on vast.ai were all refused: " + err.Error()}, nil
+			// Twice in a row, the order is more likely at fault than the offers, and searches are rationed.
+			polls := time.Duration(5)
+			if strings.HasPrefix(s.Searched, allRefused) {
+				polls = 60
+			}
+			return store.Hold{Until: now.Add(polls * p.Config.Vast.PollInterval.D()), Reason: allRefused + err.Error()}, nil
 		case errors.Is(err, money.ErrSpent):
 			spent.Final = false
 			return spent, nil

@@ -259,6 +259,23 @@ func TestARentalDestroysItselfIfTheLoginNodeDies(t *testing.T) {
 	settled(t, r, server, tally, 0)
 }
 
+func TestAnOrderThatIsAlwaysRefusedIsSeldomRepeated(t *testing.T) {
+	slow(t)
+	r := rig.New(t)
+	server := market(t, r, vasttest.Config{})
+	server.Inject(vasttest.Create, vasttest.BadArgs, vasttest.Always)
+	id := r.Submit("{backend: vast, command: 'true', burst: {budget: 5}}")
+	r.Start("wait", id)
+	run := r.Open(id)
+	testenv.Await(t, "a pause of over 20 poll intervals", func() bool {
+		v, err := run.State().Read()
+		return err == nil && time.Until(v.Value.Holds["vast"].Until) > 6*time.Second
+	})
+	if searches := server.Count(vasttest.Search); searches != 2 {
+		t.Errorf("the pause came after %d searches", searches)
+	}
+}
+
 func TestTheBudgetHoldsAndTheRunCanBeResumed(t *testing.T) {
 	slow(t)
 	// At a cent a second, 40 cents pay for a first lease and part of its renewal.
