@@ -9,7 +9,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
@@ -119,7 +118,7 @@ func (j *job) open(ctx context.Context) error {
 	}
 	openers := 1
 	if len(j.updates) > 16 || j.output.Blocks() > 1 {
-		openers = min(runtime.GOMAXPROCS(0), 8)
+		openers = min(parallel.Cores(), 8)
 	}
 	err = parallel.Do(ctx, openers, len(j.updates), func(_, i int) error {
 		in := j.updates[i]

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
+	"github.com/fedsub/fedsub/aggregate/internal/parallel"
 	"github.com/fedsub/fedsub/aggregate/weights"
 )
 
@@ -30,8 +30,7 @@ func withDigest(path string, weight int64) Input {
 // The pinned figures hold on amd64 and arm64. A change to them means that a run which is resumed
 // with a newer fedsub computes other bytes.
 func TestResultsAreTheSameEverywhere(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	defer func() { kernel.Portable = false }()
+	defer func() { kernel.Portable, parallel.Pretend = false, 0 }()
 	r := Request{Base: save(t, largeModel(0)...), Step: 3}
 	for i, weight := range []int64{7, 1<<33 + 1, 3_000_000_019} {
 		r.Inputs = append(r.Inputs, Input{Path: saveAs(t, formats[i], largeModel(uint64(i+1))...), Weight: weight})
@@ -45,8 +44,7 @@ func TestResultsAreTheSameEverywhere(t *testing.T) {
 			r.Strategy.Clip = 1000
 		}
 		for _, cores := range []int{1, 5} {
-			runtime.GOMAXPROCS(cores)
-			kernel.Portable = cores == 1
+			kernel.Portable, parallel.Pretend = cores == 1, cores
 			_, result := run(t, r)
 			if got := fmt.Sprintf("%x %x %x", result.Digest.Blocks, result.Norm, result.ChangeNorm); got != pinned {
 				t.Errorf("%s on %d cores: got %q", name, cores, got)

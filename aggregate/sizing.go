@@ -1,21 +1,23 @@
 package aggregate
 
 import (
-	"runtime"
 	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
+	"github.com/fedsub/fedsub/aggregate/internal/parallel"
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
 )
 
 // None of these sizes changes a result.
 const (
-	// slotBytes is how much of an input is read at a time. A group of slots fits in a level 2 cache.
-	slotBytes = 64 << 10
+	// slotBytes is how much of an input is read at a time. Where one group holds all updates, it grows
+	// toward longSlotBytes as far as that leaves room for a worker on every core.
+	slotBytes     = 64 << 10
+	longSlotBytes = 256 << 10
 	// groupSlots is how many updates a mean adds in one pass.
 	groupSlots = 8
 	// stripValues is how many values go through all the arithmetic at a time, in the level 1 cache.
-	stripValues = 1024
+	stripValues = 2048
 	// manyUpdates is where a job may have to reopen files for each read.
 	manyUpdates = 64
 	// rankBytes bounds one worker's slots where all updates must be there at once.
@@ -40,6 +42,9 @@ func (j *job) size() sizing {
 	strided := func(in *input) bool {
 		return slices.ContainsFunc(in.places, func(p tensorfile.Place) bool { return p.Strided() })
 	}
+	for n <= groupSlots && s.slotBytes < longSlotBytes && s.workerBytes(j, 2*s.slotBytes)*parallel.Cores() <= workBytes {
+		s.slotBytes *= 2
+	}
 	if n > manyUpdates || slices.ContainsFunc(j.updates, strided) {
 		// Each read has a high fixed cost, so make few and long ones.
 		s.slots, s.slotBytes = min(n, 2), tensorfile.Window
@@ -55,15 +60,19 @@ func (j *job) size() sizing {
 	s.slotBytes = max(min(s.slotBytes/unit, int(largest/unit)+1), 1) * unit
 	s.piece = min(s.slotBytes/2, int(longest/kernel.Stride+1)*kernel.Stride)
 	s.strip = min(stripValues, s.piece)
+	s.workers = max(min(parallel.Cores(), workBytes/s.workerBytes(j, s.slotBytes)), 1)
+	return s
+}
 
+// workerBytes is the memory of one worker with slots of that size.
+func (s sizing) workerBytes(j *job, slotBytes int) int {
 	const otherSlots, hasherBytes = 2, 1300
-	each := s.window + (s.slots+otherSlots)*s.slotBytes + n*hasherBytes
-	if n > s.slots {
-		each += 8 * s.piece
+	bytes := s.window + (s.slots+otherSlots)*slotBytes + len(j.updates)*hasherBytes
+	if len(j.updates) > s.slots {
+		bytes += 8 * s.piece
 	}
 	if j.optimizer != nil {
-		each += 2 * s.slotBytes
+		bytes += 2 * slotBytes
 	}
-	s.workers = max(min(runtime.GOMAXPROCS(0), workBytes/each), 1)
-	return s
+	return bytes
 }

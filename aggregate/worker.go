@@ -25,6 +25,7 @@ type worker struct {
 	held     []slot // the updates that were read last
 	baseSlot slot
 	spare    slot
+	fitted   int       // how many slots have memory
 	sums     []float64 // a piece's running sums, where updates come in several groups
 	values   []float64 // a strip of the result
 	before   []float64 // a strip of the base
@@ -74,7 +75,10 @@ func newWorker(ctx context.Context, j *job, s sizing) *worker {
 // fit sizes a slot for a piece. Its memory is allocated on first use.
 func (w *worker) fit(s *slot, d kernel.DType, p piece, skew int) {
 	if s.memory == nil {
-		s.memory = make([]byte, w.slotBytes+tensorfile.CacheLine)
+		// Slots that all began at a page would compete for the same few lines of the level 1 cache.
+		stagger := w.fitted % groupSlots * 7 * tensorfile.CacheLine
+		s.memory = make([]byte, stagger+w.slotBytes+tensorfile.CacheLine)[stagger:]
+		w.fitted++
 	}
 	s.dtype, s.data = d, s.memory[skew:][:p.count*d.Size()]
 }

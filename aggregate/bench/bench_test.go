@@ -6,13 +6,16 @@ import (
 	"fmt"
 	"math"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
 	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 )
 
 const million = 1_000_000
@@ -47,7 +50,7 @@ func BenchmarkPeers(b *testing.B) {
 	eachType(b, func(b *testing.B, d kernel.DType) {
 		r := withoutDigests(updates(b, 8, weights.Safetensors, d, 100*million))
 		pt := withoutDigests(updates(b, 8, weights.Torch, d, 100*million))
-		ours, oursPT := child("fedsub", task{Request: r}), child("fedsub-pt", task{Request: pt})
+		ours, oursPT := program(b, "fedsub", r), program(b, "fedsub-pt", pt)
 		load, torch, numpy := peer(python, "torch-load", pt), peer(python, "torch-stream", r), peer(python, "numpy-stream", r)
 		race(b, ours, oursPT, load, torch, numpy)
 		ratio(b, load, oursPT)
@@ -57,6 +60,16 @@ func BenchmarkPeers(b *testing.B) {
 		wantClose(b, torch.output, r.Output)
 		wantClose(b, numpy.output, r.Output)
 	}, kernel.F32, kernel.BF16)
+}
+
+// program is the real `fedsub aggregate`.
+func program(b *testing.B, name string, r aggregate.Request) *contender {
+	var paths, shares []string
+	for _, in := range r.Inputs {
+		paths, shares = append(paths, in.Path), append(shares, fmt.Sprint(in.Weight))
+	}
+	path, args := filepath.Join(rig.Bin(b), "fedsub"), []string{"aggregate", "-o", r.Output, "--weights", strings.Join(shares, ",")}
+	return &contender{name: name, output: r.Output, mute: true, command: func() *exec.Cmd { return exec.Command(path, append(args, paths...)...) }}
 }
 
 func peer(python, name string, r aggregate.Request) *contender {

@@ -25,6 +25,8 @@ import (
 	"github.com/fedsub/fedsub/aggregate/internal/parallel"
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 )
 
 const childVariable = "FEDSUB_BENCH_CHILD"
@@ -41,11 +43,12 @@ type task struct {
 
 func TestMain(m *testing.M) {
 	if os.Getenv(childVariable) == "" {
-		os.Exit(m.Run())
+		rig.Main(m)
 	}
 	var t task
 	check(json.NewDecoder(os.Stdin).Decode(&t))
-	kernel.Portable = t.Portable
+	sys.SpareProcessor() // as fedsub does
+	kernel.Portable, parallel.Pretend = t.Portable, t.Cores
 	runtime.GOMAXPROCS(t.Cores)
 	if t.OpenFiles > 0 {
 		check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: t.OpenFiles, Max: t.OpenFiles}))
@@ -86,7 +89,7 @@ func floor(r aggregate.Request) {
 	if r.Output != "" {
 		output = must(os.Create(r.Output))
 	}
-	size, cores := must(files[0].Stat()).Size(), runtime.GOMAXPROCS(0)
+	size, cores := must(files[0].Stat()).Size(), parallel.Cores()
 	buffers := make([]byte, cores*(window+piece))
 	check(parallel.Do(context.Background(), cores, int((size+window-1)/window), func(worker, i int) error {
 		buffer, start := buffers[worker*(window+piece):], int64(i)*window
@@ -109,6 +112,7 @@ type contender struct {
 	name    string
 	command func() *exec.Cmd
 	output  string
+	mute    bool // it does not tell its peak memory
 
 	walls, cpus []float64
 	mib         float64
@@ -132,7 +136,7 @@ func (c *contender) run(b *testing.B) {
 	wall := time.Since(start)
 	_, peak, _ := strings.Cut(string(text), "VmHWM:")
 	var kib float64
-	if _, unread := fmt.Sscan(peak, &kib); err != nil || unread != nil {
+	if _, unread := fmt.Sscan(peak, &kib); err != nil || unread != nil && !c.mute {
 		b.Fatalf("%s: %v\n%s", c.name, err, text)
 	}
 	c.walls = append(c.walls, wall.Seconds())
@@ -197,7 +201,7 @@ func generate(path string, format weights.Format, d kernel.DType, values int, se
 // updates returns a request over n new files, with their digests.
 func updates(b *testing.B, n int, format weights.Format, d kernel.DType, values int) aggregate.Request {
 	dir := b.TempDir()
-	r := aggregate.Request{Output: filepath.Join(dir, "output")}
+	r := aggregate.Request{Output: filepath.Join(dir, "output."+string(format))}
 	for i := range n {
 		r.Inputs = append(r.Inputs, generate(filepath.Join(dir, fmt.Sprint(i, ".", format)), format, d, values, uint64(i)))
 	}

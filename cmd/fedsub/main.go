@@ -21,6 +21,7 @@ import (
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
@@ -46,7 +47,10 @@ func register(c *cli.Command) *cli.Command {
 // log writes remarks to standard error.
 var log = logrus.New()
 
-func main() { os.Exit(run(os.Args, os.Stdout, os.Stderr)) }
+func main() {
+	sys.SpareProcessor()
+	os.Exit(run(os.Args, os.Stdout, os.Stderr))
+}
 
 func run(args []string, stdout, stderr io.Writer) int {
 	app.FillEnvironment()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 )
 
@@ -36,6 +37,14 @@ func (p Process) Near(other Process) bool { return p.Host == other.Host && p.Spa
 func gone(p Process) bool {
 	now, ok := Find(p.PID)
 	return now.Near(p) && (!ok || now.Birth != p.Birth)
+}
+
+// SpareProcessor gives Go's scheduler one processor more than there are cores. With none idle, it
+// hands a processor to another thread during every long write, which slows averaging by a tenth.
+func SpareProcessor() {
+	if cores := runtime.NumCPU(); runtime.GOMAXPROCS(0) == cores {
+		runtime.GOMAXPROCS(cores + 1)
+	}
 }
 
 // Detach starts a program in a session of its own, which outlives the caller and its terminal.

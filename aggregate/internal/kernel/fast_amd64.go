@@ -6,7 +6,9 @@ import "golang.org/x/sys/cpu"
 
 // Each function here does as many leading values as the assembly can, and returns their number.
 
-var supported = cpu.X86.HasAVX2 && hasF16C()
+const bitF16C = 1 << 29 // of CPUID's leaf 1
+
+var supported = cpu.X86.HasAVX2 && cpu.X86.HasFMA && features(1)&bitF16C != 0
 
 // Accelerated reports whether assembly is in use.
 func Accelerated() bool { return supported && !Portable }
@@ -92,7 +94,7 @@ func sortFast(table []float64, width int, pairs [][2]uint32) bool {
 	return true
 }
 
-func hasF16C() bool
+func features(leaf uint32) (ecx uint32)
 
 //go:noescape
 func addF64(sums []float64, sources [][]byte, weights []float64, fresh bool)

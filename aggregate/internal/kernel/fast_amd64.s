@@ -2,15 +2,14 @@
 
 #include "textflag.h"
 
-// AVX2 and F16C. Every length is a positive multiple of what one pass of its loop takes.
+// AVX2, FMA and F16C. Every length is a positive multiple of what one pass of its loop takes.
 
-// func hasF16C() bool
-TEXT ·hasF16C(SB), NOSPLIT, $0-1
-	MOVL $1, AX
+// func features(leaf uint32) (ecx uint32)
+TEXT ·features(SB), NOSPLIT, $0-12
+	MOVL leaf+0(FP), AX
 	XORL CX, CX
 	CPUID
-	BTL  $29, CX
-	SETCS ret+0(FP)
+	MOVL CX, ecx+8(FP)
 	RET
 
 // Y gets the sign bit of each float64.
@@ -46,9 +45,14 @@ TEXT ·hasF16C(SB), NOSPLIT, $0-1
 	VADDPD Y9, A, A;     \
 	VADDPD Y10, B, B
 
+#define WEIGH_FUSED(A, B) \
+	VFMADD231PD Y8, Y9, A; \
+	VFMADD231PD Y8, Y10, B
+
 // ADD keeps 32 sums in Y0 to Y7 while it goes through all sources.
 // DI, CX: sums and their number. R8, R9: sources and their number. R10: weights. R11: fresh.
-#define ADD(WIDEN, size) \
+// A weight of at most 29 bits times a float32 is exact, so there WEIGH_SHORT may be the fused one.
+#define ADD(WIDEN, WEIGH_SHORT, size) \
 	SIGNS(Y11); \
 	VPXOR X12, X12, X12; \
 	XORQ  DX, DX; \
@@ -80,10 +84,13 @@ source: \
 	MOVQ (BX), SI; \
 	ADDQ DX, SI; \
 	VBROADCASTSD (R10)(AX*8), Y8; \
-	WIDEN(0); WEIGH(Y0, Y1); \
-	WIDEN(1); WEIGH(Y2, Y3); \
-	WIDEN(2); WEIGH(Y4, Y5); \
-	WIDEN(3); WEIGH(Y6, Y7); \
+	TESTL $0xffffff, (R10)(AX*8); \
+	JNZ   long; \
+	WIDEN(0); WEIGH_SHORT(Y0, Y1); \
+	WIDEN(1); WEIGH_SHORT(Y2, Y3); \
+	WIDEN(2); WEIGH_SHORT(Y4, Y5); \
+	WIDEN(3); WEIGH_SHORT(Y6, Y7); \
+weighed: \
 	ADDQ $24, BX; \
 	INCQ AX; \
 	CMPQ AX, R9; \
@@ -100,6 +107,14 @@ source: \
 	ADDQ $(32*size), DX; \
 	SUBQ $32, CX; \
 	JNZ  next; \
+	JMP  done; \
+long: \
+	WIDEN(0); WEIGH(Y0, Y1); \
+	WIDEN(1); WEIGH(Y2, Y3); \
+	WIDEN(2); WEIGH(Y4, Y5); \
+	WIDEN(3); WEIGH(Y6, Y7); \
+	JMP weighed; \
+done: \
 	VZEROUPPER
 
 // func addF64(sums []float64, sources [][]byte, weights []float64, fresh bool)
@@ -110,7 +125,7 @@ TEXT ·addF64(SB), NOSPLIT, $0-73
 	MOVQ    sources_len+32(FP), R9
 	MOVQ    weights_base+48(FP), R10
 	MOVBQZX fresh+72(FP), R11
-	ADD(WIDEN_F64, 8)
+	ADD(WIDEN_F64, WEIGH, 8)
 	RET
 
 // func addF32(sums []float64, sources [][]byte, weights []float64, fresh bool)
@@ -121,7 +136,7 @@ TEXT ·addF32(SB), NOSPLIT, $0-73
 	MOVQ    sources_len+32(FP), R9
 	MOVQ    weights_base+48(FP), R10
 	MOVBQZX fresh+72(FP), R11
-	ADD(WIDEN_F32, 4)
+	ADD(WIDEN_F32, WEIGH_FUSED, 4)
 	RET
 
 // func addF16(sums []float64, sources [][]byte, weights []float64, fresh bool)
@@ -132,7 +147,7 @@ TEXT ·addF16(SB), NOSPLIT, $0-73
 	MOVQ    sources_len+32(FP), R9
 	MOVQ    weights_base+48(FP), R10
 	MOVBQZX fresh+72(FP), R11
-	ADD(WIDEN_F16, 2)
+	ADD(WIDEN_F16, WEIGH_FUSED, 2)
 	RET
 
 // func addBF16(sums []float64, sources [][]byte, weights []float64, fresh bool)
@@ -143,17 +158,33 @@ TEXT ·addBF16(SB), NOSPLIT, $0-73
 	MOVQ    sources_len+32(FP), R9
 	MOVQ    weights_base+48(FP), R10
 	MOVBQZX fresh+72(FP), R11
-	ADD(WIDEN_BF16, 2)
+	ADD(WIDEN_BF16, WEIGH_FUSED, 2)
 	RET
+
+// Each of these divides the values at offset(SI) by Y8, into Y.
+#define DIVIDE(offset, Y) \
+	VMOVUPD offset(SI), Y; \
+	VDIVPD  Y8, Y, Y
+
+// The product with the rounded reciprocal, corrected by its exact remainder, is the rounded quotient
+// (Brisebarre, Muller and Raina, 2004), unless it is near the underflow of a float64. That is zero in
+// every narrower type. The signs are chosen so that -0 stays -0.
+#define DIVIDE_QUICKLY(offset, Y) \
+	VMOVUPD      offset(SI), Y6; \
+	VMULPD       Y7, Y6, Y; \
+	VFMSUB231PD  Y8, Y, Y6; \
+	VFNMADD231PD Y7, Y6, Y
 
 // NARROW divides the CX values at SI by Y8, eight at a time into Y0 and Y1. STORE rounds them in
 // place and writes them to DI.
-#define NARROW(STORE, size) \
+#define NARROW(DIVIDE, STORE, size) \
+	MOVQ         $0x3ff0000000000000, AX; \
+	VMOVQ        AX, X7; \
+	VBROADCASTSD X7, Y7; \
+	VDIVPD       Y8, Y7, Y7; \
 next: \
-	VMOVUPD (SI), Y0; \
-	VMOVUPD 32(SI), Y1; \
-	VDIVPD  Y8, Y0, Y0; \
-	VDIVPD  Y8, Y1, Y1; \
+	DIVIDE(0, Y0); \
+	DIVIDE(32, Y1); \
 	STORE; \
 	VMOVUPD Y0, (SI); \
 	VMOVUPD Y1, 32(SI); \
@@ -214,7 +245,7 @@ TEXT ·narrowF64(SB), NOSPLIT, $0-56
 	MOVQ         values_base+24(FP), SI
 	MOVQ         values_len+32(FP), CX
 	VBROADCASTSD divisor+48(FP), Y8
-	NARROW(STORE_F64, 8)
+	NARROW(DIVIDE, STORE_F64, 8)
 	RET
 
 // func narrowF32(data []byte, values []float64, divisor float64)
@@ -223,7 +254,7 @@ TEXT ·narrowF32(SB), NOSPLIT, $0-56
 	MOVQ         values_base+24(FP), SI
 	MOVQ         values_len+32(FP), CX
 	VBROADCASTSD divisor+48(FP), Y8
-	NARROW(STORE_F32, 4)
+	NARROW(DIVIDE_QUICKLY, STORE_F32, 4)
 	RET
 
 // func narrowF16(data []byte, values []float64, divisor, smallest, scale float64)
@@ -235,7 +266,7 @@ TEXT ·narrowF16(SB), NOSPLIT, $0-72
 	VBROADCASTSD smallest+56(FP), Y9
 	VBROADCASTSD scale+64(FP), Y10
 	ROUND_MASKS
-	NARROW(STORE_F16, 2)
+	NARROW(DIVIDE_QUICKLY, STORE_F16, 2)
 	RET
 
 // func narrowBF16(data []byte, values []float64, divisor, smallest, scale float64)
@@ -247,7 +278,7 @@ TEXT ·narrowBF16(SB), NOSPLIT, $0-72
 	VBROADCASTSD smallest+56(FP), Y9
 	VBROADCASTSD scale+64(FP), Y10
 	ROUND_MASKS
-	NARROW(STORE_BF16, 2)
+	NARROW(DIVIDE_QUICKLY, STORE_BF16, 2)
 	RET
 
 #define CARRY(offset, Y) \

@@ -13,7 +13,8 @@ const Stride = 32
 // Portable turns the assembly off. Tests set it, to compare the two paths.
 var Portable bool
 
-// Sum sets each sum to that of weights[k] times the value of sources[k], added in order of k.
+// Sum sets each sum to that of weights[k] times the value of sources[k], added in order of k. The
+// weights are whole numbers.
 func Sum(sums []float64, d DType, sources [][]byte, weights []float64) {
 	add(sums, d, sources, weights, true)
 }

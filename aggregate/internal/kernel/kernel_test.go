@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -186,6 +187,47 @@ func TestNetworkSortsEveryColumn(t *testing.T) {
 				if slices.Sort(want); !slices.Equal(got, want) {
 					t.Fatalf("%d rows: got %v", rows, got)
 				}
+			}
+		}
+	})
+}
+
+// A quotient that is one step off shows only if it lies at a tie of the narrower type.
+func TestQuotientsBesideTiesAreRoundedRight(t *testing.T) {
+	bothPaths(t, func(t *testing.T) {
+		r := rand.New(rand.NewPCG(5, 6))
+		for range 20_000 {
+			divisor := float64(1 + r.Int64N(1<<r.IntN(54)))
+			if r.IntN(4) == 0 {
+				divisor = float64(int64(2)<<r.IntN(53) - 1)
+			}
+			values, want := make([]float64, Stride), make([]float64, Stride)
+			for i := range values {
+				below := r.Uint32N(0x7f000000)
+				tie := (float64(math.Float32frombits(below)) + float64(math.Float32frombits(below+1))) / 2
+				values[i] = math.Float64frombits(math.Float64bits(tie*divisor) + r.Uint64N(5) - 2)
+				if i < 4 {
+					values[i] = []float64{0, math.SmallestNonzeroFloat64, 0x1p-1000, 0x1p-160}[i]
+				}
+				values[i] = math.Copysign(values[i], r.NormFloat64())
+				want[i] = float64(float32(values[i] / divisor))
+			}
+			if !Narrow(make([]byte, 4*Stride), F32, values, divisor) || !sameBits(values, want) {
+				t.Fatalf("divided by %v: got %x, want %x", divisor, values, want)
+			}
+		}
+	})
+}
+
+func TestCRCIsTheLibrarys(t *testing.T) {
+	bothPaths(t, func(t *testing.T) {
+		r, noise := rand.New(rand.NewPCG(7, 8)), make([]byte, 1<<14)
+		for i := range noise {
+			noise[i] = byte(r.Uint32())
+		}
+		for n := range len(noise) / 2 {
+			if data := noise[r.IntN(64):][:n]; CRC(data) != crc32.ChecksumIEEE(data) {
+				t.Fatalf("%d bytes differ", n)
 			}
 		}
 	})

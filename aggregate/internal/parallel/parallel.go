@@ -2,10 +2,18 @@
 package parallel
 
 import (
+	"cmp"
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 )
+
+// Pretend, if not zero, is what Cores returns. Tests set it.
+var Pretend int
+
+// Cores is how many goroutines can compute at once.
+func Cores() int { return cmp.Or(Pretend, min(runtime.GOMAXPROCS(0), runtime.NumCPU())) }
 
 // Do calls job for each i below n, on at most workers goroutines, which are numbered from 0. Jobs
 // start in order and none starts after a failure, so the error, which is that of the lowest job

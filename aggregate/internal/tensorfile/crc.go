@@ -2,9 +2,10 @@ package tensorfile
 
 import (
 	"errors"
-	"hash/crc32"
 	"sort"
 	"sync/atomic"
+
+	"github.com/fedsub/fedsub/aggregate/internal/kernel"
 )
 
 var errCRC = errors.New("the zip CRC does not match, so the file is damaged; save or copy it again")
@@ -41,40 +42,13 @@ func (ms members) add(data []byte, offset int64, owned bool) {
 			continue
 		}
 		from, to := max(m.offset, offset), min(m.offset+m.size, end)
-		part := shiftCRC(crc32.ChecksumIEEE(data[from-offset:to-offset]), m.offset+m.size-to)
+		part := kernel.ShiftCRC(kernel.CRC(data[from-offset:to-offset]), m.offset+m.size-to)
 		for {
 			if old := atomic.LoadUint32(&m.residue); atomic.CompareAndSwapUint32(&m.residue, old, old^part) {
 				break
 			}
 		}
 	}
-}
-
-// shiftCRC multiplies crc by x^(8·bytes), modulo the CRC's polynomial.
-func shiftCRC(crc uint32, bytes int64) uint32 {
-	for i := 0; bytes > 0; i, bytes = i+1, bytes>>1 {
-		if bytes&1 != 0 {
-			crc = multiplyCRC(crc, crcPowers[i])
-		}
-	}
-	return crc
-}
-
-// crcPowers[i] is x^(8·2^i). The highest bit stands for x^0.
-var crcPowers = func() (powers [63]uint32) {
-	powers[0] = 1 << (31 - 8)
-	for i := 1; i < len(powers); i++ {
-		powers[i] = multiplyCRC(powers[i-1], powers[i-1])
-	}
-	return powers
-}()
-
-func multiplyCRC(a, b uint32) (product uint32) {
-	for ; a != 0; a <<= 1 {
-		product ^= b & -(a >> 31)
-		b = b>>1 ^ crc32.IEEE&-(b&1)
-	}
-	return product
 }
 
 // Own declares that each value of the tensor will be read exactly once through a Tap. If the tensor

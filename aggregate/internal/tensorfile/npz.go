@@ -82,7 +82,7 @@ func parseNpy(source *Source, e zipEntry) (t Tensor, err error) {
 		v.deflated = &deflated{packed: e.packed(), skip: skip, size: t.Bytes(), crc: e.CRC32}
 	} else {
 		t.offset += skip
-		residue := e.CRC32 ^ shiftCRC(crc32.ChecksumIEEE(header), t.Bytes())
+		residue := e.CRC32 ^ kernel.ShiftCRC(crc32.ChecksumIEEE(header), t.Bytes())
 		source.members = append(source.members, member{offset: t.offset, size: t.Bytes(), residue: residue})
 	}
 	t.view = v.ifNeeded()

@@ -2,7 +2,6 @@ package tensorfile
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
@@ -17,7 +16,7 @@ const BlockSize = 4 << 20
 const maxReaders = 32
 
 // Readers returns how many goroutines a pass over so many bytes should use.
-func Readers(bytes int64) int { return min(runtime.GOMAXPROCS(0), maxReaders, max(blocksIn(bytes), 1)) }
+func Readers(bytes int64) int { return min(parallel.Cores(), maxReaders, max(blocksIn(bytes), 1)) }
 
 func blocksIn(size int64) int { return int((size + BlockSize - 1) / BlockSize) }
 

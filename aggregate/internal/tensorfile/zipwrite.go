@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math"
+
+	"github.com/fedsub/fedsub/aggregate/internal/kernel"
 )
 
 // archive/zip writes only from start to end, so the records of a stored zip are laid out here
@@ -57,7 +59,7 @@ func (w *Writer) addMember(name string, prefix []byte, e *extent) {
 	w.zipped = append(w.zipped, r)
 	w.literals = append(w.literals, literal{w.size, b, true})
 	w.size += int64(len(b))
-	w.source.members = append(w.source.members, member{w.size, values, shiftCRC(crc32.ChecksumIEEE(prefix), values), true})
+	w.source.members = append(w.source.members, member{w.size, values, kernel.ShiftCRC(crc32.ChecksumIEEE(prefix), values), true})
 	if e != nil {
 		e.offset = w.size
 	}
