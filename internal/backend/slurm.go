@@ -74,9 +74,26 @@ func (s Slurm) Submit(ctx context.Context, r *store.Run, job *store.Job) (string
 	case errors.Is(err, slurm.ErrLimit), errors.Is(err, slurm.ErrUnreachable):
 		err = classed{err, ErrLater}
 	case errors.Is(err, slurm.ErrRejected):
-		err = classed{err, ErrRefused}
+		err = classed{s.advise(ctx, err), ErrRefused}
 	}
 	return string(id), err
+}
+
+// advise lists the partitions when sbatch does not know one. That is not checked sooner, since a
+// site may hide partitions, or make up their names in a submit plugin.
+func (s Slurm) advise(ctx context.Context, refusal error) error {
+	if !strings.Contains(strings.ToLower(refusal.Error()), "invalid partition") {
+		return refusal
+	}
+	partitions, _ := s.Client.Partitions(ctx)
+	var names []string
+	for _, p := range partitions {
+		names = append(names, p.Name)
+	}
+	if len(names) == 0 {
+		return refusal
+	}
+	return fmt.Errorf("%w; set slurm.partition to one of %s", refusal, strings.Join(names, ", "))
 }
 
 // Start implements Backend.

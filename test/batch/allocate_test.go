@@ -123,7 +123,7 @@ func TestRefusalsAtSubmit(t *testing.T) {
 		"resources: {memory: 100G}":                                             {"102400 MiB", "64000 MiB"},
 		"time: 25h":                                                             {"25h", "main", "24h"},
 		"time: 5h\nslurm: {partition: scavenge}":                                {"scavenge", "4h"},
-		"slurm: {partition: mian}":                                              {"mian"},
+		"slurm: {partition: mian}":                                              {"mian", "one of main"},
 		"slurm: {constraint: nvlink}":                                           {"nvlink"},
 		"resources: {gpus: 1}\nslurm: {nodelist: c1}":                           {"no GPUs", "c1"},
 		"resources: {gpus: 1, gpu_type: v100}\ncount: 3\ngang: all":             {"at most 2"},
