@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -33,6 +34,9 @@ type bench struct {
 	testing.TB
 	Setup
 }
+
+// As an agent does: under nohup, a SIGHUP that is not caught here is ignored by every command.
+func init() { signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) }
 
 func newBench(t testing.TB, command spec.Command) *bench {
 	dir := t.TempDir()
