@@ -77,7 +77,7 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 			len(chosen), money.Dollars(total), money.Dollars(burst.Budget), burst.Budget/total)
 	}
 	fmt.Fprintln(c.App.Writer, whenRented(r))
-	if view.Pretend(a.MarketURL) {
+	if money.Pretend(a.MarketURL) {
 		log.Info("this is a rehearsal: the offers and their prices are pretend")
 	}
 	return nil

@@ -10,9 +10,9 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/cron"
+	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/view"
 )
 
 // shortcuts are flags of submit that stand for --set KEY=VALUE.
@@ -130,7 +130,7 @@ func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.R
 	}
 	if why := a.Absent[spec.Vast]; why != "" && slices.Contains(first.Burst().To, spec.Vast) {
 		log.Warnf("nothing can be rented: %s", why)
-	} else if view.Pretend(first.Market) && slices.Contains(first.Burst().To, spec.Vast) {
+	} else if money.Pretend(first.Market) && slices.Contains(first.Burst().To, spec.Vast) {
 		log.Info("this is a rehearsal: its rentals and its money are pretend")
 	}
 	if first.Spec.Burst != nil && !app.Static() {

@@ -5,8 +5,6 @@ package app
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/remote"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -143,7 +142,7 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		return a
 	}
 	a.Vast = vast.New(VastURL(), key)
-	if isLoopback(VastURL()) {
+	if money.Pretend(VastURL()) {
 		a.Vast.Pace = min(1, config.Vast.PollInterval.D().Seconds()/30) // a rehearsal may run faster than life
 	}
 	market := backend.Vast{Ferries: ferries, Home: home, Client: a.Vast, URL: VastURL(), Key: func() (string, error) {
@@ -154,11 +153,6 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 	}}
 	a.Backends[spec.Vast], a.Market = market, market
 	return a
-}
-
-func isLoopback(address string) bool {
-	u, err := url.Parse(address)
-	return err == nil && (u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
 }
 
 // notify delivers in a process of its own, so that a slow webhook never holds up a tick. An agent

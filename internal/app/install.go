@@ -33,8 +33,8 @@ func openSelf() (*os.File, error) {
 	return os.Open(path)
 }
 
-// buildName stands for this program's bytes.
-var buildName = sync.OnceValues(func() (string, error) {
+// BuildName stands for this program's bytes.
+var BuildName = sync.OnceValues(func() (string, error) {
 	self, err := openSelf()
 	if err != nil {
 		return "", err
@@ -59,7 +59,7 @@ func Static() bool {
 // Install copies this program and fedsub.py into the home, and returns the copy's name. A run keeps
 // its copy, so replacing fedsub never disturbs one.
 func (a *App) Install() (string, error) {
-	build, err := buildName()
+	build, err := BuildName()
 	if err != nil {
 		return "", err
 	}

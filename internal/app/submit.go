@@ -25,7 +25,7 @@ func (r Refusal) Unwrap() error { return r.error }
 
 // Prepare turns the specs of one submission into runs that are not recorded yet, or refuses them.
 func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, error) {
-	build, err := buildName()
+	build, err := BuildName()
 	if err != nil {
 		return nil, err
 	}

@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -80,7 +77,7 @@ func Inspect(ctx context.Context, a *app.App) (*Status, error) {
 	if _, err := os.Stat(program(a.Home)); err != nil {
 		s.Stopped = true
 		report(reinstall, "the program that ticks is missing: %v", err)
-	} else if build := ownBuild(); build != "" && build != r.Build {
+	} else if build, err := app.BuildName(); err == nil && build != r.Build {
 		report(reinstall, "ticks run another build of fedsub than this one")
 	}
 	if last := s.LastTick; last != nil && last.Error != "" && last.Time.After(r.Installed) {
@@ -116,21 +113,6 @@ func (r *Record) overdue(last *Pass, now time.Time) []Problem {
 		fix = "`squeue --me` says if and why the job " + r.Name + " waits; try `fedsub cron install --set slurm.partition=NAME`"
 	}
 	return []Problem{{fmt.Sprintf("no tick has come for %v", silence.Round(time.Minute)), fix}}
-}
-
-// ownBuild is this program's name among the home's copies, or "" if it cannot be read.
-func ownBuild() string {
-	path, _ := app.Executable()
-	self, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer self.Close()
-	hash := xxh3.New()
-	if _, err := io.Copy(hash, self); err != nil {
-		return ""
-	}
-	return fmt.Sprintf("%016x", hash.Sum64())
 }
 
 // Renting reports whether an active run may rent.

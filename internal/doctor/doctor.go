@@ -17,8 +17,8 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/cron"
+	"github.com/fedsub/fedsub/internal/money"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/view"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/vast"
 )
@@ -225,7 +225,7 @@ func checkVast(ctx context.Context, a *app.App) (findings []Finding) {
 		findings = append(findings, Finding{"vast", Broken, fmt.Sprintf("the account has $%.2f of credit", credit), "add credit on vast.ai's billing page"})
 	default:
 		detail := fmt.Sprintf("$%.2f of credit, with the key in %s", credit, source)
-		if view.Pretend(a.MarketURL) {
+		if money.Pretend(a.MarketURL) {
 			detail += "; it is pretend, as VAST_URL names a stand-in"
 		} else if a.MarketURL != "" {
 			detail += "; VAST_URL is not vast.ai's usual address"

@@ -54,7 +54,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	sum := Summary{
 		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Phase.Ended() && !s.Clean, Metrics: map[string]float64{}, Sweep: r.Spec.Sweep, Total: len(r.Workers()),
-		Pretend: s.Budget > 0 && Pretend(r.Market),
+		Pretend: s.Budget > 0 && money.Pretend(r.Market),
 	}
 	sum.State, sum.Reason = r.Course(s, workers)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {

@@ -46,37 +46,30 @@ func archive(format int) string {
 	return filepath.Join("testdata", fmt.Sprintf("format%d.json", format))
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // load unpacks a saved home for a new user. Its runs get the present program as their agent.
 func load(t *testing.T, format int) *rig.Rig {
 	t.Helper()
 	data, err := os.ReadFile(archive(format))
-	must(t, err)
+	rig.Must(t, err)
 	var entries []entry
-	must(t, json.Unmarshal(data, &entries))
+	rig.Must(t, json.Unmarshal(data, &entries))
 	host, err := os.Hostname()
-	must(t, err)
+	rig.Must(t, err)
 	r := rig.New(t)
 	relocate := strings.NewReplacer(savedRoot, r.Root, savedHost, host)
 	for _, e := range entries {
 		path := filepath.Join(r.Home, e.Path)
 		switch name := filepath.Base(path); {
 		case strings.HasSuffix(e.Path, "/"):
-			must(t, os.MkdirAll(path, 0o700))
+			rig.Must(t, os.MkdirAll(path, 0o700))
 		case name == "fedsub":
-			must(t, os.Symlink(filepath.Join(rig.Bin(t), name), path))
+			rig.Must(t, os.Symlink(filepath.Join(rig.Bin(t), name), path))
 		case name == "env":
-			must(t, os.WriteFile(path, []byte(strings.Join(r.Env, "\x00")), 0o600))
+			rig.Must(t, os.WriteFile(path, []byte(strings.Join(r.Env, "\x00")), 0o600))
 		case name == "run.json":
-			must(t, os.WriteFile(path, []byte(relocate.Replace(e.Text)), 0o600))
+			rig.Must(t, os.WriteFile(path, []byte(relocate.Replace(e.Text)), 0o600))
 		default:
-			must(t, os.WriteFile(path, append(e.Data, e.Text...), 0o600))
+			rig.Must(t, os.WriteFile(path, append(e.Data, e.Text...), 0o600))
 		}
 	}
 	// Local workers start only on the host that a run's state names. Its old jobs stay where they were.
@@ -86,7 +79,7 @@ func load(t *testing.T, format int) *rig.Rig {
 			(*state)["host"], err = json.Marshal(host)
 			return err
 		})
-		must(t, err)
+		rig.Must(t, err)
 	}
 	return r
 }
@@ -140,9 +133,9 @@ func retries(t *testing.T, r *rig.Rig) {
 func continues(t *testing.T, r *rig.Rig) {
 	status := r.Wait(0, "unfinished")
 	got, err := toy.Read(status.Model)
-	must(t, err)
+	rig.Must(t, err)
 	want, err := toy.Read(r.Wait(0, r.Submit(unfinishedSpec)).Model)
-	must(t, err)
+	rig.Must(t, err)
 	if diff := cmp.Diff(want, got); diff != "" || status.Epoch != 0 {
 		t.Errorf("the model in epoch %d (-undisturbed +continued):\n%s", status.Epoch, diff)
 	}

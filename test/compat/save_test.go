@@ -32,7 +32,7 @@ func save(t *testing.T) {
 	id := r.Submit(unfinishedSpec)
 	r.Await(id, "one update in round 3", func(*view.Status) bool {
 		v, err := r.Open(id).State().Read()
-		must(t, err)
+		rig.Must(t, err)
 		in, err := round.List(r.Open(id), v.Value.Rounds)
 		return err == nil && in.Round == 3 && len(in.Owing()) == 1
 	})
@@ -45,25 +45,25 @@ func save(t *testing.T) {
 	testenv.Await(t, "the processes to end", func() bool { return len(r.Processes()) == 0 })
 
 	data, err := json.MarshalIndent(pack(t, r), "", " ")
-	must(t, err)
+	rig.Must(t, err)
 	if strings.Contains(string(data), r.Root) {
 		t.Fatal("a path of this machine is left in the home")
 	}
-	must(t, os.MkdirAll("testdata", 0o755))
-	must(t, os.WriteFile(archive(store.Format), append(data, '\n'), 0o644))
+	rig.Must(t, os.MkdirAll("testdata", 0o755))
+	rig.Must(t, os.WriteFile(archive(store.Format), append(data, '\n'), 0o644))
 }
 
 // pack reads a home, less its programs, its frozen environments and all that tells of this machine.
 func pack(t *testing.T, r *rig.Rig) (entries []entry) {
 	host, err := os.Hostname()
-	must(t, err)
+	rig.Must(t, err)
 	// A heartbeat must lie in the past on every machine's clock.
 	hosts, years := regexp.MustCompile(`\b`+regexp.QuoteMeta(host)+`\b`), regexp.MustCompile(`"\d{4}(-\d\d-\d\dT)`)
 	disguise := func(text string) string {
 		return years.ReplaceAllString(hosts.ReplaceAllString(strings.ReplaceAll(text, r.Root, savedRoot), savedHost), `"2024$1`)
 	}
 	// Cells have checksums, so they are changed as any writer would.
-	must(t, filepath.WalkDir(r.Home, func(path string, d fs.DirEntry, err error) error {
+	rig.Must(t, filepath.WalkDir(r.Home, func(path string, d fs.DirEntry, err error) error {
 		if heads, _ := filepath.Glob(filepath.Join(path, "head.*")); err == nil && d.IsDir() && len(heads) > 0 {
 			_, err = store.NewCell[json.RawMessage](sys.Real(), path).Update(func(value *json.RawMessage) error {
 				if len(*value) > 0 {
@@ -74,7 +74,7 @@ func pack(t *testing.T, r *rig.Rig) (entries []entry) {
 		}
 		return err
 	}))
-	must(t, filepath.WalkDir(r.Home, func(path string, d fs.DirEntry, err error) error {
+	rig.Must(t, filepath.WalkDir(r.Home, func(path string, d fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}

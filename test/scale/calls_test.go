@@ -125,7 +125,7 @@ func idle(t testing.TB, workers int, span time.Duration) (calls, float64) {
 		args = nil
 		for _, w := range status.Workers {
 			v, err := r.Open(id).Worker(w.WorkerID).Read()
-			must(t, err)
+			rig.Must(t, err)
 			if a := v.Value.Last(); a != nil && (a.Progress || w.Rank == 0) {
 				args = append(args, fmt.Sprint("--attach=", a.PID))
 			}
@@ -133,10 +133,10 @@ func idle(t testing.TB, workers int, span time.Duration) (calls, float64) {
 		return len(args) == workers
 	})
 	cmd := strace(r, args...)
-	must(t, cmd.Start())
+	rig.Must(t, cmd.Start())
 	from := time.Now().Add(5 * time.Second)
 	time.Sleep(time.Until(from.Add(span))) // a rate is what is measured
-	must(t, cmd.Process.Signal(os.Interrupt))
+	rig.Must(t, cmd.Process.Signal(os.Interrupt))
 	_ = cmd.Wait()
 	all := readTrace(r).between(from, from.Add(span))
 	if len(all) == 0 {

@@ -18,13 +18,6 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // newUser returns a user with the default configuration, on a tmpfs so that no disk is measured.
 // Its project has model.safetensors, with that many values.
 func newUser(t testing.TB, values int) *rig.Rig {
@@ -38,14 +31,14 @@ func newUser(t testing.TB, values int) *rig.Rig {
 	r.Configure("{}")
 	// The programs in a home must be able to run, and many machines mount /dev/shm with noexec.
 	if exec.Command(r.Write("probe", "#!/bin/sh\n")).Run() != nil {
-		must(t, os.Mkdir(r.Home, 0o700))
-		must(t, os.Symlink(t.TempDir(), r.Home+"/bin"))
+		rig.Must(t, os.Mkdir(r.Home, 0o700))
+		rig.Must(t, os.Symlink(t.TempDir(), r.Home+"/bin"))
 	}
 	array := weights.Array{Name: "w", DType: weights.F32, Shape: []int{values}, Values: make([]float64, values)}
 	for i := range array.Values {
 		array.Values[i] = float64(i%1000) / 1000
 	}
-	must(t, weights.Write(r.Path("model.safetensors"), weights.Safetensors, []weights.Array{array}))
+	rig.Must(t, weights.Write(r.Path("model.safetensors"), weights.Safetensors, []weights.Array{array}))
 	return r
 }
 
@@ -69,9 +62,9 @@ func roundsOf(t testing.TB, r *rig.Rig, id string) (rounds []*store.RoundRecord)
 	t.Helper()
 	run := r.Open(id)
 	v, err := run.State().Read()
-	must(t, err)
+	rig.Must(t, err)
 	entries, err := run.Journal(v.Value)
-	must(t, err)
+	rig.Must(t, err)
 	for _, entry := range entries {
 		if entry.Kind == "round" && len(entry.Round.Clients) == len(run.Workers()) {
 			rounds = append(rounds, entry.Round)

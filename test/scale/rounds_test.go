@@ -67,14 +67,14 @@ func BenchmarkRound10000(b *testing.B) {
 func floor(b *testing.B, r *rig.Rig) float64 {
 	model := r.Path("model.safetensors")
 	info, err := os.Stat(model)
-	must(b, err)
+	rig.Must(b, err)
 	name := func(i int) string { return r.Path(fmt.Sprint("floor.", i)) }
 	four := func(do func(i int) error) {
 		var group errgroup.Group
 		for i := range 4 {
 			group.Go(func() error { return do(i) })
 		}
-		must(b, group.Wait())
+		rig.Must(b, group.Wait())
 	}
 	const block = 256 << 10
 	start := time.Now()
@@ -89,15 +89,15 @@ func floor(b *testing.B, r *rig.Rig) float64 {
 		return err
 	})
 	out, err := os.Create(name(4))
-	must(b, err)
+	rig.Must(b, err)
 	for buffer, left := make([]byte, block), info.Size(); left > 0; left -= block {
 		_, err := out.Write(buffer[:min(left, block)])
-		must(b, err)
+		rig.Must(b, err)
 	}
-	must(b, out.Close())
+	rig.Must(b, out.Close())
 	took := time.Since(start)
 	for i := range 5 {
-		must(b, os.Remove(name(i)))
+		rig.Must(b, os.Remove(name(i)))
 	}
 	return took.Seconds()
 }
@@ -109,8 +109,8 @@ func BenchmarkWholeRound(b *testing.B) {
 		for range 5 {
 			floors = append(floors, floor(b, r), floor(b, r), floor(b, r))
 			rounds = append(rounds, seconds(train(b, r, federated(4, 6, doNothing))[2:])...)
-			must(b, os.RemoveAll(r.Home+"/runs"))
-			must(b, os.Mkdir(r.Home+"/runs", 0o700))
+			rig.Must(b, os.RemoveAll(r.Home+"/runs"))
+			rig.Must(b, os.Mkdir(r.Home+"/runs", 0o700))
 		}
 	}
 	b.ReportMetric(0, "ns/op")

@@ -32,10 +32,10 @@ func newCrowd(t testing.TB, runs int) crowd {
 	c.Configure("heartbeat_timeout: 24h\nslurm: {poll_interval: 1ms, max_jobs: 100000}\n")
 	for _, name := range []string{"sbatch", "squeue", "scontrol", "scancel", "sacct", "sinfo"} {
 		program, err := exec.LookPath(name)
-		must(t, err)
+		rig.Must(t, err)
 		path := t.TempDir() + "/" + name
-		must(t, os.WriteFile(path, fmt.Appendf(nil, "#!/bin/sh\necho %s >>'%s'\nexec '%s' \"$@\"\n", name, c.Path("asked"), program), 0o755))
-		must(t, os.Symlink(path, c.Path(name)))
+		rig.Must(t, os.WriteFile(path, fmt.Appendf(nil, "#!/bin/sh\necho %s >>'%s'\nexec '%s' \"$@\"\n", name, c.Path("asked"), program), 0o755))
+		rig.Must(t, os.Symlink(path, c.Path(name)))
 	}
 	c.Env = append(append(c.Env, l.Env()...), "PATH="+c.Dir+":"+os.Getenv("PATH"))
 	c.model = c.Open(c.Submit(federated(10, 100, doNothing) + "slurm: {begin: now+1day}"))
@@ -51,7 +51,7 @@ func newCrowd(t testing.TB, runs int) crowd {
 				w.Attempts = []*store.Attempt{{N: 1, Job: 1, Backend: spec.Slurm, JobID: job.ID, Host: "a1", Token: run.Home.Nonce(), Start: run.Created, Beat: run.Created}}
 				return nil
 			})
-			must(t, err)
+			rig.Must(t, err)
 		}
 	}
 	c.tick(t) // the first one has news to record
@@ -62,10 +62,10 @@ func newCrowd(t testing.TB, runs int) crowd {
 func (c crowd) add(t testing.TB, change func(*store.Run, *store.State)) *store.Run {
 	t.Helper()
 	v, err := c.model.State().Read()
-	must(t, err)
+	rig.Must(t, err)
 	run := *c.model
 	run.ID = "run-" + run.Home.Nonce()
-	must(t, run.Home.Add(&run, nil, func(s *store.State) (err error) {
+	rig.Must(t, run.Home.Add(&run, nil, func(s *store.State) (err error) {
 		*s = *v.Value
 		s.Rounds, err = round.Closer{Run: &run, Weights: round.Files{}, Config: run.Config}.Begin(t.Context())
 		change(&run, s)
@@ -80,11 +80,11 @@ func (c crowd) withEnded(t testing.TB, runs int) crowd {
 	other := *c.Rig
 	other.Home = c.Home + "2"
 	other.Env = append(slices.Clone(c.Env), "FEDSUB_HOME="+other.Home)
-	must(t, exec.Command("cp", "-a", c.Home, other.Home).Run())
+	rig.Must(t, exec.Command("cp", "-a", c.Home, other.Home).Run())
 	c = crowd{&other, other.Open(c.model.ID)}
 	for range runs {
 		run := c.add(t, func(_ *store.Run, s *store.State) { s.Phase, s.Clean, s.Jobs = store.Aborted, true, nil })
-		must(t, run.Home.Retire(run.ID, 0))
+		rig.Must(t, run.Home.Retire(run.ID, 0))
 	}
 	return c
 }
@@ -102,7 +102,7 @@ func (c crowd) tick(t testing.TB) (seconds float64, asked []string) {
 func (c crowd) peakMiB(t testing.TB) float64 {
 	t.Helper()
 	cmd := c.Command("tick")
-	must(t, cmd.Start())
+	rig.Must(t, cmd.Start())
 	var kib float64
 	for {
 		_, rest, found := strings.Cut(c.Read(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)), "VmHWM:")
@@ -112,7 +112,7 @@ func (c crowd) peakMiB(t testing.TB) float64 {
 		_, _ = fmt.Sscan(rest, &kib)
 		time.Sleep(time.Millisecond)
 	}
-	must(t, cmd.Wait())
+	rig.Must(t, cmd.Wait())
 	return kib / 1024
 }
 

@@ -57,7 +57,7 @@ func TestJobChain(t *testing.T) {
 	r := rig.OnLab(t, l, lab.User(t, 0))
 	denyTables(r)
 	id := heldRun(r)
-	contains(t, r.Expect(0, "cron", "install").Stderr, "not allowed to use this program", "scrontab is disabled")
+	rig.Mentions(t, r.Expect(0, "cron", "install").Stderr, "not allowed to use this program", "scrontab is disabled")
 	var installing sync.WaitGroup
 	for range 3 {
 		installing.Go(func() {
@@ -140,11 +140,11 @@ func TestRouteIsTriedFromAComputeNode(t *testing.T) {
 	if out, err := l.On("c1", "mount", "-t", "tmpfs", "none", r.Root+"/.config").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	contains(t, r.Expect(0, install...).Stderr, "ticks cannot use vast.ai from c1", "the key's file")
+	rig.Mentions(t, r.Expect(0, install...).Stderr, "ticks cannot use vast.ai from c1", "the key's file")
 	// Installing again keeps the placement, and tries the route from there.
 	for _, again := range [][]string{{"cron", "install"}, {"cron", "install", "--via", "job"}} {
-		contains(t, r.Expect(0, again...).Stderr, "ticks cannot use vast.ai from c1")
-		contains(t, r.Read(r.Home+"/cron.json"), "--nodelist=c1")
+		rig.Mentions(t, r.Expect(0, again...).Stderr, "ticks cannot use vast.ai from c1")
+		rig.Mentions(t, r.Read(r.Home+"/cron.json"), "--nodelist=c1")
 	}
 	r.Expect(0, "cron", "remove")
 }

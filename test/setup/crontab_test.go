@@ -141,10 +141,10 @@ func TestCrontabEditsOnlyItsOwnEntry(t *testing.T) {
 	r.Configure("stop_grace: soon\n")
 	_ = exec.Command("env", "-i", "/bin/sh", "-c", strings.TrimPrefix(own, "*/2 * * * * ")).Run()
 	r.Configure(rig.Quick)
-	contains(t, r.Expect(0, "cron", "status").Stdout, "the last tick failed", "stop_grace")
+	rig.Mentions(t, r.Expect(0, "cron", "status").Stdout, "the last tick failed", "stop_grace")
 
 	run(r, crontab, r.Write("mine", others))
-	contains(t, r.Expect(1, "doctor").Stdout, "deleted or disabled", "fedsub cron install")
+	rig.Mentions(t, r.Expect(1, "doctor").Stdout, "deleted or disabled", "fedsub cron install")
 	r.Expect(0, "cron", "install")
 	r.Expect(0, "cron", "remove")
 	r.Expect(0, "cron", "remove")
@@ -170,7 +170,7 @@ func TestUnreadableCrontabIsNotOverwritten(t *testing.T) {
 	run(r, crontab, r.Write("mine", "@daily true\n"))
 	real := r.Write("real", r.Read(crontab))
 	shadow(r, "crontab", `[ "$1" = -l ] && { echo 'crontabs/me: fopen: Permission denied' >&2; exit 1; }; exec `+real+` "$@"`)
-	contains(t, r.Expect(1, "cron", "install", "--via", "crontab").Stderr, "Permission denied")
+	rig.Mentions(t, r.Expect(1, "cron", "install", "--via", "crontab").Stderr, "Permission denied")
 	if got := run(r, real, "-l"); got != "@daily true\n" || cronStatus(t, r).Installed {
 		t.Errorf("the table is %q, or something is recorded", got)
 	}
@@ -182,7 +182,7 @@ func TestInstallChecksWhatRentalsNeed(t *testing.T) {
 	crontab := privateCron(r, false)
 	server := serveVast(r, vasttest.Config{Offers: []vasttest.Offer{}})
 	r.Env = append(r.Env, "VAST_API_KEY="+server.Key)
-	contains(t, r.Expect(0, "cron", "install").Stderr, "ticks will have no vast.ai key")
+	rig.Mentions(t, r.Expect(0, "cron", "install").Stderr, "ticks will have no vast.ai key")
 	r.Expect(0, "cron", "remove")
 
 	r.Submit("backend: vast\ncommand: 'true'\nresources: {gpus: 1}\nburst: {budget: 1}\n")
@@ -200,9 +200,9 @@ func TestInstallChecksWhatRentalsNeed(t *testing.T) {
 	if all := run(r, crontab, "-l") + r.Read(filepath.Join(r.Home, "cron.json")) + refusal; strings.Contains(all, server.Key) {
 		t.Errorf("the key is in:\n%s", all)
 	}
-	contains(t, r.Expect(1, "cron", "install", "--every", "15m").Stderr, "every 15m is too seldom", "vast.lease")
-	contains(t, with(r, "VAST_API_KEY=another").Expect(1, "cron", "install").Stderr, "another vast.ai key")
+	rig.Mentions(t, r.Expect(1, "cron", "install", "--every", "15m").Stderr, "every 15m is too seldom", "vast.lease")
+	rig.Mentions(t, with(r, "VAST_API_KEY=another").Expect(1, "cron", "install").Stderr, "another vast.ai key")
 	_ = server.Close()
-	contains(t, r.Expect(1, "cron", "install").Stderr, "ticks cannot use vast.ai")
+	rig.Mentions(t, r.Expect(1, "cron", "install").Stderr, "ticks cannot use vast.ai")
 	r.Expect(0, "cron", "install", "--force")
 }

@@ -42,29 +42,29 @@ func noRunsLeft(t *testing.T, r *rig.Rig) {
 func TestDoctorOnALaptop(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	contains(t, examine(t, r, 0), "config ok", "slurm note", "state ok", "space ", "cron note", "vast note")
+	rig.Mentions(t, examine(t, r, 0), "config ok", "slurm note", "state ok", "space ", "cron note", "vast note")
 	if entries, _ := os.ReadDir(r.Root); len(entries) != 2 {
 		t.Errorf("the doctor left something: %v", entries)
 	}
-	contains(t, examine(t, r, 1, "--submit"), "job broken", "sbatch is not on PATH")
-	contains(t, examine(t, r, 1, "--host", "nowhere"), "host broken: nowhere: there is no such host")
-	contains(t, examine(t, with(r, "FEDSUB_HOME="+r.Write("file", "")+"/state"), 1), "state broken", "FEDSUB_HOME")
+	rig.Mentions(t, examine(t, r, 1, "--submit"), "job broken", "sbatch is not on PATH")
+	rig.Mentions(t, examine(t, r, 1, "--host", "nowhere"), "host broken: nowhere: there is no such host")
+	rig.Mentions(t, examine(t, with(r, "FEDSUB_HOME="+r.Write("file", "")+"/state"), 1), "state broken", "FEDSUB_HOME")
 	r.Configure("stop_grase: 1s\n")
-	contains(t, examine(t, r, 1), "config broken", "stop_grace")
+	rig.Mentions(t, examine(t, r, 1), "config broken", "stop_grace")
 }
 
 func TestDoctorKnowsThatItSubmits(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	here := []string{"--submit", "--set", "backend=local"}
-	contains(t, examine(t, r, 0, here...), "job ok", "`fedsub doctor --submit` again with --set slurm.exclude=")
+	rig.Mentions(t, examine(t, r, 0, here...), "job ok", "`fedsub doctor --submit` again with --set slurm.exclude=")
 
 	shadow(r, "sbatch", "echo slurm 20.11.9")
 	shadow(r, "squeue", "echo 'JOBID|STATE|'")
 	shadow(r, "scontrol", "true")
-	contains(t, examine(t, r, 0), "22.05 and later; `fedsub doctor --submit` shows")
+	rig.Mentions(t, examine(t, r, 0), "22.05 and later; `fedsub doctor --submit` shows")
 	report := examine(t, r, 0, here...)
-	contains(t, report, "22.05 and later; the job below shows")
+	rig.Mentions(t, report, "22.05 and later; the job below shows")
 	if before, _, _ := strings.Cut(report, "job ok"); strings.Contains(before, "--submit") {
 		t.Errorf("it advises what it is doing:\n%s", report)
 	}
@@ -75,15 +75,15 @@ func TestDoctorAndVast(t *testing.T) {
 	testenv.Need(t, "ssh", "ssh-keygen")
 	r := rig.New(t)
 	server := serveVast(r, vasttest.Config{Credit: 12.5})
-	contains(t, examine(t, r, 0), "vast note")
-	contains(t, examine(t, with(r, "VAST_API_KEY=wrong"), 1), "vast broken", "new key")
+	rig.Mentions(t, examine(t, r, 0), "vast note")
+	rig.Mentions(t, examine(t, with(r, "VAST_API_KEY=wrong"), 1), "vast broken", "new key")
 	r.Write("../.config/vastai/vast_api_key", server.Key)
 	report := examine(t, r, 0)
-	contains(t, report, "vast ok: $12.50", "chmod 600")
+	rig.Mentions(t, report, "vast ok: $12.50", "chmod 600")
 	if strings.Contains(report, server.Key) {
 		t.Error("the key is in the report")
 	}
-	contains(t, examine(t, with(r, "PATH="+r.Dir), 1), "ssh broken")
+	rig.Mentions(t, examine(t, with(r, "PATH="+r.Dir), 1), "ssh broken")
 }
 
 func TestDoctorOnTheCluster(t *testing.T) {
@@ -91,9 +91,9 @@ func TestDoctorOnTheCluster(t *testing.T) {
 	testenv.Need(t, "bindfs")
 	l := lab.Start(t)
 	r := rig.OnLab(t, l, lab.User(t, 0))
-	contains(t, examine(t, r, 0), "slurm ok: Slurm 2", "2 of 2 partitions", "binary ok", "state warning", "locks note")
+	rig.Mentions(t, examine(t, r, 0), "slurm ok: Slurm 2", "2 of 2 partitions", "binary ok", "state warning", "locks note")
 	on := func(node string) []string { return []string{"--submit", "--set", "slurm.nodelist=" + node} }
-	contains(t, examine(t, r, 0, on("a1")...), "job ok: a1 sees", "locks ok: flock excludes between")
+	rig.Mentions(t, examine(t, r, 0, on("a1")...), "job ok: a1 sees", "locks ok: flock excludes between")
 
 	mount := func(node string, args ...string) {
 		if out, err := l.On(node, args...).CombinedOutput(); err != nil {
@@ -101,26 +101,26 @@ func TestDoctorOnTheCluster(t *testing.T) {
 		}
 	}
 	mount("a2", "bindfs", r.Home, r.Home)
-	contains(t, examine(t, r, 0, on("a2")...), "job ok: a2 sees", "locks note: flock does not exclude")
+	rig.Mentions(t, examine(t, r, 0, on("a2")...), "job ok: a2 sees", "locks note: flock does not exclude")
 
-	contains(t, examine(t, r, 1, "--submit", "--timeout", "1s", "--set", "slurm.begin=now+1hour"), "job broken", "--timeout")
+	rig.Mentions(t, examine(t, r, 1, "--submit", "--timeout", "1s", "--set", "slurm.begin=now+1hour"), "job broken", "--timeout")
 	if queue := l.Run(t, "squeue", "-h"); queue != "" {
 		t.Errorf("left in the queue: %s", queue)
 	}
-	contains(t, examine(t, r, 1, "--submit", "--set", "slurm.partition=absent"), "job broken", "absent")
+	rig.Mentions(t, examine(t, r, 1, "--submit", "--set", "slurm.partition=absent"), "job broken", "absent")
 	noRunsLeft(t, r)
 
 	mount("v1", "mount", "-t", "tmpfs", "none", r.Home)
-	contains(t, examine(t, r, 1, on("v1")...), "job broken", "set FEDSUB_HOME to a shared folder")
+	rig.Mentions(t, examine(t, r, 1, on("v1")...), "job broken", "set FEDSUB_HOME to a shared folder")
 
 	team := l.TempDir(t)
 	r.Configure(rig.Quick + "lock_dir: " + team + "\n")
 	mount("c1", "mount", "-t", "tmpfs", "none", team)
-	contains(t, examine(t, r, 1, on("c1")...), "lock_dir broken: c1 does not see it")
+	rig.Mentions(t, examine(t, r, 1, on("c1")...), "lock_dir broken: c1 does not see it")
 
 	r.Configure("defaults: {slurm: {partition: absent}}\n")
-	contains(t, examine(t, r, 0), `slurm warning: the configuration's default partition "absent"`)
-	contains(t, examine(t, with(r, "SLURM_CONF="+r.Write("bad.conf", "Nonsense=1\n")), 1), "slurm broken")
+	rig.Mentions(t, examine(t, r, 0), `slurm warning: the configuration's default partition "absent"`)
+	rig.Mentions(t, examine(t, with(r, "SLURM_CONF="+r.Write("bad.conf", "Nonsense=1\n")), 1), "slurm broken")
 }
 
 func TestDoctorOnHosts(t *testing.T) {
@@ -142,12 +142,12 @@ func TestDoctorOnHosts(t *testing.T) {
 	boxes[3].Stop()
 	r.Configure(rig.Quick + "hosts: [good, bare, foreign, \"off\"]\nssh_options: [-F, " + r.Write("ssh_config", config) + "]\n")
 
-	contains(t, examine(t, r, 0, "--host", "good", "--host", "bare"),
+	rig.Mentions(t, examine(t, r, 0, "--host", "good", "--host", "bare"),
 		"host ok: good (Linux", "python ok: good has Python 3", "gpu ok: good has NVIDIA GeForce RTX 4090",
 		"host ok: bare", "python warning: bare has no python3", "gpu warning: bare has no GPU that nvidia-smi shows")
-	contains(t, examine(t, r, 1, "--host", "off"), "host broken: off: unreachable", "ssh off true")
+	rig.Mentions(t, examine(t, r, 1, "--host", "off"), "host broken: off: unreachable", "ssh off true")
 	report := examine(t, r, 1, "--host", "foreign", "--timeout", "2m")
-	contains(t, report, "host broken: foreign", "linux/riscv64", "binaries")
+	rig.Mentions(t, report, "host broken: foreign", "linux/riscv64", "binaries")
 	if strings.Contains(report, "in time") {
 		t.Errorf("it waited for the time-out:\n%s", report)
 	}

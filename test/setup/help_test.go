@@ -66,9 +66,9 @@ func TestManPage(t *testing.T) {
 		t.Errorf("man says:\n%s", page)
 	}
 	for words := range helps(r) {
-		contains(t, page, "\n   fedsub "+words)
+		rig.Mentions(t, page, "\n   fedsub "+words)
 	}
-	contains(t, page, "fedsub submit --gpus 1 --time 2h -- python train.py", "--dry-run", "EXIT STATUS")
+	rig.Mentions(t, page, "fedsub submit --gpus 1 --time 2h -- python train.py", "--dry-run", "EXIT STATUS")
 }
 
 func TestVersionAndSchema(t *testing.T) {
@@ -78,8 +78,8 @@ func TestVersionAndSchema(t *testing.T) {
 	if version == "" {
 		t.Error("there is no version")
 	}
-	contains(t, r.Expect(0, "version").Stdout, "fedsub version "+version)
-	contains(t, r.Expect(0, "--version").Stdout, "fedsub version "+version)
+	rig.Mentions(t, r.Expect(0, "version").Stdout, "fedsub version "+version)
+	rig.Mentions(t, r.Expect(0, "--version").Stdout, "fedsub version "+version)
 	if r.Expect(0, "schema").Stdout != string(spec.Schema()) {
 		t.Error("the schema is not the reader's")
 	}

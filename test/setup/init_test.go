@@ -26,15 +26,15 @@ func TestInitOverwritesOnlyWhenAsked(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	r.Write("train.py", "mine")
-	contains(t, r.Expect(1, "init").Stderr, "train.py exists", "--force")
+	rig.Mentions(t, r.Expect(1, "init").Stderr, "train.py exists", "--force")
 	if r.Read("train.py") != "mine" || r.Read("job.yaml") != "" {
 		t.Error("something was written")
 	}
-	contains(t, r.Expect(2, "init", "jax", "--force").Stderr, "pytorch, batch, hybrid or library")
+	rig.Mentions(t, r.Expect(2, "init", "jax", "--force").Stderr, "pytorch, batch, hybrid or library")
 	r.Expect(2, "init", "--from", "absent.sbatch")
 	r.Expect(2, "init", "batch", "--from", "train.py")
 	r.Expect(0, "init", "batch", "--force")
-	contains(t, r.Read("job.yaml"), "There is no Slurm here")
+	rig.Mentions(t, r.Read("job.yaml"), "There is no Slurm here")
 	if _, err := os.Stat(r.Home); err == nil || r.Read("train.py") == "mine" {
 		t.Error("init made a home, or kept the old script")
 	}
@@ -58,7 +58,7 @@ func TestStartersRunOnTheCluster(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			r := rig.OnLab(t, l, lab.User(t, 0))
 			r.Expect(0, "init", kind)
-			contains(t, r.Read("job.yaml"), "this cluster has a100, v100", "partition: main", "scavenge: up to 4h, GPUs")
+			rig.Mentions(t, r.Read("job.yaml"), "this cluster has a100, v100", "partition: main", "scavenge: up to 4h, GPUs")
 			s := submitStarter(r, map[string][]string{"hybrid": {"--count", "1"}}[kind]...) // its script is pytorch's
 			if loss, ok := s.Metrics["loss"]; s.Backend != "slurm" || kind != "batch" && (s.Round != 10 || !ok || loss > 1) {
 				t.Errorf("on %s, after round %d: %v", s.Backend, s.Round, s.Metrics)
@@ -74,7 +74,7 @@ func TestStartersRunOnTheCluster(t *testing.T) {
 #SBATCH --output=old-%j.out
 echo "$(hostname) $CUDA_VISIBLE_DEVICES" > "task-$SLURM_ARRAY_TASK_ID"
 `)
-		contains(t, r.Expect(0, "init", "--from", "old.sbatch").Stderr, "--output")
+		rig.Mentions(t, r.Expect(0, "init", "--from", "old.sbatch").Stderr, "--output")
 		submitStarter(r)
 		for _, name := range []string{"task-1", "task-2"} {
 			if got := r.Read(name); got != "v1 0\n" && got != "v1 1\n" {
@@ -102,8 +102,8 @@ func TestRehearsal(t *testing.T) {
 	marker := filepath.Join(r.Home, "format.json")
 	submitted := r.Expect(0, "submit", r.Write("job.yaml", "backend: vast\nresources: {gpus: 1}\nburst: {budget: 1}\ncommand: 'test ! -e "+marker+"'\n"))
 	s := r.Wait(0, strings.TrimSpace(submitted.Stdout))
-	contains(t, submitted.Stderr, "this is a rehearsal")
-	contains(t, r.Expect(0, "status", s.ID).Stdout, "pretend spend  $")
+	rig.Mentions(t, submitted.Stderr, "this is a rehearsal")
+	rig.Mentions(t, r.Expect(0, "status", s.ID).Stdout, "pretend spend  $")
 	if r.Read(marker) == "" || s.Workers[0].Attempts[0].Backend != "vast" {
 		t.Errorf("the run proves nothing: %+v", s.Workers)
 	}
@@ -112,5 +112,5 @@ func TestRehearsal(t *testing.T) {
 	if err := server.Wait(); err != nil {
 		t.Error(err)
 	}
-	contains(t, string(rest), "instances rented: 1, not destroyed: 0")
+	rig.Mentions(t, string(rest), "instances rented: 1, not destroyed: 0")
 }

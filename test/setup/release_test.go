@@ -39,16 +39,16 @@ func TestInstalledOutsideTheCheckout(t *testing.T) {
 		r := rig.New(t)
 		build(t, r.Dir, nil, root+"/scripts/release", "-o", ".", "-t", runtime.GOOS+"/"+runtime.GOARCH, "v9.8.7")
 		name := "fedsub-v9.8.7-" + runtime.GOOS + "-" + runtime.GOARCH
-		contains(t, run(r, "sha256sum", "-c", "SHA256SUMS"), name+".tar.gz: OK")
+		rig.Mentions(t, run(r, "sha256sum", "-c", "SHA256SUMS"), name+".tar.gz: OK")
 		files := run(r, "tar", "-xvzf", name+".tar.gz")
-		contains(t, files, "/README.md", "/docs/spec.md", "/man/man1/fedsub.1", "/completions/_fedsub", "/fedsub.schema.json", "/examples/batch/primes.yaml")
+		rig.Mentions(t, files, "/README.md", "/docs/spec.md", "/man/man1/fedsub.1", "/completions/_fedsub", "/fedsub.schema.json", "/examples/batch/primes.yaml")
 		if strings.Contains(files, "_test.go") {
 			t.Errorf("tests are in the archive:\n%s", files)
 		}
 		fedsub := r.Path(name + "/fedsub")
-		contains(t, run(r, fedsub, "version"), "v9.8.7")
+		rig.Mentions(t, run(r, fedsub, "version"), "v9.8.7")
 		if runtime.GOOS == "linux" {
-			contains(t, run(r, fedsub, "doctor"), ", static")
+			rig.Mentions(t, run(r, fedsub, "doctor"), ", static")
 		}
 		demoRuns(t, r, fedsub)
 	})

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/executor"
@@ -24,15 +23,6 @@ func slow(t *testing.T) {
 		t.Skip("is slow")
 	}
 	t.Parallel()
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("want %q in:\n%s", part, text)
-		}
-	}
 }
 
 func decode[T any](t *testing.T, text string) (value T) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testenv/rig"
 )
 
 // browser is one tab of Chromium, driven by its DevTools protocol over a pair of pipes.
@@ -29,7 +30,7 @@ type browser struct {
 func startBrowser(t *testing.T) *browser {
 	t.Helper()
 	profile, err := os.MkdirTemp("", "chromium-")
-	must(t, err)
+	rig.Must(t, err)
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server",
@@ -39,23 +40,23 @@ func startBrowser(t *testing.T) *browser {
 		args = append(args, "--no-sandbox")
 	}
 	commands, to, err := os.Pipe()
-	must(t, err)
+	rig.Must(t, err)
 	from, answers, err := os.Pipe()
-	must(t, err)
+	rig.Must(t, err)
 	cmd := exec.Command("chromium", args...)
 	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{commands, answers}, &syscall.SysProcAttr{Setpgid: true}
-	must(t, errors.Join(cmd.Start(), commands.Close(), answers.Close()))
+	rig.Must(t, errors.Join(cmd.Start(), commands.Close(), answers.Close()))
 	t.Cleanup(func() {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = errors.Join(cmd.Wait(), to.Close(), from.Close(), os.RemoveAll(profile))
 	})
 	b := &browser{t: t, to: to, from: from, reader: bufio.NewReader(from)}
 	var tab struct{ TargetID, SessionID string }
-	must(t, b.call("Target.createTarget", object{"url": "about:blank"}, &tab))
-	must(t, b.call("Target.attachToTarget", object{"targetId": tab.TargetID, "flatten": true}, &tab))
+	rig.Must(t, b.call("Target.createTarget", object{"url": "about:blank"}, &tab))
+	rig.Must(t, b.call("Target.attachToTarget", object{"targetId": tab.TargetID, "flatten": true}, &tab))
 	b.session = tab.SessionID
 	for _, domain := range []string{"Network", "Log", "Runtime"} {
-		must(t, b.call(domain+".enable", object{}, nil))
+		rig.Must(t, b.call(domain+".enable", object{}, nil))
 	}
 	return b
 }
@@ -71,17 +72,17 @@ func (b *browser) call(method string, params object, result any) error {
 	}
 	data, _ := json.Marshal(command)
 	_, err := b.to.Write(append(data, 0))
-	must(b.t, errors.Join(err, b.from.SetReadDeadline(time.Now().Add(3*time.Minute))))
+	rig.Must(b.t, errors.Join(err, b.from.SetReadDeadline(time.Now().Add(3*time.Minute))))
 	for {
 		data, err := b.reader.ReadBytes(0)
-		must(b.t, err)
+		rig.Must(b.t, err)
 		var m struct {
 			ID            int
 			Method        string
 			Params        struct{ Request struct{ URL string } }
 			Result, Error json.RawMessage
 		}
-		must(b.t, json.Unmarshal(data[:len(data)-1], &m))
+		rig.Must(b.t, json.Unmarshal(data[:len(data)-1], &m))
 		switch {
 		case m.Method == "Network.requestWillBeSent":
 			b.requests = append(b.requests, m.Params.Request.URL)
@@ -98,7 +99,7 @@ func (b *browser) call(method string, params object, result any) error {
 	}
 }
 
-func (b *browser) open(url string) { must(b.t, b.call("Page.navigate", object{"url": url}, nil)) }
+func (b *browser) open(url string) { rig.Must(b.t, b.call("Page.navigate", object{"url": url}, nil)) }
 
 // eval returns an expression's value as text. Between two pages there is none.
 func (b *browser) eval(expression string) string {
@@ -116,7 +117,7 @@ func (b *browser) await(condition string) {
 func (b *browser) photograph(name string) {
 	if dir := os.Getenv("FEDSUB_TEST_PAGES"); dir != "" {
 		var picture struct{ Data []byte }
-		must(b.t, b.call("Page.captureScreenshot", object{"captureBeyondViewport": true}, &picture))
-		must(b.t, os.WriteFile(filepath.Join(dir, name+".png"), picture.Data, 0o600))
+		rig.Must(b.t, b.call("Page.captureScreenshot", object{"captureBeyondViewport": true}, &picture))
+		rig.Must(b.t, os.WriteFile(filepath.Join(dir, name+".png"), picture.Data, 0o600))
 	}
 }

@@ -64,7 +64,7 @@ func startServer(t *testing.T, r *rig.Rig) *server {
 	stdout := filepath.Join(t.TempDir(), "stdout")
 	cmd := r.Command("serve", "--port", "0")
 	cmd.Stdout, cmd.Stderr = create(t, stdout), create(t, s.stderr)
-	must(t, cmd.Start())
+	rig.Must(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Signal(os.Interrupt)
 		if err := cmd.Wait(); err != nil {
@@ -81,15 +81,15 @@ func startServer(t *testing.T, r *rig.Rig) *server {
 func ask(t *testing.T, method, url, body string, headers ...string) (*http.Response, string) {
 	t.Helper()
 	request, err := http.NewRequest(method, url, strings.NewReader(body))
-	must(t, err)
+	rig.Must(t, err)
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
 	response, err := new(http.Transport{DisableKeepAlives: true}).RoundTrip(request)
-	must(t, err)
+	rig.Must(t, err)
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
-	must(t, err)
+	rig.Must(t, err)
 	return response, string(data)
 }
 
@@ -105,16 +105,9 @@ func (s *server) get(path string, status int) string {
 func create(t *testing.T, path string) *os.File {
 	t.Helper()
 	f, err := os.Create(path)
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(func() { _ = f.Close() })
 	return f
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func contains(t *testing.T, what, text string, wanted ...string) {

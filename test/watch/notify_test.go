@@ -50,11 +50,11 @@ func TestANoticeIsRetriedAndBlocksNoTick(t *testing.T) {
 		return err == nil && len(active) == 0
 	})
 	var got struct{ Text, Run, State string }
-	must(t, json.Unmarshal(body.Load().([]byte), &got))
+	rig.Must(t, json.Unmarshal(body.Load().([]byte), &got))
 	if contains(t, "the text", got.Text, id+" finished"); got.Run != id || got.State != "finished" || posts.Load() != 2 || r.Read("told") != "ended finished\n" {
 		t.Errorf("%d posts, the last %+v; the command was told %q", posts.Load(), got, r.Read("told"))
 	}
-	must(t, filepath.WalkDir(r.Home, func(path string, _ fs.DirEntry, _ error) error {
+	rig.Must(t, filepath.WalkDir(r.Home, func(path string, _ fs.DirEntry, _ error) error {
 		if data, _ := os.ReadFile(path); bytes.Contains(data, []byte("s3cret-path")) {
 			t.Errorf("%s has the webhook's address", path)
 		}

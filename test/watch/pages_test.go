@@ -56,8 +56,8 @@ func TestPagesInChromium(t *testing.T) {
 	if after := b.requests[slices.Index(b.requests, file)+1:]; slices.ContainsFunc(after, func(url string) bool { return !strings.HasPrefix(url, "data:") }) {
 		t.Errorf("the report asked for %v", after)
 	}
-	must(t, b.call("Emulation.setDeviceMetricsOverride", object{"width": 400, "height": 800, "deviceScaleFactor": 1, "mobile": false}, nil))
-	must(t, b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": "dark"}}}, nil))
+	rig.Must(t, b.call("Emulation.setDeviceMetricsOverride", object{"width": 400, "height": 800, "deviceScaleFactor": 1, "mobile": false}, nil))
+	rig.Must(t, b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": "dark"}}}, nil))
 	if b.photograph("narrow"); b.eval(`document.documentElement.scrollWidth <= innerWidth`) != "true" {
 		t.Error("the report is too wide for a narrow window")
 	}
@@ -66,7 +66,7 @@ func TestPagesInChromium(t *testing.T) {
 	}
 
 	// A second browser finds the link used, and signs in with the token.
-	must(t, b.call("Network.clearBrowserCookies", object{}, nil))
+	rig.Must(t, b.call("Network.clearBrowserCookies", object{}, nil))
 	b.open(s.link)
 	b.await(text + `.includes("has been used")`)
 	b.eval(`(document.forms[0].token.value = "` + s.token + `", document.forms[0].submit())`)

@@ -19,7 +19,7 @@ import (
 // scrapeConfig is the manual's example, for this server and with quicker polls.
 func scrapeConfig(t *testing.T, r *rig.Rig, s *server) string {
 	manual, err := filepath.Abs("../../docs/reports.md")
-	must(t, err)
+	rig.Must(t, err)
 	example := regexp.MustCompile("(?s)```yaml\n(scrape_configs:.*?)```").FindStringSubmatch(r.Read(manual))
 	if example == nil {
 		t.Fatal("the manual has no scrape_configs")
@@ -51,7 +51,7 @@ func TestPrometheusDiscoversAndScrapes(t *testing.T) {
 	config := r.Write("prometheus.yml", scrapeConfig(t, r, s))
 	cmd := exec.Command("prometheus", "--config.file", config, "--storage.tsdb.path", r.Path("tsdb"), "--web.listen-address", "127.0.0.1:0")
 	cmd.Stderr = create(t, r.Path("prometheus.log"))
-	must(t, cmd.Start())
+	rig.Must(t, cmd.Start())
 	defer func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()

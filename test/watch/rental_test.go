@@ -20,7 +20,7 @@ func TestARentalShowsInNoticesReportsAndMetrics(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	market, err := vasttest.Start(vasttest.Config{Machines: true, Hide: []string{r.Root}, Env: []string{"PATH=" + rig.Bin(t) + ":/usr/bin:/bin"}})
-	must(t, err)
+	rig.Must(t, err)
 	t.Cleanup(func() { _ = market.Close() })
 	r.Env = append(r.Env, "VAST_URL="+market.URL, "VAST_API_KEY="+market.Key)
 	r.Configure(rig.Quick + "notify: {command: 'echo $FEDSUB_EVENT$VAST_API_KEY >>told; cat >>messages'}\n")
@@ -39,7 +39,7 @@ func TestARentalShowsInNoticesReportsAndMetrics(t *testing.T) {
 		Cost    float64 `json:"cost_usd"`
 		Workers []struct{ Seconds map[string]float64 }
 	}
-	must(t, json.Unmarshal([]byte(r.Expect(0, "report", id, "--format", "json", "-o", "-").Stdout), &run))
+	rig.Must(t, json.Unmarshal([]byte(r.Expect(0, "report", id, "--format", "json", "-o", "-").Stdout), &run))
 	here, rented := run.Workers[0].Seconds, run.Workers[1].Seconds
 	if !run.Pretend || run.Cost <= 0 || run.Cost != status.Cost || here["transferring"] != 0 || rented["transferring"] <= 0 || rented["booting"] <= 0 {
 		t.Errorf("the report has %+v, and status the cost %g", run, status.Cost)

@@ -20,7 +20,7 @@ func TestExportsOfAFederatedRun(t *testing.T) {
 
 	r.Expect(0, "report", id, "-o", "metrics.csv")
 	rows, err := csv.NewReader(strings.NewReader(r.Read("metrics.csv"))).ReadAll()
-	must(t, err)
+	rig.Must(t, err)
 	var got []string
 	for _, row := range rows {
 		got = append(got, strings.Join([]string{row[0], row[5], row[6], row[9]}, " "))
@@ -36,7 +36,7 @@ func TestExportsOfAFederatedRun(t *testing.T) {
 			Seconds           map[string]float64
 		}
 	}
-	must(t, json.Unmarshal([]byte(r.Expect(0, "report", "--format", "json", "gated", "-o", "-").Stdout), &run))
+	rig.Must(t, json.Unmarshal([]byte(r.Expect(0, "report", "--format", "json", "gated", "-o", "-").Stdout), &run))
 	if w := run.Workers[1]; len(run.Rounds) != 3 || run.Rounds[2].Norm <= 0 || w.Attempts != 2 || w.Updates != 3 ||
 		w.Seconds["training"] <= 0 || w.Seconds["unreported"] <= 0 || run.Workers[2].Seconds["evaluating"] <= 0 {
 		t.Errorf("the JSON is %+v", run)

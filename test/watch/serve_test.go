@@ -61,9 +61,9 @@ func TestServeNeedsItsToken(t *testing.T) {
 
 	contains(t, "the error", r.Expect(1, "serve", "--port", s.url[strings.LastIndex(s.url, ":")+1:]).Stderr, "in use", "--port")
 	open := r.Write("open.token", strings.Repeat("x", 30))
-	must(t, os.Chmod(open, 0o644))
+	rig.Must(t, os.Chmod(open, 0o644))
 	contains(t, "the error", r.Expect(1, "serve", "--port", "0", "--token-file", open).Stderr, "chmod 600")
-	must(t, os.WriteFile(r.Path("empty.token"), nil, 0o600))
+	rig.Must(t, os.WriteFile(r.Path("empty.token"), nil, 0o600))
 	contains(t, "the error", r.Expect(1, "serve", "--port", "0", "--token-file", "empty.token").Stderr, "at least 16")
 }
 
@@ -79,11 +79,11 @@ func TestServeChangesNothing(t *testing.T) {
 		s.Clean = false
 		return nil
 	})
-	must(t, err)
-	must(t, run.Home.Activate(id, 0))
+	rig.Must(t, err)
+	rig.Must(t, run.Home.Activate(id, 0))
 	s := startServer(t, r)
 	files := func() (all []string) {
-		must(t, filepath.Walk(r.Home, func(path string, info fs.FileInfo, err error) error {
+		rig.Must(t, filepath.Walk(r.Home, func(path string, info fs.FileInfo, err error) error {
 			if err == nil {
 				all = append(all, fmt.Sprint(path, info.Size(), info.ModTime()))
 			}
