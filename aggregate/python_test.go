@@ -30,7 +30,7 @@ func TestWithTheRealLibraries(t *testing.T) {
 		"code.pt": {"", "not a tensor"}, "two_models.pt": {"", `both "generator" and "critic"`}, "tensor.pt": {"", "a single tensor"},
 		"list.pt": {"", "a list"}, "meta.pt": {"w", "not supported"}, "bomb.pt": {"", "times larger"}, "script.pt": {"", "TorchScript"},
 		"nan_view.pt": {"w", "NaN"}, "nan_tied.pt": {"a", "NaN"}, "nan.npz": {"w", "NaN"},
-		"text.npz": {"w", "not supported"}, "single.npy": {"", "numpy.savez"},
+		"text.npz": {"w", "not supported"}, "single.npy": {"", "numpy.savez"}, "lazy.pt": {"", "is a pickled object"},
 	} {
 		path := filepath.Join(dir, "bad", name)
 		_, err := Check(t.Context(), path, "")

@@ -82,6 +82,7 @@ def write(folder):
     model(torch.randn(5, 3)).sum().backward()
     optimizer.step()
     extras = {"epoch": 2**40, "config": {"lr": 0.1, "sizes": (1, [None, True, "ü"])}}
+    extras["config"]["seeds"] = {2**64 - 1: [2**63, -(2**63) - 1, 2**127]}
     torch.save(
         {**extras, "optimizer": optimizer.state_dict(), "state_dict": model.state_dict()},
         good / "wrapped.ckpt",
@@ -92,6 +93,7 @@ def write(folder):
     torch.save({"w": big[0], "x": Command(folder / "ran")}, bad / "code.pt")
     torch.save({"generator": {"w": holed[1]}, "critic": {"w": holed[1]}}, bad / "two_models.pt")
     torch.save(holed, bad / "tensor.pt")
+    torch.save(nn.LazyLinear(2).state_dict(), bad / "lazy.pt")
     torch.save([holed], bad / "list.pt")
     torch.save({"w": torch.empty(2, device="meta")}, bad / "meta.pt")
     torch.save({"w": torch.ones(1).expand(1 << 40)}, bad / "bomb.pt")

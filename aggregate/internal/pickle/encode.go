@@ -29,6 +29,8 @@ func encode(b []byte, value any) []byte {
 			return binary.LittleEndian.AppendUint32(append(b, opBinInt), uint32(v))
 		}
 		return binary.LittleEndian.AppendUint64(append(b, opLong1, 8), uint64(v))
+	case Long:
+		return append(append(b, opLong1, byte(len(v))), v...)
 	case float64:
 		return binary.BigEndian.AppendUint64(append(b, opBinFloat), math.Float64bits(v))
 	case string:
@@ -85,6 +87,8 @@ func plain(value any, budget *int, depth int) bool {
 	var items []any
 	switch v := value.(type) {
 	case nil, bool, int64, float64:
+	case Long:
+		*budget -= len(v)
 	case string:
 		*budget -= len(v)
 		return utf8.ValidString(v)
@@ -111,7 +115,7 @@ func plain(value any, budget *int, depth int) bool {
 
 func plainItem(item Item, budget *int, depth int) bool {
 	switch item.Key.(type) {
-	case nil, bool, int64, float64, string:
+	case nil, bool, int64, Long, float64, string:
 		return plain(item.Key, budget, depth+1) && plain(item.Value, budget, depth+1)
 	}
 	return false

@@ -44,12 +44,15 @@ func (d *Decoder) uint(size int) (value uint64) {
 }
 
 func (d *Decoder) long(size uint64) {
-	if size > 8 {
-		d.opaque("int", size)
-		return
+	switch {
+	case size > math.MaxUint8:
+		d.opaque("very long int", size)
+	case size > 8:
+		d.push(Long(d.read(size)))
+	default:
+		unused := 64 - 8*size
+		d.push(int64(d.uint(int(size))<<unused) >> unused)
 	}
-	unused := 64 - 8*size
-	d.push(int64(d.uint(int(size))<<unused) >> unused)
 }
 
 func (d *Decoder) opaque(kind string, size uint64) {
@@ -69,11 +72,16 @@ func (d *Decoder) string(size uint64) {
 		d.opaque("very long str", size)
 		return
 	}
+	d.push(string(d.read(size)))
+}
+
+// read returns bytes that are to be kept.
+func (d *Decoder) read(size uint64) []byte {
 	b := make([]byte, size)
 	_, err := io.ReadFull(d.in, b)
 	d.fail(err)
 	d.keep(len(b))
-	d.push(string(b))
+	return b
 }
 
 func (d *Decoder) line() string {

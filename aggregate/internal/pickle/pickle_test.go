@@ -31,6 +31,14 @@ func TestShortLongsKeepTheirSign(t *testing.T) {
 	}
 }
 
+func TestWideIntegersAreHandedOn(t *testing.T) {
+	const largestSeed = "\x80\x02\x8a\x09\xff\xff\xff\xff\xff\xff\xff\xff\x00."
+	got, err := decode(largestSeed)
+	if err != nil || !(Item{got, got}).Plain(new(100)) || string(Encode(got)) != largestSeed {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestHostilePicklesAreRefused(t *testing.T) {
 	for text, words := range map[string]string{
 		"":                                     "cut off",

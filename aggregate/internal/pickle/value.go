@@ -1,9 +1,12 @@
 // Package pickle reads Python pickles as inert data, and writes the few forms that a state_dict
 // needs. Nothing is imported or called: a call in a pickle is only recorded.
 //
-// A value is nil, a bool, an int64, a float64, a string, a Tuple, a *List, a *Dict, a Global, a
-// *Call, a Persistent or an Opaque. Values may be shared and may hold themselves.
+// A value is nil, a bool, an int64, a Long, a float64, a string, a Tuple, a *List, a *Dict, a Global,
+// a *Call, a Persistent or an Opaque. Values may be shared and may hold themselves.
 package pickle
+
+// Long is an integer of 9 to 255 bytes, such as a seed, in little-endian two's complement.
+type Long string
 
 // Tuple is a Python tuple.
 type Tuple []any

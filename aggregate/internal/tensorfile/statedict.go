@@ -122,7 +122,7 @@ func describe(value any) string {
 		if isTensor(v) {
 			return "a single tensor"
 		}
-		if strings.HasPrefix(v.Func.Module, "torch.nn.") {
+		if strings.HasPrefix(v.Func.Module, "torch.nn.") && v.Func.Module != "torch.nn.parameter" {
 			return fmt.Sprintf("a whole pickled model (%.200q)", v.Func)
 		}
 		return fmt.Sprintf("a pickled object (%.200q)", v.Func)
@@ -130,7 +130,7 @@ func describe(value any) string {
 		return "a dict"
 	case *pickle.List, pickle.Tuple:
 		return "a list"
-	case int64, float64:
+	case int64, pickle.Long, float64:
 		return "a number"
 	case pickle.Opaque:
 		return "a Python " + string(v)
