@@ -43,7 +43,7 @@ func TestResultsAreTheSameEverywhere(t *testing.T) {
 		if r.Strategy = must(DefaultStrategy(name)); name == fedAdam {
 			r.Strategy.Clip = 1000
 		}
-		for _, cores := range []int{1, 5} {
+		for _, cores := range []int{1, 5, 64} { // 64 get shorter slots
 			kernel.Portable, parallel.Pretend = cores == 1, cores
 			_, result := run(t, r)
 			if got := fmt.Sprintf("%x %x %x", result.Digest.Blocks, result.Norm, result.ChangeNorm); got != pinned {

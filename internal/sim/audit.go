@@ -15,7 +15,7 @@ import (
 const (
 	// patience is how long the runs have, however the weather was. It outlasts a day's freeze.
 	patience = 60 * time.Hour
-	// stall is how long a run may go without ending while no process that could end it is frozen.
+	// stall is how long a run may take in one life. Others must take over from a frozen process well before.
 	stall = 5 * time.Hour
 )
 

@@ -1,8 +1,8 @@
 // Package kernel holds the arithmetic on runs of little-endian tensor values.
 //
-// Every function gives the same bits on every machine, with or without assembly. To that end nothing
-// here fuses a multiplication with an addition: the assembly has no FMA, and Go code wraps each
-// product in float64(), without which the compiler fuses on arm64 and with GOAMD64=v3.
+// Every function gives the same bits on every machine, with or without assembly. To that end the
+// assembly fuses a multiplication with an addition only where that cannot change a result, and Go code
+// wraps each product in float64(), without which the compiler fuses on arm64 and with GOAMD64=v3.
 package kernel
 
 import "math"
