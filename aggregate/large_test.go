@@ -53,6 +53,28 @@ func TestResultsAreTheSameEverywhere(t *testing.T) {
 	}
 }
 
+func TestAWideMachinesBuffersStayWithinTheBound(t *testing.T) {
+	defer func() { parallel.Pretend = 0 }()
+	path := save(t, random(1, "w", weights.F32, 70_000), random(1, "n", weights.I64, 40_000))
+	for _, name := range []string{fedAvg, fedAdam, median} {
+		for _, parallel.Pretend = range []int{12, 64} {
+			j := must(newJob(staged(t, Request{Base: path, Inputs: equally(path, path), Strategy: must(DefaultStrategy(name))})))
+			ok(t, j.open(t.Context()))
+			ok(t, j.create())
+			w := newWorker(t.Context(), j, j.size())
+			must(w.makeBlock(0))
+			floats := len(w.values) + len(w.before) + len(w.table) + len(w.moments[0].values) + len(w.moments[1].values)
+			if each := len(w.window) + w.fitted*w.slotBytes + 8*floats + 16*cap(w.wides); each*w.workers > workBytes {
+				t.Errorf("%s on %d cores: %d workers take %d bytes each", name, parallel.Pretend, w.workers, each)
+			}
+			for _, created := range j.created {
+				created.Discard()
+			}
+			j.close()
+		}
+	}
+}
+
 func TestOptimizersAreTheSameEverywhere(t *testing.T) {
 	model := func(seed uint64) string { return save(t, random(seed, "w", weights.F64, 500)) }
 	var got []uint64

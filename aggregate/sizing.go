@@ -66,13 +66,19 @@ func (j *job) size() sizing {
 
 // workerBytes is the memory of one worker with slots of that size.
 func (s sizing) workerBytes(j *job, slotBytes int) int {
-	const otherSlots, hasherBytes = 2, 1300
-	bytes := s.window + (s.slots+otherSlots)*slotBytes + len(j.updates)*hasherBytes
+	const otherSlots, strips, hasherBytes = 2, 4, 1300
+	bytes := s.window + (s.slots+otherSlots)*slotBytes + strips*8*stripValues + len(j.updates)*hasherBytes
 	if len(j.updates) > s.slots {
 		bytes += 8 * s.piece
 	}
 	if j.optimizer != nil {
 		bytes += 2 * slotBytes
 	}
-	return bytes
+	var wides int64
+	for i, t := range j.model.tensors {
+		if j.roles[i].exact && !j.Strategy.ranks() {
+			wides = max(wides, min(t.Len(), int64(slotBytes/8)))
+		}
+	}
+	return bytes + 16*int(wides)
 }
