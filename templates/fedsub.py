@@ -273,10 +273,8 @@ def _arrays(state: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(name: str) -> str:
     """Return a name without what DistributedDataParallel and torch.compile add to it."""
-    parts = [part for part in name.split(".") if part != "_orig_mod"] or [name]
-    while len(parts) > 1 and parts[0] == "module":
-        del parts[0]
-    return ".".join(parts)
+    *path, last = name.split(".")
+    return ".".join([*(part for part in path if part not in ("module", "_orig_mod")), last])
 
 
 def _identity(array: Any) -> Any:
@@ -399,6 +397,8 @@ _DTYPES = {
     "BF16": ("bfloat16", 2),
     "F8_E4M3": ("float8_e4m3fn", 1),
     "F8_E5M2": ("float8_e5m2", 1),
+    "F8_E4M3FNUZ": ("float8_e4m3fnuz", 1),
+    "F8_E5M2FNUZ": ("float8_e5m2fnuz", 1),
     "BOOL": ("bool", 1),
     **{f"I{8 * size}": (f"int{8 * size}", size) for size in (1, 2, 4, 8)},
     **{f"U{8 * size}": (f"uint{8 * size}", size) for size in (1, 2, 4, 8)},
@@ -439,6 +439,8 @@ class _Stored:
             elif self._dtype == "bfloat16":  # numpy lacks it; it is a float32's upper half
                 halves = self._read(numpy.empty(self.shape, "uint16"))
                 buffer = (halves.astype("uint32") << numpy.uint32(16)).view("float32")
+            elif self._dtype.startswith("float8"):
+                raise Error(f"numpy cannot hold the model's {self._dtype}; pass torch tensors")
             else:
                 buffer = self._read(numpy.empty(self.shape, self._dtype))
         if buffer is not target:
@@ -484,11 +486,29 @@ def _open_torch(path: str, mappable: bool) -> Mapping[str, Any]:
     options: dict[str, Any] = {"map_location": "cpu", "weights_only": True}
     if mappable and "mmap" in inspect.signature(torch.load).parameters:
         options["mmap"] = True
-    state = torch.load(path, **options)
-    for wrapper in ("state_dict", "model", "model_state_dict"):
-        if isinstance(state.get(wrapper), Mapping):
-            state = state[wrapper]
-    return _arrays(state)
+    return _arrays(_unwrap(torch.load(path, **options)))
+
+
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net")
+
+
+def _unwrap(state: Any) -> Any:
+    """Return a checkpoint's state_dict, by the rule that fedsub's averaging follows."""
+
+    def holds(value: Any) -> bool:
+        return isinstance(value, Mapping) and any(map(_is_tensor, value.values()))
+
+    for inner in map(state.get, _WRAPPERS):
+        if holds(inner) or (
+            isinstance(inner, Mapping) and any(holds(inner.get(key)) for key in _WRAPPERS)
+        ):
+            return _unwrap(inner)
+    if holds(state):
+        return state
+    inner = next(
+        (value for key, value in state.items() if isinstance(key, str) and holds(value)), None
+    )
+    return state if inner is None else _unwrap(inner)
 
 
 def _save(arrays: Mapping[str, Any], path: str) -> None:

@@ -166,9 +166,9 @@ TEXT ·addBF16(SB), NOSPLIT, $0-73
 	VMOVUPD offset(SI), Y; \
 	VDIVPD  Y8, Y, Y
 
-// The product with the rounded reciprocal, corrected by its exact remainder, is the rounded quotient
-// (Brisebarre, Muller and Raina, 2004), unless it is near the underflow of a float64. That is zero in
-// every narrower type. The signs are chosen so that -0 stays -0.
+// The product with the rounded reciprocal, corrected by its exact remainder, is the rounded quotient,
+// unless it is near the underflow of a float64. That is zero in every narrower type. The signs are
+// chosen so that -0 stays -0.
 #define DIVIDE_QUICKLY(offset, Y) \
 	VMOVUPD      offset(SI), Y6; \
 	VMULPD       Y7, Y6, Y; \

@@ -9,7 +9,7 @@ import (
 	"github.com/fedsub/fedsub/aggregate/internal/pickle"
 )
 
-// wrapperKeys are where checkpoints keep the state_dict, in order of preference.
+// wrapperKeys are where checkpoints keep the state_dict, in order of preference. fedsub.py has the same.
 var wrapperKeys = []string{"state_dict", "model_state_dict", "model", "model_state", "module", "net"}
 
 const (

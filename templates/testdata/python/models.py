@@ -165,6 +165,36 @@ class Models(unittest.TestCase):
                 result["buffers"], ["1.running_mean", "1.running_var", "1.num_batches_tracked"]
             )
 
+    def test_checkpoints_around_a_state_dict(self):
+        want = network().state_dict()
+        for checkpoint in (
+            {"net": want},
+            {"module": want, "history": {"loss": [1.0]}},
+            {"weights": want, "epoch": 1},
+            {"model": {"state_dict": want}},
+            {"model": {"depth": 3}, "model_state_dict": want},
+            {"rng": torch.ones(3), "ema": network().state_dict(), "model": want},
+        ):
+            torch.save(checkpoint, "params")
+            same(train(network())[0], want)
+
+    def test_a_wrapped_part_of_a_model(self):
+        want = {"encoder.module.weight": torch.rand(2), "head._orig_mod.module": torch.rand(2)}
+        torch.save(want, "params")
+        same(train({"encoder.weight": torch.zeros(2), "head.module": torch.zeros(2)})[0], want)
+
+    def test_float8(self):
+        names = [f"float8_{kind}" for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")]
+        want = {name: torch.tensor([0.5, -2.0]) for name in names}
+        model = {name: value.to(getattr(torch, name)) for name, value in want.items()}
+        with mock.patch.dict(os.environ, FEDSUB_OUTPUT="first.safetensors"):
+            for task in fedsub.rounds(model):
+                task.submit()
+        os.rename("first.safetensors", "params")
+        same(train({name: torch.zeros(2) for name in names})[0], want)
+        with self.assertRaisesRegex(fedsub.Error, "numpy cannot hold"):
+            train({name: numpy.zeros(2) for name in names})
+
     def test_refusals(self):
         safetensors.torch.save_file({"w": torch.ones(4)}, "params")
         for model, words in [
