@@ -3,8 +3,10 @@
 // command outlives dropped connections and dead ferries. The two talk through files:
 //
 //	~/.fedsub/work/INSTALLATION/state/RUN/     the FEDSUB_STATE folders
-//	~/.fedsub/work/INSTALLATION/slotN/         one worker at a time
+//	~/.fedsub/work/INSTALLATION/slotN-HOST/    one worker at a time; hosts may share their home folder
+//	    server-PID.json                        the server whose ferry holds the slot
 //	    code-HASH/                             a project's synced files, kept for its next run
+//	    code-HASH.json                         how sync left them
 //	    params.EXT                             the model
 //	    attempt-RUN.WORKER.N/                  plan.json, order.json, log, and a folder for each order
 package far
@@ -29,6 +31,9 @@ const (
 	MethodHello = "hello"
 	// MethodPulse takes a Pulse.
 	MethodPulse = "pulse"
+	// MethodHold takes a slot, and kills the servers that were given it before. So a ferry that was
+	// replaced while it was frozen cannot go on where it stood.
+	MethodHold = "hold"
 	// MethodEnter takes an Attempt, ends and removes every other in its slot, and returns whether
 	// it has been started. With no Name it empties the slot.
 	MethodEnter = "enter"
@@ -94,6 +99,8 @@ func orderFolder(key string) string { return fmt.Sprintf("%x", xxh3.HashString(k
 type Start struct {
 	Attempt
 	Plan executor.Plan `json:"plan"`
+	// Code is the folder that sync has just filled.
+	Code string `json:"code"`
 	// Env is the machine's own variables, from the configuration.
 	Env []string `json:"env,omitempty"`
 	// Cards are the positions of the GPUs to show the command. With none it sees all.
@@ -129,8 +136,8 @@ type Reply struct {
 	OutputSize int64 `json:"output_size,omitempty"`
 }
 
-// Clear takes a spec's outputs out of a code folder. If they have not been fetched, they are
-// moved to the slot's folder "unfetched" instead of being deleted.
+// Clear takes a spec's outputs out of a code folder. Files that were neither fetched nor
+// sent by sync are moved to the slot's folder "unfetched" instead of being deleted.
 type Clear struct {
 	Slot    string   `json:"slot"`
 	Code    string   `json:"code"`

@@ -37,7 +37,7 @@ func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	methods := map[string]func(context.Context, json.RawMessage) (any, error){
 		MethodHello: method(s.hello), MethodPulse: method(s.pulse), MethodEnter: method(s.enter),
 		MethodStart: method(s.start), MethodDo: method(s.do), MethodClear: method(s.clear), MethodMeasure: method(s.measure),
-		MethodSift: method(s.sift),
+		MethodSift: method(s.sift), MethodHold: method(s.hold),
 	}
 	return remote.Serve(ctx, in, out, s.Root, func(ctx context.Context, name string, body json.RawMessage) (any, error) {
 		if methods[name] == nil {
@@ -100,6 +100,23 @@ func (s *Server) pulse(_ context.Context, p Pulse) (ok bool, err error) {
 	return err == nil, err
 }
 
+func (s *Server) hold(ctx context.Context, slot string) (ok bool, _ error) {
+	const prefix = "server-"
+	dir, self := s.path(slot), sys.Real().Self
+	mine := fmt.Sprint(prefix, self.PID, ".json")
+	// On a full disk the ferry must still get in, to make room.
+	_ = os.MkdirAll(dir, 0o700)
+	_ = save(filepath.Join(dir, mine), self)
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if file := filepath.Join(dir, entry.Name()); strings.HasPrefix(entry.Name(), prefix) && entry.Name() != mine {
+			kill(ctx, file, false)
+			_ = os.Remove(file)
+		}
+	}
+	return true, nil
+}
+
 func (s *Server) enter(ctx context.Context, a Attempt) (started bool, err error) {
 	entries, _ := os.ReadDir(s.path(a.Slot))
 	for _, entry := range entries {
@@ -123,16 +140,24 @@ func (s *Server) enter(ctx context.Context, a Attempt) (started bool, err error)
 
 // evict kills an attempt's runner and command. Whatever they were at is no longer wanted.
 func evict(ctx context.Context, dir string) {
-	machine := sys.Real()
 	// The command comes first: its leader dies with the runner, and then the rest cannot be told apart.
-	for _, name := range []string{"command.json", "runner.json"} {
-		var p sys.Process
-		if load(filepath.Join(dir, name), &p) != nil || p.PID <= 1 || !machine.Self.Near(p) || machine.Gone(p) {
-			continue
-		}
-		_ = syscall.Kill(-p.PID, syscall.SIGKILL) // each leads a process group
-		for tries := 0; tries < 500 && !machine.Gone(p) && machine.Clock.Sleep(ctx, 10*time.Millisecond) == nil; tries++ {
-		}
+	kill(ctx, filepath.Join(dir, "command.json"), true)
+	kill(ctx, filepath.Join(dir, "runner.json"), true)
+}
+
+// kill ends the process that a file names, or the group that it leads, and waits a while for that.
+func kill(ctx context.Context, file string, group bool) {
+	machine := sys.Real()
+	var p sys.Process
+	if load(file, &p) != nil || p.PID <= 1 || !machine.Self.Near(p) || machine.Gone(p) {
+		return
+	}
+	target := p.PID
+	if group {
+		target = -target
+	}
+	_ = syscall.Kill(target, syscall.SIGKILL)
+	for tries := 0; tries < 500 && !machine.Gone(p) && machine.Clock.Sleep(ctx, 10*time.Millisecond) == nil; tries++ {
 	}
 }
 
@@ -163,7 +188,7 @@ func (s *Server) start(ctx context.Context, start Start) (ok bool, err error) {
 			return false, err
 		}
 	}
-	if err := save(filepath.Join(dir, "sent.json"), s.stamps(plan.Outputs)); err != nil {
+	if err := errors.Join(save(filepath.Join(dir, "sent.json"), s.stamps(plan.Outputs)), s.noteCopies(start.Code)); err != nil {
 		return false, err
 	}
 	env := s.environment()

@@ -134,7 +134,7 @@ func (d *Desk) evictStale(ctx context.Context) {
 	}
 	for slot := range v.Value.Slots {
 		if !wanted[slot] {
-			_ = d.Conn.Call(ctx, far.MethodEnter, far.Attempt{Slot: slotDir(d.Home, slot)}, nil) // or its next worker does
+			_ = d.Conn.Call(ctx, far.MethodEnter, far.Attempt{Slot: slotDir(d.Home, d.offer.Name, slot)}, nil) // or its next worker does
 		}
 	}
 }

@@ -9,15 +9,37 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/far"
 	"github.com/fedsub/fedsub/internal/remote"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
 )
 
 // dialTimeout bounds one dial, which may include uploading fedsub.
 const dialTimeout = 5 * time.Minute
 
-// dial connects to the job's machine: a rental by its direct port, and failing that by vast's proxy.
+// dial returns a connection that holds the job's slot. The record is checked after the slot is taken,
+// so whoever replaces this ferry takes it later, and ends this connection before it does anything else.
 func (f *Ferry) dial(ctx context.Context) (*remote.Conn, error) {
+	conn, err := f.reach(ctx)
+	if err != nil || f.Conn != nil { // a joined machine ends one connection before it makes the next
+		return conn, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	err = conn.Call(ctx, far.MethodHold, f.slot(), nil)
+	if err == nil && errors.Is(f.record(func(remote *store.Remote) { remote.Beat = f.run.Home.Now() }), errReplaced) {
+		err = errReplaced
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// reach connects to the job's machine: a rental by its direct port, and failing that by vast's proxy.
+func (f *Ferry) reach(ctx context.Context) (*remote.Conn, error) {
 	if f.Conn != nil {
 		return f.Conn, f.Conn.Err()
 	}

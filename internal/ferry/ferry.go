@@ -4,6 +4,7 @@
 package ferry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,6 +95,7 @@ func (f *Ferry) Serve(outer context.Context) error {
 	}
 	if refusal == "" {
 		f.vacate(ctx)
+		f.passage.Store(nil)
 	}
 	quiet()
 	if err := f.record(func(remote *store.Remote) { remote.Over, remote.Doing = true, refusal }); err != nil {
@@ -208,7 +210,7 @@ func (f *Ferry) keepPulse(ctx context.Context) {
 	for ; ctx.Err() == nil; _ = f.run.Home.Clock.Sleep(ctx, f.pace()) {
 		_ = f.link.do(ctx, func(conn *remote.Conn) error { return f.pulse(ctx, conn) })
 		if p := f.passage.Load(); p != nil {
-			p.followLog(ctx)
+			p.glanceAtLog(ctx)
 		}
 	}
 }
@@ -229,10 +231,14 @@ func (f *Ferry) pulse(ctx context.Context, conn *remote.Conn) error {
 	return err
 }
 
-func (f *Ferry) slot() string { return slotDir(f.run.Home, f.job.Load().Remote.Slot) }
+func (f *Ferry) slot() string {
+	place := f.job.Load().Remote
+	return slotDir(f.run.Home, place.Host, place.Slot)
+}
 
-func slotDir(home *store.Home, slot int) string {
-	return path.Join("work", home.Installation, fmt.Sprint("slot", slot))
+// slotDir has the host's name in it, since a lab's machines often share their home folders.
+func slotDir(home *store.Home, host string, slot int) string {
+	return path.Join("work", home.Installation, fmt.Sprintf("slot%d-%s", slot, cmp.Or(host, spec.Vast)))
 }
 
 func (f *Ferry) equip(job *store.Job) {
@@ -277,7 +283,11 @@ func (f *Ferry) vacate(ctx context.Context) {
 		}
 		_ = f.link.call(ctx, far.MethodEnter, far.Attempt{Slot: f.slot()}, nil)
 	} else if p != nil {
-		_ = f.link.call(ctx, far.MethodDo, far.Order{Attempt: p.far, Task: executor.Task{Key: far.KeyClose}, Stop: true}, nil)
+		visit := newLink(f.reach)
+		_ = visit.call(ctx, far.MethodDo, far.Order{Attempt: p.far, Task: executor.Task{Key: far.KeyClose}, Stop: true}, nil)
+		if f.Conn == nil {
+			visit.close()
+		}
 	}
 	if w, err := f.run.Worker(f.Agent.ID).Read(); err == nil && w.Value.In(job.N) != nil && w.Value.In(job.N).Cause == store.Unfit {
 		f.noteMachine(func(m *store.Machine) { m.Problem = w.Value.In(job.N).Reason })

@@ -1,6 +1,7 @@
 package ferry
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"time"
@@ -8,16 +9,31 @@ import (
 	"github.com/fedsub/fedsub/internal/remote"
 )
 
-// followLog appends to the attempt's log what the far one has gained. The local file's size is
-// the place to go on from, for this ferry and the next.
-func (p *passage) followLog(ctx context.Context) {
-	const piece = 1 << 20
-	if !p.started.Load() {
-		return
+// glance is how long anything but an attempt's end waits for the log.
+func (p *passage) glance() time.Duration { return max(p.config.Beat(), 5*time.Second) }
+
+// glanceAtLog is followLog for the time between two pulses.
+func (p *passage) glanceAtLog(ctx context.Context) {
+	if p.started.Load() && p.logging.TryLock() {
+		defer p.logging.Unlock()
+		ctx, cancel := context.WithTimeout(ctx, p.glance())
+		defer cancel()
+		p.copyLog(ctx)
 	}
+}
+
+// followLog brings the attempt's log up to the end of the far one.
+func (p *passage) followLog(ctx context.Context) {
 	p.logging.Lock()
 	defer p.logging.Unlock()
-	file, err := os.OpenFile(p.run.Log(p.Agent.ID, p.attempt.N), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	p.copyLog(ctx)
+}
+
+// copyLog goes on from the local file's size, which serves this ferry and the next. It writes at that
+// offset, so that a replaced ferry can only repeat what is there.
+func (p *passage) copyLog(ctx context.Context) {
+	const piece, overlap = 1 << 20, 256
+	file, err := os.OpenFile(p.run.Log(p.Agent.ID, p.attempt.N), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return
 	}
@@ -26,26 +42,42 @@ func (p *passage) followLog(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(p.config.Beat(), 5*time.Second))
-	defer cancel()
-	for offset := info.Size(); offset < maxLog; {
+	for offset, restarted := info.Size(), false; offset < maxLog; {
 		if offset+piece > p.logPaid {
 			if p.pay(0, piece) != nil {
 				return
 			}
 			p.logPaid = max(p.logPaid, offset) + piece
 		}
-		var data []byte
-		err := p.link.do(ctx, func(conn *remote.Conn) (err error) {
-			data, err = conn.ReadFrom(ctx, p.far.Log(), offset, piece)
-			return err
-		})
-		if offset += int64(len(data)); offset >= maxLog {
-			data = append(data, "\nfedsub: the rest of this log is not fetched\n"...)
-		}
-		if _, writeErr := file.Write(data); err != nil || writeErr != nil || len(data) < piece {
+		known := make([]byte, min(offset, overlap))
+		from := offset - int64(len(known))
+		if _, err := file.ReadAt(known, from); err != nil {
 			return
 		}
+		var data []byte
+		err := p.link.do(ctx, func(conn *remote.Conn) (err error) {
+			data, err = conn.ReadFrom(ctx, p.far.Log(), from, piece)
+			return err
+		})
+		if err != nil {
+			return
+		}
+		// A command empties its log with as little as `echo failed >/dev/stderr`.
+		if !bytes.HasPrefix(data, known) {
+			if restarted || file.Truncate(0) != nil {
+				return
+			}
+			offset, restarted = 0, true
+			continue
+		}
+		more, fresh := len(data) == piece, data[len(known):]
+		if from+int64(len(data)) >= maxLog {
+			fresh = append(fresh, "\nfedsub: the rest of this log is not fetched\n"...)
+		}
+		if _, err := file.WriteAt(fresh, offset); err != nil || !more {
+			return
+		}
+		offset += int64(len(fresh))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/fedsub/fedsub/internal/executor"
 	"github.com/fedsub/fedsub/internal/far"
 	"github.com/fedsub/fedsub/internal/remote"
+	"github.com/fedsub/fedsub/internal/store"
 )
 
 // fetch brings the spec's outputs home, verified. Their far copies go only after that.
@@ -35,32 +36,74 @@ func (p *passage) fetch(ctx context.Context) error {
 			return err
 		}
 	}
-	for folder, names := range byLink(p.run.Spec.Dir, p.group.Outputs) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		for p.run.Home.Clock.Sleep(ctx, p.pace()) == nil && !errors.Is(p.wanted(), executor.ErrStopped) {
+		}
+		cancel()
+	}()
+	var barred, skipped []string
+	folders := byLink(p.run.Spec.Dir, p.group.Outputs)
+	for folder, names := range folders {
 		var pulled remote.Pulled
 		err := p.withRoom(ctx, func(conn *remote.Conn) (err error) {
-			// The machine may have been away for so long that another has done the work since.
-			if w, err := p.run.Worker(p.Agent.ID).Read(); err != nil {
+			if err := p.wanted(); err != nil {
 				return err
-			} else if a := w.Value.In(p.Agent.Job); !a.Live() || a.N != p.attempt.N {
-				return fmt.Errorf("%w: it was given up on, so its outputs stay there", executor.ErrStopped)
 			}
 			pulled, err = conn.PullTree(ctx, path.Join(p.code, folder), names, filepath.Join(p.run.Spec.Dir, folder), limits)
 			return err
 		})
 		if errors.Is(err, remote.ErrTooLarge) {
 			return fmt.Errorf("%w; burst.max_output raises it", err)
-		} else if err != nil {
+		} else if err != nil && !errors.Is(err, remote.ErrBarred) {
 			return err
 		}
 		for _, name := range pulled.Missing {
 			p.Agent.Log.Warnf("the command left no %s", path.Join(folder, name))
 		}
-		if len(pulled.Skipped) > 0 {
-			p.Agent.Log.Warnf("only plain files are fetched, so not %s", tame(strings.Join(pulled.Skipped, ", ")))
+		for _, name := range pulled.Skipped {
+			skipped = append(skipped, path.Join(folder, name))
 		}
+		for _, name := range pulled.Barred {
+			if name = path.Join(folder, name); !namedBelow(folders, folder, name) {
+				barred = append(barred, name)
+			}
+		}
+	}
+	if len(skipped) > 0 {
+		_ = p.recordJob(func(s *store.State, _ *store.Job) { // only a remark
+			s.Log(p.run.Home.Now(), "trouble", "%s left links, devices or unprintable names, which are not fetched: %s", p.Agent.ID, tame(strings.Join(skipped, ", ")))
+		})
+	}
+	if len(barred) > 0 {
+		return fmt.Errorf("%s lies behind a link that leads out of its output; add that link to `outputs` to have it followed", tame(barred[0]))
 	}
 	p.fetched.Store(true)
 	return nil
+}
+
+// wanted fails if the machine has been away for so long that another may have done the work since.
+func (p *passage) wanted() error {
+	w, err := p.run.Worker(p.Agent.ID).Read()
+	if err != nil {
+		return err
+	}
+	if a := w.Value.In(p.Agent.Job); !a.Live() || a.N != p.attempt.N {
+		return fmt.Errorf("%w: it was given up on, so its outputs stay there", executor.ErrStopped)
+	}
+	return nil
+}
+
+// namedBelow reports whether a file is among the outputs of a link that is deeper than folder.
+func namedBelow(folders map[string][]string, folder, file string) bool {
+	for link, names := range folders {
+		inside, ok := strings.CutPrefix(file, link+"/")
+		if ok && (folder == "." || len(link) > len(folder)) && overlaps(inside, names) {
+			return true
+		}
+	}
+	return false
 }
 
 // byLink groups outputs by the last link to a folder on the way to each, or by "." if there is none.

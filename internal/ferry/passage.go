@@ -56,31 +56,65 @@ func (f *Ferry) newPassage(attempt *store.Attempt) *passage {
 
 // Check implements executor.Executor.
 func (p *passage) Check(ctx context.Context) error {
+	// A ferry that comes after the stop still has a command to signal, and its log and outputs to fetch.
+	entering, cancel := linger(ctx, min(p.config.Beat()*2, 15*time.Second))
+	defer cancel()
 	var started bool
-	if err := p.link.call(ctx, far.MethodEnter, p.far, &started); err != nil {
-		return err
+	err := p.promptly(entering, func(ctx context.Context) error { return p.link.call(ctx, far.MethodEnter, p.far, &started) })
+	if err == nil && !started {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err = p.sync(ctx); err == nil {
+			err = p.promptly(ctx, func(ctx context.Context) error { return p.link.call(ctx, far.MethodStart, p.start(), nil) })
+		}
 	}
-	if !started {
-		if err := p.sync(ctx); err != nil {
-			return err
-		}
-		if err := p.link.call(ctx, far.MethodStart, p.start(), nil); err != nil {
-			return err
-		}
+	if err != nil {
+		return err
 	}
 	p.started.Store(true)
 	p.say("checking its GPUs")
-	reply, err := p.order(ctx, executor.Task{Key: far.KeyCheck})
-	if p.say(doingNothing); err == nil && reply.Outcome.Failure != "" {
-		return errors.New(reply.Outcome.Failure + p.adviseSync(ctx, p.group.Precheck))
+	defer p.say(doingNothing)
+	return p.promptly(ctx, func(ctx context.Context) error {
+		reply, err := p.order(ctx, executor.Task{Key: far.KeyCheck})
+		if err == nil && reply.Outcome.Failure != "" {
+			return errors.New(reply.Outcome.Failure + p.adviseSync(ctx, p.group.Precheck))
+		}
+		return err
+	})
+}
+
+// promptly bounds a step of a rental's check. The far side has limits of its own, but one that answers
+// its pulses and keeps none of them would bill until the budget is spent.
+func (p *passage) promptly(ctx context.Context, step func(context.Context) error) error {
+	if p.job.Load().Backend != spec.Vast {
+		return step(ctx)
 	}
-	return err
+	timeout := p.run.Burst().BootTimeout.D()
+	return within(ctx, timeout, fmt.Errorf("it took longer than boot_timeout (%s)", timeout), step)
+}
+
+// linger returns a context that ends a while after ctx does, or with it if the ferry is leaving.
+func linger(ctx context.Context, while time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		if !errors.Is(context.Cause(ctx), executor.ErrDetached) {
+			select {
+			case <-time.After(while):
+			case <-longer.Done():
+			}
+		}
+		cancel(context.Cause(ctx))
+	})
+	return longer, func() {
+		stop()
+		cancel(nil)
+	}
 }
 
 func (p *passage) start() far.Start {
 	job := p.job.Load()
 	plan := executor.NewPlan(p.run, p.Agent.ID, p.attempt, p.config)
-	start := far.Start{Attempt: p.far, Env: p.Env, Cards: job.Remote.Cards, Patience: store.Patience * p.config.HeartbeatTimeout.D()}
+	start := far.Start{Attempt: p.far, Code: p.code, Env: p.Env, Cards: job.Remote.Cards, Patience: store.Patience * p.config.HeartbeatTimeout.D()}
 	if job.Backend == spec.Vast {
 		// A rental is taken for its GPU, and its lease bounds how long it goes on alone.
 		plan.Container, plan.Setup.Setup, plan.Cards, start.Patience = nil, p.run.Burst().Setup, max(plan.Cards, 1), 0
@@ -170,7 +204,8 @@ func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor
 		away.Result = path.Join(dir, filepath.Base(task.Result))
 	}
 	timed, start := ctx, time.Now()
-	err := within(ctx, task.Timeout, func(ctx context.Context) error { return p.push(ctx, task.Params, away.Params) })
+	late := fmt.Errorf("moving the model took longer than federate.timeout (%s)", task.Timeout)
+	err := within(ctx, task.Timeout, late, func(ctx context.Context) error { return p.push(ctx, task.Params, away.Params) })
 	download := time.Since(start)
 	var reply far.Reply
 	if err == nil {
@@ -185,7 +220,7 @@ func (p *passage) Run(ctx context.Context, task executor.Task) (outcome executor
 	}
 	outcome, start = reply.Outcome, time.Now()
 	if err == nil && outcome.Failure == "" {
-		err = within(ctx, task.Timeout, func(ctx context.Context) (err error) {
+		err = within(ctx, task.Timeout, late, func(ctx context.Context) (err error) {
 			outcome.Failure, err = p.pull(ctx, task, away, reply.OutputSize)
 			return err
 		})
@@ -211,17 +246,17 @@ func (p *passage) command(task executor.Task) spec.Command {
 	return p.group.Command
 }
 
-// within bounds a transfer by the round's timeout, if there is one. A machine that answers its pulses
-// and barely moves a file would otherwise hold the round, and bill, for ever.
-func within(ctx context.Context, timeout time.Duration, transfer func(context.Context) error) error {
+// within bounds a step by a timeout, if there is one. A machine that answers its pulses and barely
+// moves a file would otherwise hold the round, and bill, for ever.
+func within(ctx context.Context, timeout time.Duration, late error, step func(context.Context) error) error {
 	if timeout == 0 {
-		return transfer(ctx)
+		return step(ctx)
 	}
 	timed, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err := transfer(timed)
+	err := step(timed)
 	if err != nil && timed.Err() != nil && ctx.Err() == nil {
-		return fmt.Errorf("moving the model took longer than federate.timeout (%s)", timeout)
+		return late
 	}
 	return err
 }
@@ -244,14 +279,16 @@ func (p *passage) Close(ctx context.Context) error {
 		return err
 	}
 	// What a failed or stopped attempt has to show is still worth a short wait.
-	if ctx.Err() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), max(min(p.config.Beat()*2, 15*time.Second), p.run.FetchTime(p.group.Name)))
-		defer cancel()
-	}
-	p.followLog(ctx)
+	ctx, cancel := linger(ctx, max(min(p.config.Beat()*2, 15*time.Second), p.run.FetchTime(p.group.Name)))
+	defer cancel()
 	defer p.say(doingNothing)
-	return p.fetch(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() { p.followLog(ctx) })
+	err = p.fetch(ctx)
+	if wg.Wait(); errors.Is(context.Cause(ctx), executor.ErrDetached) {
+		return executor.ErrDetached // the next ferry fetches the rest
+	}
+	return err
 }
 
 func (p *passage) clear(fetched bool) far.Clear {

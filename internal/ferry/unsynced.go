@@ -24,6 +24,8 @@ func (p *passage) adviseSync(ctx context.Context, command spec.Command) string {
 	if p.Shared {
 		return ""
 	}
+	ctx, cancel := context.WithTimeout(ctx, p.glance())
+	defer cancel()
 	p.followLog(ctx)
 	names := unsynced(p.run.Spec.Dir, p.code, p.group, command, p.logTail())
 	if len(names) == 0 {

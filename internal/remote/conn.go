@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"sync"
 	"time"
+	"unicode/utf8"
 )
 
 // A Conn is the near end of a connection. It is safe for concurrent use. Remote names are
@@ -151,6 +152,9 @@ func (c *Conn) ping() error {
 
 // do sends a request and waits for its answer. It takes over data.
 func (c *Conn) do(ctx context.Context, r request, data []byte) (answer, error) {
+	if !utf8.ValidString(r.Name) {
+		r.Raw = []byte(r.Name)
+	}
 	head, _ := json.Marshal(r)
 	if len(head) > maxHead {
 		return answer{}, fmt.Errorf("a name of %d bytes is %w", len(r.Name), ErrTooLarge)

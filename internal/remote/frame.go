@@ -27,6 +27,8 @@ var (
 	ErrTooLarge = errors.New("over the limit")
 	// ErrChanged means that a copy did not match its source's checksum. Nothing was published.
 	ErrChanged = errors.New("the file changed while it was copied")
+	// ErrBarred means that a PullTree has fetched all but what it lists as Barred.
+	ErrBarred = errors.New("a link leads out of the folder")
 )
 
 const (
@@ -73,6 +75,8 @@ type request struct {
 	Size   int64     `json:"size,omitempty"`
 	Sum    string    `json:"sum,omitempty"`
 	Exec   bool      `json:"exec,omitempty"`
+	// Raw repeats a Name that is not UTF-8, which JSON would change.
+	Raw []byte `json:"raw,omitempty"`
 }
 
 // answerLimit is the most data that an answer to the request may carry.

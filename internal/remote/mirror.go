@@ -83,7 +83,7 @@ func (t *Tree) add(name string, parents []fs.FileInfo) error {
 
 // Mirror makes remoteDir hold the tree, with its layout and execute bits. It sends only what differs.
 // It removes what an earlier Mirror to remoteDir sent and this one does not, and leaves everything
-// else there alone.
+// else there alone, unless it is in the way.
 func (c *Conn) Mirror(ctx context.Context, tree *Tree, remoteDir string) error {
 	names := slices.Sorted(maps.Keys(tree.names))
 	// The manifest goes first, so that it covers whatever a broken Mirror leaves behind.
@@ -127,6 +127,16 @@ func (c *Conn) sendManifest(ctx context.Context, names []string, remoteDir strin
 	return err
 }
 
+func namesOf(manifest []byte) []string {
+	return strings.FieldsFunc(string(manifest), func(r rune) bool { return r == 0 })
+}
+
+// Mirrored lists, at the far end, what the last Mirror to dir was to send.
+func Mirrored(dir string) []string {
+	data, _ := os.ReadFile(filepath.Join(dir, manifest))
+	return namesOf(data)
+}
+
 // prune removes what only the old manifest of dir names, adopts the new one and makes its folders.
 func (d *disk) prune(dir string) error {
 	root, err := d.root.OpenRoot(dir)
@@ -136,7 +146,7 @@ func (d *disk) prune(dir string) error {
 	defer root.Close()
 	read := func(name string) ([]string, error) {
 		data, err := root.ReadFile(name)
-		return strings.FieldsFunc(string(data), func(r rune) bool { return r == 0 }), err
+		return namesOf(data), err
 	}
 	wanted, err := read(newManifest)
 	if err != nil {
@@ -146,26 +156,70 @@ func (d *disk) prune(dir string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	for _, name := range slices.Backward(sent) { // a folder's files go before it
-		if _, keep := slices.BinarySearch(wanted, name); keep {
-			continue
+	for _, name := range sent {
+		if name, isDir := strings.CutSuffix(name, "/"); isDir {
+			unlock(root, name)
 		}
-		name, isDir := strings.CutSuffix(name, "/")
-		_ = root.Remove(partial(name))
-		// A folder stays if a command has put files of its own there.
-		if err := root.Remove(name); err != nil && !isDir && !errors.Is(err, fs.ErrNotExist) {
-			return err
+	}
+	for _, name := range slices.Backward(sent) { // a folder's files go before it
+		if _, keep := slices.BinarySearch(wanted, name); !keep {
+			// What cannot be removed is by now the command's: a folder with its files, or a place behind its link.
+			name = strings.TrimSuffix(name, "/")
+			_ = root.Remove(partial(name))
+			_ = root.Remove(name)
 		}
 	}
 	if err := root.Rename(newManifest, manifest); err != nil {
 		return err
 	}
-	for _, name := range wanted {
-		if name, isDir := strings.CutSuffix(name, "/"); isDir {
-			if err := root.MkdirAll(name, 0o700); err != nil {
+	for _, name := range wanted { // a folder comes before its files
+		name, isDir := strings.CutSuffix(name, "/")
+		if info, err := root.Lstat(name); err == nil && info.IsDir() != isDir {
+			if err := removeAll(root, name); err != nil {
 				return err
 			}
 		}
+		if isDir {
+			if err := root.MkdirAll(name, 0o700); err != nil {
+				return err
+			}
+			unlock(root, name)
+		}
 	}
 	return nil
+}
+
+// unlock lets the owner change a folder, and reports whether name is one.
+func unlock(root *os.Root, name string) (isDir bool) {
+	info, err := root.Lstat(name)
+	if isDir = err == nil && info.IsDir(); isDir && info.Mode()&0o700 != 0o700 {
+		_ = root.Chmod(name, info.Mode()|0o700) // or the change itself fails
+	}
+	return isDir
+}
+
+// Walk calls visit with name and, for as long as that returns true, with all below it. It follows no
+// link, takes any name, and lets the owner change each folder: a command may have made it read-only.
+func Walk(root *os.Root, name string, visit func(name string) bool) {
+	if isDir := unlock(root, name); !visit(name) || !isDir {
+		return
+	}
+	dir, err := root.Open(name)
+	if err != nil {
+		return
+	}
+	names, _ := dir.Readdirnames(0)
+	dir.Close()
+	for _, child := range names {
+		Walk(root, path.Join(name, child), visit)
+	}
+}
+
+// removeAll is root.RemoveAll, also for read-only folders.
+func removeAll(root *os.Root, name string) error {
+	if root.RemoveAll(name) == nil {
+		return nil
+	}
+	Walk(root, name, func(string) bool { return true })
+	return root.RemoveAll(name)
 }

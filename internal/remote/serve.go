@@ -79,6 +79,9 @@ func receiveJobs(ctx context.Context, in *bufio.Reader, inbox chan<- job) error 
 		if j.id, j.data, err = readFrame(in, &j.request, func(uint64) int64 { return maxMessage }); err != nil {
 			return err
 		}
+		if j.Raw != nil {
+			j.Name = string(j.Raw)
+		}
 		select {
 		case inbox <- j:
 		case <-ctx.Done():

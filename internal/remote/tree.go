@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"syscall"
 	"unicode"
 	"unicode/utf8"
 
@@ -58,6 +59,12 @@ func (l *Limits) tooMany() error {
 type Pulled struct {
 	Missing []string // the paths asked for that do not exist
 	Skipped []string // links, devices and files with control characters in their names; safe to print
+	Barred  []string // what would have to be written behind a link that leaves the path asked for
+}
+
+// Fetchable reports whether a PullTree takes a file of that name.
+func Fetchable(name string) bool {
+	return utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl)
 }
 
 type entry struct {
@@ -65,6 +72,8 @@ type entry struct {
 	Size  int64  `json:"s,omitempty"`
 	Dir   bool   `json:"d,omitempty"`
 	Other bool   `json:"o,omitempty"`
+
+	top string // the path listed
 }
 
 // PullTree copies the given files and folders of remoteDir into localDir, which it creates, with their
@@ -85,14 +94,38 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 		return Pulled{}, err
 	}
 	defer root.Close()
+	// Each folder asked for is a root of its own, so that no link in it leads a file elsewhere.
+	roots := map[string]*os.Root{}
+	for _, e := range plan.entries {
+		if e.Name == e.top || roots[e.top] != nil {
+			continue
+		}
+		if err = root.MkdirAll(e.top, 0o700); err == nil {
+			roots[e.top], err = root.OpenRoot(e.top)
+		}
+		if err != nil {
+			return Pulled{}, fmt.Errorf("fetch %s: %w", e.top, err)
+		}
+		defer roots[e.top].Close()
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(filesAtOnce)
 	for _, e := range plan.entries {
+		root, name := root, e.Name
+		if e.Name != e.top {
+			root, name = roots[e.top], strings.TrimPrefix(e.Name, e.top+"/")
+		}
+		if leaves(root, path.Dir(name)) {
+			plan.Barred = append(plan.Barred, e.Name)
+			continue
+		} else if e.Dir && leaves(root, name) {
+			continue // the link itself
+		}
 		group.Go(func() (err error) {
 			if e.Dir {
-				err = root.MkdirAll(e.Name, 0o700)
+				err = root.MkdirAll(name, 0o700)
 			} else { // the size listed is the limit, so no file can grow past the total
-				err = c.pull(ctx, path.Join(remoteDir, e.Name), root, e.Name, limits.Writer, e.Size, nil)
+				err = c.pull(ctx, path.Join(remoteDir, e.Name), root, name, limits.Writer, e.Size, nil)
 			}
 			if err != nil {
 				return fmt.Errorf("fetch %s: %w", e.Name, err)
@@ -100,7 +133,17 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 			return nil
 		})
 	}
-	return plan.Pulled, group.Wait()
+	if err = group.Wait(); err == nil && len(plan.Barred) > 0 {
+		err = ErrBarred
+	}
+	return plan.Pulled, err
+}
+
+// leaves reports whether the way to name has a link out of root. That is the only error which is a
+// root's own and not the kernel's.
+func leaves(root *os.Root, name string) bool {
+	_, err := root.Stat(name)
+	return err != nil && !errors.As(err, new(syscall.Errno))
 }
 
 type treePlan struct {
@@ -152,8 +195,8 @@ func (p *treePlan) add(top string, e entry) error {
 	if e.Name = path.Join(top, e.Name); p.seen[e.Name] || e.Dir && e.Name == "." {
 		return nil
 	}
-	p.seen[e.Name] = true
-	skipped := e.Other || strings.ContainsFunc(e.Name, unicode.IsControl)
+	p.seen[e.Name], e.top = true, top
+	skipped := e.Other || !Fetchable(e.Name)
 	if skipped || e.Dir {
 		e.Size = 0
 	}

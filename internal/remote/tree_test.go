@@ -184,3 +184,22 @@ func TestAHostileListingWritesNothing(t *testing.T) {
 		wantTree(t, top, "local/ local/out/ local/out/link*")
 	}
 }
+
+func TestMirrorClearsWhatACommandLeftInItsWay(t *testing.T) {
+	base, root, elsewhere := t.TempDir(), t.TempDir(), t.TempDir()
+	populate(t, base, "data/a gone/b model/c note caf\xe9")
+	c, _, _ := connect(t, root, nil)
+	must(t, c.Mirror(t.Context(), gather(t, base, "."), "."))
+	for _, name := range []string{"data", "gone", "note"} {
+		must(t, os.RemoveAll(filepath.Join(root, name)))
+	}
+	populate(t, root, "gone model/cache/c note/d")
+	must(t, errors.Join(
+		os.Symlink(elsewhere, filepath.Join(root, "data")), os.Chmod(filepath.Join(root, "model/cache"), 0o500),
+		os.RemoveAll(filepath.Join(base, "model")), os.RemoveAll(filepath.Join(base, "gone")),
+	))
+	populate(t, base, "model")
+	must(t, c.Mirror(t.Context(), gather(t, base, "."), "."))
+	wantTree(t, root, "caf\xe9 data/ data/a model note")
+	wantTree(t, elsewhere, "")
+}

@@ -328,11 +328,13 @@ func TestCancelReachesAHostWhoseFerryHasDied(t *testing.T) {
 	r, gates := rig.New(t), outside(t)
 	r.Configure(rig.Quick + listed(r, 1, host(t, r, box.Options{})))
 	// The command holds a lock for as long as it lives.
-	id := r.Submit(fmt.Sprintf("{backend: ssh, command: 'exec 9> %[1]s/lock; flock 9; echo yes > %[1]s/started; sleep 600'}", gates))
+	id := r.Submit(fmt.Sprintf(`{backend: ssh, outputs: [saved],
+		command: 'trap "printf yes > saved; exit" TERM; exec 9> %[1]s/lock; flock 9; echo yes > %[1]s/started; sleep 600 & wait'}`, gates))
 	testenv.Await(t, "the command to start", func() bool { return r.Read(gates+"/started") != "" })
 	killAll(t, r)
 	r.Expect(0, "cancel", id)
 	if err := exec.Command("flock", "-n", gates+"/lock", "true").Run(); err != nil {
 		t.Error("the command has outlived the cancel")
 	}
+	rig.Equal(t, "what it saved on the signal", "yes", r.Read("saved"))
 }

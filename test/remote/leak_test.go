@@ -114,6 +114,16 @@ func TestABadMachineIsReplacedAndRemembered(t *testing.T) {
 	}
 }
 
+func TestARentalWhoseCheckNeverEndsIsReplaced(t *testing.T) {
+	slow(t)
+	r, tally := rig.New(t), outside(t)
+	server := market(t, r, vasttest.Config{})
+	spec := fmt.Sprintf(`{backend: vast, command: 'echo ran >> %[1]s/ran', precheck: 'if mkdir %[1]s/first; then sleep 600; fi',
+		burst: {budget: 1, boot_timeout: 10s}}`, tally)
+	rig.Mentions(t, r.Wait(0, r.Submit(spec)).Workers[0].Attempts[0].Reason, "took longer than boot_timeout")
+	settled(t, r, server, tally, 1)
+}
+
 func TestAFerrysLastTickRentsTheReplacement(t *testing.T) {
 	slow(t)
 	r, tally := rig.New(t), outside(t)
