@@ -65,9 +65,12 @@ func (p *Plan) Settle(base []string, python, scratch string) {
 	if old := Getenv(p.Env, "PYTHONPATH"); old != "" {
 		path = old + ":" + python
 	}
-	p.Env = append(p.Env, "PYTHONPATH="+path, "PWD="+p.Workdir, "FEDSUB_ANNOUNCE="+filepath.Join(scratch, "announce"))
+	p.Env = append(p.Env, "PYTHONPATH="+path, "PWD="+p.Workdir, Announce(scratch))
 	p.Forward = append(p.Forward, "PYTHONPATH")
 }
+
+// Announce is the FEDSUB_ANNOUNCE entry of the attempt with that scratch folder, and of no other.
+func Announce(scratch string) string { return "FEDSUB_ANNOUNCE=" + filepath.Join(scratch, "announce") }
 
 // Getenv returns the last value of a variable in env.
 func Getenv(env []string, name string) string {

@@ -1,6 +1,7 @@
 package far
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/executor"
 	"github.com/fedsub/fedsub/internal/gpu"
 	"github.com/fedsub/fedsub/internal/remote"
 	"github.com/fedsub/fedsub/internal/store"
@@ -140,9 +142,30 @@ func (s *Server) enter(ctx context.Context, a Attempt) (started bool, err error)
 
 // evict kills an attempt's runner and command. Whatever they were at is no longer wanted.
 func evict(ctx context.Context, dir string) {
-	// The command comes first: its leader dies with the runner, and then the rest cannot be told apart.
+	var leader sys.Process
+	running := load(filepath.Join(dir, "command.json"), &leader) == nil && leader.PID > 1
+	// The command comes first: its leader dies with the runner, and then its group cannot be told apart.
 	kill(ctx, filepath.Join(dir, "command.json"), true)
 	kill(ctx, filepath.Join(dir, "runner.json"), true)
+	if running {
+		killStrays(dir)
+	}
+}
+
+// killStrays ends what an attempt's command started and its group does not reach, such as torchrun's
+// children, or all that a killed runner left. On Linux, their environment tells them.
+func killStrays(dir string) {
+	mark := []byte("\x00" + executor.Announce(dir) + "\x00")
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if env, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "environ")); bytes.Contains(append([]byte{0}, env...), mark) {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
 }
 
 // kill ends the process that a file names, or the group that it leads, and waits a while for that.

@@ -43,7 +43,7 @@ func (p *passage) fetch(ctx context.Context) error {
 		}
 		cancel()
 	}()
-	var barred, skipped []string
+	var barred, missing, skipped []string
 	folders := byLink(p.run.Spec.Dir, p.group.Outputs)
 	for folder, names := range folders {
 		var pulled remote.Pulled
@@ -60,7 +60,7 @@ func (p *passage) fetch(ctx context.Context) error {
 			return err
 		}
 		for _, name := range pulled.Missing {
-			p.Agent.Log.Warnf("the command left no %s", path.Join(folder, name))
+			missing = append(missing, path.Join(folder, name))
 		}
 		for _, name := range pulled.Skipped {
 			skipped = append(skipped, path.Join(folder, name))
@@ -71,16 +71,22 @@ func (p *passage) fetch(ctx context.Context) error {
 			}
 		}
 	}
-	if len(skipped) > 0 {
-		_ = p.recordJob(func(s *store.State, _ *store.Job) { // only a remark
-			s.Log(p.run.Home.Now(), "trouble", "%s left links, devices or unprintable names, which are not fetched: %s", p.Agent.ID, tame(strings.Join(skipped, ", ")))
-		})
-	}
+	p.remark("job", "left nothing to fetch at", missing)
+	p.remark("trouble", "left links, devices or unprintable names, which are not fetched:", skipped)
 	if len(barred) > 0 {
 		return fmt.Errorf("%s lies behind a link that leads out of its output; add that link to `outputs` to have it followed", tame(barred[0]))
 	}
 	p.fetched.Store(true)
 	return nil
+}
+
+// remark puts an event about these outputs, if there are any, in the run's journal.
+func (p *passage) remark(kind, text string, names []string) {
+	if len(names) > 0 {
+		_ = p.recordJob(func(s *store.State, _ *store.Job) { // the fetch stands without it
+			s.Log(p.run.Home.Now(), kind, "%s %s %s", p.Agent.ID, text, tame(strings.Join(names, ", ")))
+		})
+	}
 }
 
 // wanted fails if the machine has been away for so long that another may have done the work since.

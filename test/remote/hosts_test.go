@@ -338,3 +338,13 @@ func TestCancelReachesAHostWhoseFerryHasDied(t *testing.T) {
 	}
 	rig.Equal(t, "what it saved on the signal", "yes", r.Read("saved"))
 }
+
+func TestWhatAKilledRunnerLeftIsGoneBeforeTheNextAttempt(t *testing.T) {
+	slow(t)
+	r, gates := rig.New(t), outside(t)
+	r.Configure(rig.Quick + listed(r, 1, host(t, r, box.Options{})))
+	// The first attempt's child holds the lock, from a session of its own.
+	r.Wait(0, r.Submit(fmt.Sprintf(`{backend: ssh, retries: 0,
+		command: 'exec 9> %s/lock; flock -w 10 9 || exit; [ $FEDSUB_ATTEMPT = 1 ] || exit 0; setsid sleep 600 & %s; kill -9 $PPID; wait'}`,
+		gates, `until grep -qs :$$, ../attempt-*/command.json; do sleep 0.05; done`)))
+}

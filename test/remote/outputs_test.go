@@ -104,9 +104,9 @@ func TestAHostKeepsWhatWasNotFetchedAndNoCopies(t *testing.T) {
 	r.Write("out/old", "copy")
 	id := r.Submit(`{backend: ssh, retries: 0, sync: [out], groups: {
 		first: {command: 'true'},
-		second: {after: [first], outputs: [out], command: 'printf only > "$(printf "out/caf\351")"; printf home > out/new'}}}`)
+		second: {after: [first], outputs: [out, typo], command: 'printf only > "$(printf "out/caf\351")"; printf home > out/new'}}}`)
 	r.Wait(0, id)
-	rig.Mentions(t, r.Expect(0, "events", id).Stdout, "not fetched: out/caf")
+	rig.Mentions(t, r.Expect(0, "events", id).Stdout, "not fetched: out/caf", "nothing to fetch at typo")
 	kept, _ := filepath.Glob(filepath.Join(b.Home(), ".fedsub/work/*/slot*/unfetched/*/out/*"))
 	if len(kept) != 1 || r.Read(kept[0]) != "only" || r.Read("out/new") != "home" {
 		t.Errorf("the host keeps %q", kept)
