@@ -62,6 +62,9 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 			sum.Reason = strings.TrimPrefix(sum.Reason+"; "+s.Troubles[subject], "; ")
 		}
 	}
+	if trouble := neglect(r, s, workers); trouble != "" {
+		sum.Reason = strings.TrimPrefix(sum.Reason+"; "+trouble, "; ")
+	}
 	for _, w := range workers {
 		if w.Last().Live() {
 			sum.Running++

@@ -25,10 +25,11 @@ type Watcher struct {
 	gauges   map[store.WorkerID]*gauge
 
 	// These are found in a look at every worker.
-	swept    time.Time
-	failures []Failure
-	ledger   *money.Ledger
-	troubles []string
+	swept     time.Time
+	failures  []Failure
+	ledger    *money.Ledger
+	troubles  []string
+	neglected bool
 	// noRoom is what the last trial write met, and probed is when that was.
 	noRoom error
 	probed time.Time
@@ -111,7 +112,7 @@ func (w *Watcher) sweep(s *store.State) error {
 			w.gauges[id].read(r.Log(id, last.N))
 		}
 	}
-	w.failures, w.troubles = failures(r, s, w.workers), nil
+	w.failures, w.troubles, w.neglected = failures(r, s, w.workers), nil, false
 	if s.Budget > 0 {
 		var err error
 		if w.ledger, err = money.Read(r.Home, r.Market); err != nil {
@@ -121,28 +122,39 @@ func (w *Watcher) sweep(s *store.State) error {
 	// A full disk cannot be written down, so it is looked for.
 	if !s.Clean && min(r.Home.FS.Free(r.Path()), r.Home.FS.Free(r.Data())) < 64<<10 {
 		w.troubles = append(w.troubles, "the disk is full: no space left for "+r.Data()+"; the run continues once there is room")
-	} else if !s.Clean && w.silent() {
+	} else if !s.Clean && silent(r, w.workers, 2*r.Config.Beat()) {
 		// A quota shows only in a write, which is worth trying once heartbeats have stopped.
 		if now := r.Home.Now(); now.Sub(w.probed).Abs() >= r.Config.Beat() {
 			w.probed, w.noRoom = now, r.Room(0)
 		}
 		if w.noRoom != nil {
 			w.troubles = append(w.troubles, w.noRoom.Error()+"; the run continues once there is room")
+		} else if trouble := neglect(r, s, w.workers); trouble != "" {
+			w.troubles, w.neglected = append(w.troubles, trouble), true
 		}
 	}
 	return nil
 }
 
-// silent reports that there are live attempts, and that each has missed a heartbeat.
-func (w *Watcher) silent() (silent bool) {
-	for _, worker := range w.workers {
+// silent reports that there are live attempts, and that none has beaten within the span.
+func silent(r *store.Run, workers store.Workers, span time.Duration) (silent bool) {
+	for _, worker := range workers {
 		if a := worker.Last(); a.Live() {
-			if silent = w.run.Home.Now().Sub(a.Beat) > 2*w.run.Config.Beat(); !silent {
+			if silent = r.Home.Now().Sub(a.Beat) > span; !silent {
 				return false
 			}
 		}
 	}
 	return silent
+}
+
+// neglect is the trouble of a run whose workers a tick would have replaced by now, or said why not.
+// Nobody is left to write that down. It is empty for any other run.
+func neglect(r *store.Run, s *store.State, workers store.Workers) string {
+	if s.Phase.Ended() || len(s.Troubles) > 0 || !silent(r, workers, 2*r.Config.HeartbeatTimeout.D()) {
+		return ""
+	}
+	return "the workers have gone silent; `fedsub wait " + r.ID + "` checks their jobs and replaces them"
 }
 
 func (w *Watcher) addRounds(status *Status, rounds *store.Rounds, now time.Time) {
@@ -165,7 +177,7 @@ func (w *Watcher) addRounds(status *Status, rounds *store.Rounds, now time.Time)
 		status.Selected = len(round.Selected(&r.Spec, rounds.Open()))
 		status.Reported = status.Selected
 	}
-	if status.State == store.Running || status.State == store.Resizing {
+	if !w.neglected && (status.State == store.Running || status.State == store.Resizing) {
 		status.SecondsLeft = w.history.secondsLeft(rounds.Target-rounds.Committed(), now.Sub(rounds.Opened))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -131,6 +132,26 @@ func TestFallbackRewritesTheSeries(t *testing.T) {
 	if diff := cmp.Diff([]float64{9, 6}, h.series()["loss"]); diff != "" {
 		t.Error(diff)
 	}
+}
+
+func TestARunWhoseWorkersDiedUnnoticedSaysSo(t *testing.T) {
+	w := newWorld(t, "count: 2\nfederate: {rounds: 100}")
+	w.commit(3)
+	check := func(want bool) {
+		t.Helper()
+		status := w.status()
+		summary, err := Summarize(w.Run, nil)
+		w.must(err)
+		if strings.Contains(status.Reason, "gone silent") != want || summary.Reason != status.Reason || (status.SecondsLeft == 0) != want {
+			t.Errorf("status says %q with %v seconds left, and list %q", status.Reason, status.SecondsLeft, summary.Reason)
+		}
+	}
+	w.attempt(0, store.Attempt{}, "")
+	check(false)
+	w.clock.now = w.clock.now.Add(time.Hour)
+	check(true)
+	w.attempt(1, store.Attempt{}, "") // a live agent ticks
+	check(false)
 }
 
 func TestAnEmptyStateIsDamage(t *testing.T) {
