@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +13,9 @@ import (
 
 // dashes stands among a command's arguments where the user wrote "--". No real argument holds a NUL.
 const dashes = "\x00--"
+
+// leadingZeros would make the library read 010 as eight.
+var leadingZeros = regexp.MustCompile(`(^|=)0+(\d)`)
 
 // reorder puts flags before arguments, and global flags before the command, which is the only
 // order that the library reads.
@@ -48,6 +52,10 @@ func reorder(root *cli.App, args []string) []string {
 			}
 			*into = append(*into, args[i])
 		}
+		if _, whole := flag.(*cli.IntFlag); whole {
+			last := &(*into)[len(*into)-1]
+			*last = leadingZeros.ReplaceAllString(*last, "$1$2")
+		}
 	}
 	if len(plain) > 0 && len(path) > 0 {
 		flags = append(flags, "--")
@@ -60,6 +68,16 @@ func findFlag(flags []cli.Flag, name string) cli.Flag {
 		return flags[i]
 	}
 	return nil
+}
+
+// parsed reads a flag with one of the spec's parsers. A flag with no value and no default is zero.
+func parsed[T any](c *cli.Context, name string, parse func(string) (T, error)) (value T, err error) {
+	if text := c.String(name); text != "" || c.IsSet(name) {
+		if value, err = parse(text); err != nil {
+			err = usageError(c, "--%s: %v", name, err)
+		}
+	}
+	return value, err
 }
 
 // openRuns opens the home and the runs that the arguments name: at least one, and at most most
@@ -85,6 +103,14 @@ func openRuns(c *cli.Context, most int) (*app.App, []*store.Run, error) {
 		}
 	}
 	return a, runs, nil
+}
+
+func noSuchGroup(c *cli.Context, r *store.Run, group string) error {
+	var names []string
+	for _, g := range r.Spec.Groups {
+		names = append(names, g.Name)
+	}
+	return usageError(c, "run %s has no group %q, only %s", r.ID, group, strings.Join(names, ", "))
 }
 
 // noArguments is for commands that take only flags.

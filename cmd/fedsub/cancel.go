@@ -34,6 +34,14 @@ Examples:
 	Action: cancelRuns,
 })
 
+// groupOutcome is empty unless the state could be read, and says that the group has ended.
+func groupOutcome(s *store.State, group string) store.Phase {
+	if s == nil || s.Groups[group] == nil {
+		return ""
+	}
+	return s.Groups[group].Outcome
+}
+
 func cancelRuns(c *cli.Context) error {
 	name := strings.ToUpper(c.String("signal"))
 	signal := unix.SignalNum("SIG" + strings.TrimPrefix(name, "SIG"))
@@ -43,17 +51,28 @@ func cancelRuns(c *cli.Context) error {
 	if signal == 0 {
 		return usageError(c, "there is no signal %q; try TERM, INT, USR1 or KILL", c.String("signal"))
 	}
+	group := c.String("group")
+	if c.IsSet("group") && group == "" {
+		return usageError(c, "--group is empty; leave it out to cancel the whole run")
+	}
 	a, runs, err := openSweeps(c)
 	if err != nil {
 		return err
 	}
-	group := c.String("group")
+	for _, r := range runs {
+		if group != "" && r.Spec.Group(group) == nil {
+			return noSuchGroup(c, r, group)
+		}
+	}
 	problems := noProblems()
 	var ended, cancelled []*store.Run
 	for _, r := range runs {
 		if v, err := r.State().Read(); err == nil && v.Value.Phase.Ended() {
 			log.Infof("%s has already %s", r.ID, v.Value.Phase)
 			ended = append(ended, r) // its jobs may not be gone yet
+		} else if outcome := groupOutcome(v.Value, group); outcome != "" {
+			log.Infof("%s of %s has already %s", group, r.ID, outcome)
+			ended = append(ended, r)
 		} else if err := a.Cancel(c.Context, r, group, int(signal)); err != nil {
 			problems = multierror.Append(problems, err)
 		} else {

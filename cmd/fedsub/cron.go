@@ -38,7 +38,7 @@ Examples:
   fedsub cron install --via job --set slurm.partition=short`,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "via", Usage: "the `WAY`: crontab, scrontab or job"},
-			&cli.DurationFlag{Name: "every", Value: 5 * time.Minute, DefaultText: "5m, or as installed", Usage: "the `PERIOD` between ticks"},
+			&cli.StringFlag{Name: "every", Value: "5m", DefaultText: "5m, or as installed", Usage: "the `PERIOD` between ticks"},
 			&cli.StringSliceFlag{Name: "set", KeepSpace: true, Usage: "place the ticks' job, as `slurm.KEY=VALUE`; may be repeated"},
 			&cli.BoolFlag{Name: "force", Usage: "install even if ticks could not look after the rentals of active runs"},
 		},
@@ -68,7 +68,11 @@ Examples:
 })
 
 func cronInstall(c *cli.Context) error {
-	ways, every := cron.Ways, c.Duration("every")
+	every, err := parsed(c, "every", spec.ParseDuration)
+	if err != nil {
+		return err
+	}
+	ways := cron.Ways
 	if via := c.String("via"); slices.Contains(ways, via) {
 		ways = []string{via}
 	} else if c.IsSet("via") {

@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/doctor"
+	"github.com/fedsub/fedsub/internal/spec"
 )
 
 var _ = register(&cli.Command{
@@ -23,7 +23,7 @@ Examples:
 	Flags: []cli.Flag{
 		&cli.BoolFlag{Name: "submit", Usage: "prove with a tiny job that compute nodes see the state folder and can run the agent"},
 		&cli.StringSliceFlag{Name: "host", Usage: "train one tiny round on this `HOST` of yours; may be repeated"},
-		&cli.DurationFlag{Name: "timeout", Value: 5 * time.Minute, DefaultText: "5m", Usage: "how `LONG` to wait for each of those"},
+		&cli.StringFlag{Name: "timeout", Value: "5m", DefaultText: "5m", Usage: "how `LONG` to wait for each of those"},
 		&cli.StringSliceFlag{Name: "set", KeepSpace: true, Usage: "override a key of the tiny job's spec, as `KEY=VALUE`; may be repeated"},
 		jsonFlag(),
 	},
@@ -37,7 +37,10 @@ var _ = register(&cli.Command{
 })
 
 func runDoctor(c *cli.Context) error {
-	if c.Duration("timeout") <= 0 {
+	timeout, err := parsed(c, "timeout", spec.ParseDuration)
+	if err != nil {
+		return err
+	} else if timeout == 0 {
 		return usageError(c, "--timeout must be above zero")
 	} else if c.IsSet("set") && !c.Bool("submit") {
 		return usageError(c, "--set is for the job of --submit")
@@ -50,7 +53,7 @@ func runDoctor(c *cli.Context) error {
 		}
 	}
 	trial := func(run func(context.Context) []doctor.Finding) {
-		ctx, cancel := context.WithTimeout(c.Context, c.Duration("timeout"))
+		ctx, cancel := context.WithTimeout(c.Context, timeout)
 		defer cancel()
 		if ctx.Err() == nil {
 			add(run(ctx)...)

@@ -2,9 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/go-multierror"
@@ -13,6 +10,7 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/gc"
+	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
@@ -110,11 +108,7 @@ func gcOptions(c *cli.Context) (o gc.Options, err error) {
 		return o, nil
 	}
 	text := c.String("older-than")
-	o.OlderThan, err = time.ParseDuration(text)
-	if days, dayErr := strconv.ParseFloat(strings.TrimSuffix(text, "d"), 64); dayErr == nil && strings.HasSuffix(text, "d") && days < 1e5 && days >= 0 {
-		o.OlderThan, err = time.Duration(days*24*float64(time.Hour)), nil
-	}
-	if err != nil || o.OlderThan < 0 {
+	if o.OlderThan, err = spec.ParseDuration(text); err != nil {
 		return o, usageError(c, "--older-than takes a duration such as 90m, 12h or 30d, not %q", text)
 	}
 	return o, nil

@@ -43,8 +43,20 @@ func init() {
 	}
 }
 
+// badValue is the library's complaint about a number, which says no more than "parse error".
+var badValue = regexp.MustCompile(`^invalid value (".*") for flag -(\S+): parse error$`)
+
 func onUsageError(c *cli.Context, err error, _ bool) error {
 	name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -")
+	if bad := badValue.FindStringSubmatch(err.Error()); bad != nil {
+		if flag := findFlag(c.Command.Flags, bad[2]); flag != nil {
+			want := "a number"
+			if _, whole := flag.(*cli.IntFlag); whole {
+				want = "a whole number"
+			}
+			return usageError(c, "--%s: want %s, got %s", flag.Names()[0], want, bad[1])
+		}
+	}
 	if !unknown {
 		return usageError(c, "%v", err)
 	}

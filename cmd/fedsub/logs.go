@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -96,11 +95,7 @@ func whyEmpty(r *store.Run, workers []store.WorkerID, attempt int) string {
 func chooseWorkers(c *cli.Context, r *store.Run) ([]store.WorkerID, error) {
 	group := c.String("group")
 	if c.IsSet("group") && r.Spec.Group(group) == nil {
-		var names []string
-		for _, g := range r.Spec.Groups {
-			names = append(names, g.Name)
-		}
-		return nil, usageError(c, "run %s has no group %q, only %s", r.ID, group, strings.Join(names, ", "))
+		return nil, noSuchGroup(c, r, group)
 	}
 	highest := 0
 	workers := slices.DeleteFunc(r.Workers(), func(id store.WorkerID) bool {

@@ -2,11 +2,11 @@ package main
 
 import (
 	"slices"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 
@@ -22,18 +22,26 @@ Examples:
   fedsub rehearse --boot 30s --credit 2`,
 	Flags: []cli.Flag{
 		&cli.IntFlag{Name: "port", DefaultText: "a free one", Usage: "the `PORT` on 127.0.0.1"},
-		&cli.DurationFlag{Name: "boot", Value: time.Second, Usage: "how `LONG` a rental takes to start"},
-		&cli.Float64Flag{Name: "credit", Value: 1000, Usage: "the account's pretend `DOLLARS`"},
+		&cli.StringFlag{Name: "boot", Value: "1s", DefaultText: "1s", Usage: "how `LONG` a rental takes to start"},
+		&cli.StringFlag{Name: "credit", Value: "1000", DefaultText: "1000", Usage: "the account's pretend `DOLLARS`"},
 	},
 	Before: noArguments,
 	Action: rehearse,
 })
 
 func rehearse(c *cli.Context) error {
+	boot, err := parsed(c, "boot", spec.ParseDuration)
+	if err != nil {
+		return err
+	}
+	credit, err := parsed(c, "credit", spec.ParseDollars)
+	if err != nil {
+		return err
+	}
 	if port := c.Int("port"); port < 0 || port > 65535 {
 		return usageError(c, "--port is at most 65535, not %d", port)
-	} else if !(c.Float64("credit") > 0) || c.Duration("boot") < 0 {
-		return usageError(c, "--credit must be above zero, and --boot not below it")
+	} else if credit == 0 {
+		return usageError(c, "--credit must be above zero")
 	}
 	a, err := app.Open(log, true) // only a folder that exists can be hidden
 	if err != nil {
@@ -41,7 +49,7 @@ func rehearse(c *cli.Context) error {
 	}
 	log.Info("paste the next line into the shell that you submit from; Ctrl-C ends the rehearsal")
 	return vasttest.Serve(c.Context, vasttest.Config{
-		Port: c.Int("port"), Boot: c.Duration("boot"), Credit: c.Float64("credit"), Machines: true,
+		Port: c.Int("port"), Boot: boot, Credit: credit, Machines: true,
 		Hide: slices.DeleteFunc([]string{a.Home.Dir, a.Config.Storage}, func(dir string) bool { return dir == "" }),
 	}, c.App.Writer)
 }

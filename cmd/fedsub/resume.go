@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -22,13 +23,20 @@ Examples:
   fedsub resume digits --rounds 40
   fedsub resume digits --budget 50`,
 	Flags: []cli.Flag{
-		&cli.IntFlag{Name: "rounds", Usage: "the new total `NUMBER` of rounds", DefaultText: "unchanged"},
-		&cli.Float64Flag{Name: "budget", Usage: "the new budget in `DOLLARS`, counting what is spent", DefaultText: "unchanged"},
+		&cli.StringFlag{Name: "rounds", Usage: "the new total `NUMBER` of rounds", DefaultText: "unchanged"},
+		&cli.StringFlag{Name: "budget", Usage: "the new budget in `DOLLARS`, counting what is spent", DefaultText: "unchanged"},
 		&cli.BoolFlag{Name: "wait", Usage: "follow the run until it ends"},
 	},
 	Action: func(c *cli.Context) error {
-		if c.IsSet("rounds") && c.Int("rounds") < 1 || c.IsSet("budget") && !(c.Float64("budget") > 0 && c.Float64("budget") < 1e9) {
-			return usageError(c, "--rounds and --budget must be above zero")
+		rounds, err := parsed(c, "rounds", spec.ParseRounds)
+		if err != nil {
+			return err
+		}
+		budget, err := parsed(c, "budget", spec.ParseDollars)
+		if err != nil {
+			return err
+		} else if c.IsSet("budget") && budget == 0 {
+			return usageError(c, "--budget must be above zero")
 		}
 		a, runs, err := openRuns(c, 1)
 		if err != nil {
@@ -42,7 +50,7 @@ Examples:
 			log.Warn(err)
 		}
 		_ = a.Drive(ctx, runs, func(s *store.State) bool { return s.Clean || !s.Phase.Ended() })
-		if err := a.Resume(r, c.Int("rounds"), c.Float64("budget")); err != nil {
+		if err := a.Resume(r, int(rounds), budget); err != nil {
 			return err
 		}
 		fmt.Fprintln(c.App.Writer, r.ID)

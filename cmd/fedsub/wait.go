@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/view"
 	"github.com/fedsub/fedsub/internal/view/tty"
@@ -27,16 +28,17 @@ and one line for each event elsewhere.
 Examples:
   fedsub wait digits
   fedsub wait digits --sweep --timeout 2h`,
-	Flags: []cli.Flag{&cli.DurationFlag{Name: "timeout", Usage: "give up after this `DURATION`, such as 90s or 2h", DefaultText: "never"}, sweepFlag()},
+	Flags: []cli.Flag{&cli.StringFlag{Name: "timeout", Usage: "give up after this `DURATION`, such as 90s or 2h", DefaultText: "never"}, sweepFlag()},
 	Action: func(c *cli.Context) error {
-		if c.Duration("timeout") < 0 {
-			return usageError(c, "--timeout cannot be negative")
+		timeout, err := parsed(c, "timeout", spec.ParseDuration)
+		if err != nil {
+			return err
 		}
 		a, runs, err := openSweeps(c)
 		if err != nil {
 			return err
 		}
-		return follow(c, a, runs, c.Duration("timeout"))
+		return follow(c, a, runs, timeout)
 	},
 })
 
