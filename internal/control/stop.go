@@ -27,6 +27,8 @@ func (v *view) stopJobs() {
 			// Stopping it now would pass a user's scancel off as fedsub's own.
 		case job.Remote != nil:
 			v.stopRemote(job, t)
+		case job.Started.IsZero() && v.overtaken(job):
+			job.Halt(v.now, "some of its workers have started in another job")
 		case job.After != 0 && v.state.Job(job.After) != nil:
 			v.stopSuccessor(job)
 		case t.live == 0 && v.useless(job):
@@ -49,12 +51,18 @@ func (v *view) useless(job *store.Job) bool {
 	})
 }
 
-func (v *view) stopSuccessor(job *store.Job) {
-	for _, id := range job.Workers() {
+// overtaken reports that another job at home runs some of a job's workers. If that one stayed queued,
+// its other workers could wait for GPUs that those hold, and those for a quorum.
+func (v *view) overtaken(job *store.Job) bool {
+	return slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool {
 		last := v.workers[id].Last()
-		if v.standing(id) == store.Errored || last.Live() && last.Job != job.After && !isRemote(last.Backend) {
-			job.Halt(v.now, "%s is no longer in the job that it was to succeed", id)
-		}
+		return last.Live() && last.Job != job.N && last.Job != job.After && !isRemote(last.Backend)
+	})
+}
+
+func (v *view) stopSuccessor(job *store.Job) {
+	if _, failed := v.failure(job.Workers()); failed > 0 || v.overtaken(job) {
+		job.Halt(v.now, "some of its workers are no longer in the job that it was to succeed")
 	}
 }
 
