@@ -2,16 +2,21 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"unicode"
+
+	"github.com/fedsub/fedsub/internal/store"
 )
 
 const (
@@ -26,6 +31,8 @@ type result struct {
 	samples *int64
 	metrics map[string]float64
 	buffers []string
+	// stray is the first key that means nothing, if there is one.
+	stray string
 }
 
 // notFinite matches what Python's json module writes for values that JSON lacks.
@@ -41,6 +48,14 @@ func (a *Agent) readResult(path string) (result, error) {
 	r, err := parseResult(data)
 	if err != nil {
 		return r, fmt.Errorf("$FEDSUB_RESULT (%s): %w", path, err)
+	}
+	// A misspelt "samples" would give every update the same weight without a word.
+	const subject = "results"
+	if r.stray != "" && a.known().Troubles[subject] == "" {
+		_, _ = a.Run.Change(func(s *store.State) error { // or after the next task
+			s.Trouble(a.Run.Home.Now(), subject, fmt.Sprintf(`%s wrote the key %.40q to $FEDSUB_RESULT, which is ignored; the keys are "samples", "metrics" and "buffers"`, a.ID, r.stray))
+			return nil
+		})
 	}
 	return r, nil
 }
@@ -94,6 +109,13 @@ func parseResult(data []byte) (r result, err error) {
 			r.metrics = map[string]float64{}
 		}
 		r.metrics[name] = value
+	}
+	var keys map[string]json.RawMessage
+	_ = json.Unmarshal(data, &keys) // it was an object above
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if !slices.Contains([]string{"samples", "metrics", "buffers"}, strings.ToLower(key)) {
+			r.stray = cmp.Or(r.stray, key)
+		}
 	}
 	r.buffers = raw.Buffers
 	return r, nil

@@ -138,7 +138,7 @@ func (t *trainer) turn(s *store.State, in *round.Inbox, client int) (*ending, er
 	}
 	if outcome.Failure == "" && outcome.Err == nil {
 		update.End, update.Download, update.Upload = home.Now(), outcome.Download.Seconds(), outcome.Upload.Seconds()
-		err = t.persistWhile(moot, "check the update", func() error { return t.inspect(&update, task) })
+		err = t.persistWhile(moot, "check the update", func() error { return t.inspect(&update, task, model) })
 		if err == nil {
 			return nil, t.deliver(in, &update, task.Output, outcome, moot)
 		} else if sys.Passing(err) || t.stopped.Err() != nil {
@@ -196,7 +196,7 @@ func roundEnv(s *spec.Spec, number, client int) map[string]string {
 }
 
 // inspect reads and checks what the command wrote. Only an error of the filesystem is sys.Passing.
-func (t *trainer) inspect(u *round.Update, task executor.Task) error {
+func (t *trainer) inspect(u *round.Update, task executor.Task, model *store.Model) error {
 	result, err := t.readResult(task.Result)
 	if err != nil {
 		return err
@@ -205,7 +205,11 @@ func (t *trainer) inspect(u *round.Update, task executor.Task) error {
 	if u.Samples != nil && *u.Samples == 0 && !task.Init {
 		return nil
 	}
-	u.Digest, err = t.Weights.Check(t.stopped, task.Output, task.Params)
+	base := ""
+	if model != nil {
+		base = t.Run.Models(model.File) // the command may have moved or replaced what it was lent
+	}
+	u.Digest, err = t.Weights.Check(t.stopped, task.Output, base)
 	var fault *aggregate.InputError
 	switch {
 	case errors.As(err, &fault) && fault.Index < 0 && !sys.Passing(err):

@@ -134,7 +134,9 @@ func (v *view) settleGang(g *spec.Group) {
 	})
 	reason, failed := v.failure(all)
 	for _, member := range gang {
-		if done {
+		if done && gang[0].Leader && !member.Leader {
+			v.conclude(member, store.Finished, fmt.Sprintf("%s ended with its leader, %s", member.Name, gang[0].Name))
+		} else if done {
 			v.conclude(member, store.Finished, member.Name+" finished")
 		} else if failed > 0 {
 			v.conclude(member, store.Errored, reason)

@@ -2,6 +2,7 @@ package rounds
 
 import (
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -130,4 +131,23 @@ federate: {rounds: 4}`)
 		t.Fatalf("committed rounds were lost: %s", s.Reason)
 	}
 	r.CheckModel(s, toy.Everyone(1, s.Round))
+}
+
+func TestCommandMayMoveItsModel(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit(`
+command: if [ $FEDSUB_ROUND = 2 ]; then mv $FEDSUB_PARAMS $FEDSUB_OUTPUT; else toy && rm -f $FEDSUB_PARAMS; fi
+federate: {rounds: 2}`)
+	r.CheckModel(r.Wait(0, id), toy.Everyone(1, 1))
+}
+
+func TestMisspeltResultIsPointedOut(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit(`
+count: 2
+command: |
+  toy; echo '{"sample": 3}' >$FEDSUB_RESULT
+federate: {rounds: 3}`)
+	r.Wait(0, id)
+	rig.Equal(t, "the warnings", 1, strings.Count(r.Expect(0, "events", id).Stdout, `the key "sample"`))
 }
