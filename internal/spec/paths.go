@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -93,7 +94,32 @@ func (r *resolver) mirrored(list cursor, ok func(item cursor, path string) bool)
 	return distinct(paths)
 }
 
-func (r *resolver) syncPaths(list cursor) []string { return r.mirrored(list, r.exists) }
+// syncPaths leaves it to checkSync whether they exist.
+func (r *resolver) syncPaths(list cursor) []string {
+	return r.mirrored(list, func(cursor, string) bool { return true })
+}
+
+// checkSync demands that what a group syncs is there, or among the outputs of a group before it.
+func (r *resolver) checkSync() {
+	for _, g := range r.Groups {
+		var made []string
+		for earlier, i := slices.Clone(g.After), 0; i < len(earlier); i++ {
+			if before := r.Group(earlier[i]); before != nil {
+				made, earlier = append(made, before.Outputs...), distinct(append(earlier, before.After...))
+			}
+		}
+		for _, item := range r.sources[g.Name].at("sync").items() {
+			path := r.absolute(item, item.text())
+			relative, inside := r.within(path)
+			overlaps := func(output string) bool {
+				return strings.HasPrefix(relative+"/", output+"/") || strings.HasPrefix(output, relative+"/")
+			}
+			if inside && !slices.ContainsFunc(made, overlaps) {
+				r.exists(item, path)
+			}
+		}
+	}
+}
 
 func (r *resolver) outputPaths(list cursor) []string {
 	return r.mirrored(list, func(item cursor, path string) bool {

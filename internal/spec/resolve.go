@@ -29,6 +29,7 @@ func resolve(top cursor, name, dir string) Spec {
 	r.groups()
 	r.checkGangs()
 	r.checkStages()
+	r.checkSync()
 	if top.at("federate").given() {
 		r.federate(top.at("federate"))
 	}

@@ -29,3 +29,17 @@ func TestUnsynced(t *testing.T) {
 		same(t, run.Unsynced(), want)
 	}
 }
+
+func TestSyncMayNameAnEarlierStagesOutputs(t *testing.T) {
+	const stages = "command: x\ngroups: {a: {outputs: [data/train]}, b: {after: [a]}, c: "
+	for last, accepted := range map[string]bool{
+		"{after: [b], sync: [data]}":           true,
+		"{after: [a], sync: [data/train/0.x]}": true,
+		"{after: [a], sync: [data/training]}":  false,
+		"{sync: [data]}":                       false,
+	} {
+		if _, err := Parse("job.yaml", []byte(stages+last+"}"), t.TempDir(), Options{}); (err == nil) != accepted {
+			t.Errorf("%s: %v", last, err)
+		}
+	}
+}
