@@ -94,9 +94,10 @@ func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
 				return Outcome{Failure: "could not start: " + err.Error()}
 			}
 		}
-		s := r.session
+		p, s := r.current.Load(), r.session
 		s.begin(env)
 		out := r.await(ctx)
+		p.relay.flush()
 		out.Versions = s.versions
 		if out.Failure != "" || !s.resident() || s.finished() {
 			return out
@@ -216,6 +217,7 @@ func (r *Runner) await(ctx context.Context) Outcome {
 func (r *Runner) end(sig syscall.Signal) Outcome {
 	p := r.current.Load()
 	p.end(sig, r.setup.Grace, r.session.pids())
+	p.relay.flush()
 	r.session.close()
 	r.current.Store(nil)
 	r.session = nil

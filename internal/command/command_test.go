@@ -230,6 +230,19 @@ func TestTheGroupEndsWithTheCommand(t *testing.T) {
 	}
 }
 
+func TestTheLogIsWhole(t *testing.T) {
+	// The last command keeps the output open after the task, as a daemon does.
+	b := newBench(t, sh("echo first; echo second >/dev/stderr; seq 50000 >/dev/stdout; mkfifo gate; set -m; cat gate &"))
+	b.expect(b.run(), "", "first\nsecond\n1\n")
+	if log := b.log(); !strings.HasSuffix(log, "\n50000\n") {
+		t.Errorf("the log ends with %q", log[max(len(log)-20, 0):])
+	}
+	if err := os.WriteFile(filepath.Join(b.Workdir, "gate"), []byte("later\n"), 0); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Await(t, "the daemon's output", func() bool { return strings.HasSuffix(b.log(), "later\n") })
+}
+
 func TestStop(t *testing.T) {
 	// The child takes its time, and outlives the shell above it.
 	const child = "trap 'sleep 0.05; echo term; exit' TERM; trap 'sleep 0.05; echo hup; exit' HUP; echo ready; " + idle

@@ -21,6 +21,7 @@ type process struct {
 	pid     int
 	exited  chan struct{}
 	outcome Outcome // set before exited closes
+	relay   *relay  // nil without a log
 }
 
 func startProcess(s Setup, task map[string]string, agent string) (*process, error) {
@@ -41,15 +42,15 @@ func startProcess(s Setup, task map[string]string, agent string) (*process, erro
 		return nil, err
 	}
 	cmd := &exec.Cmd{Path: path, Args: argv, Dir: s.Workdir, Env: env.list(), SysProcAttr: processAttributes()}
+	p := &process{exited: make(chan struct{})}
 	if s.Log != "" {
-		log, err := os.OpenFile(s.Log, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
-		if err != nil {
+		var pipe *os.File
+		if p.relay, pipe, err = startRelay(s.Log); err != nil {
 			return nil, err
 		}
-		defer log.Close()
-		cmd.Stdout, cmd.Stderr = log, log
+		defer pipe.Close()
+		cmd.Stdout, cmd.Stderr = pipe, pipe
 	}
-	p := &process{exited: make(chan struct{})}
 	started := make(chan error)
 	go p.parent(cmd, started)
 	if err := <-started; err != nil {

@@ -1,7 +1,6 @@
 package ferry
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"time"
@@ -32,8 +31,8 @@ func (p *passage) followLog(ctx context.Context) {
 // copyLog goes on from the local file's size, which serves this ferry and the next. It writes at that
 // offset, so that a replaced ferry can only repeat what is there.
 func (p *passage) copyLog(ctx context.Context) {
-	const piece, overlap = 1 << 20, 256
-	file, err := os.OpenFile(p.run.Log(p.Agent.ID, p.attempt.N), os.O_RDWR|os.O_CREATE, 0o600)
+	const piece = 1 << 20
+	file, err := os.OpenFile(p.run.Log(p.Agent.ID, p.attempt.N), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return
 	}
@@ -42,42 +41,29 @@ func (p *passage) copyLog(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	for offset, restarted := info.Size(), false; offset < maxLog; {
+	for offset := info.Size(); offset < maxLog; {
 		if offset+piece > p.logPaid {
 			if p.pay(0, piece) != nil {
 				return
 			}
 			p.logPaid = max(p.logPaid, offset) + piece
 		}
-		known := make([]byte, min(offset, overlap))
-		from := offset - int64(len(known))
-		if _, err := file.ReadAt(known, from); err != nil {
-			return
-		}
 		var data []byte
 		err := p.link.do(ctx, func(conn *remote.Conn) (err error) {
-			data, err = conn.ReadFrom(ctx, p.far.Log(), from, piece)
+			data, err = conn.ReadFrom(ctx, p.far.Log(), offset, piece)
 			return err
 		})
 		if err != nil {
 			return
 		}
-		// A command empties its log with as little as `echo failed >/dev/stderr`.
-		if !bytes.HasPrefix(data, known) {
-			if restarted || file.Truncate(0) != nil {
-				return
-			}
-			offset, restarted = 0, true
-			continue
+		more := len(data) == piece
+		if offset+int64(len(data)) >= maxLog {
+			data = append(data, "\nfedsub: the rest of this log is not fetched\n"...)
 		}
-		more, fresh := len(data) == piece, data[len(known):]
-		if from+int64(len(data)) >= maxLog {
-			fresh = append(fresh, "\nfedsub: the rest of this log is not fetched\n"...)
-		}
-		if _, err := file.WriteAt(fresh, offset); err != nil || !more {
+		if _, err := file.WriteAt(data, offset); err != nil || !more {
 			return
 		}
-		offset += int64(len(fresh))
+		offset += int64(len(data))
 	}
 }
 

@@ -126,7 +126,7 @@ func TestHostsThatShareTheirHomeFolderKeepApart(t *testing.T) {
 	}
 }
 
-func TestALogThatItsCommandEmptiesStillComesHome(t *testing.T) {
+func TestALongLogComesHomeWhole(t *testing.T) {
 	slow(t)
 	r, gates := rig.New(t), outside(t)
 	r.Configure(rig.Quick + listed(r, 1, host(t, r, box.Options{})))
@@ -135,7 +135,7 @@ func TestALogThatItsCommandEmptiesStillComesHome(t *testing.T) {
 		return len(s.Workers[0].Attempts) > 0 && r.Read(s.Workers[0].Attempts[0].Log) != ""
 	})
 	touch(t, gates+"/go")
-	if log := r.Read(r.Wait(0, id).Workers[0].Attempts[0].Log); !strings.Contains(log, "failed\n1\n") || !strings.HasSuffix(log, "\n400000\n") {
+	if log := r.Read(r.Wait(0, id).Workers[0].Attempts[0].Log); !strings.Contains(log, "8\n9\nfailed\n1\n") || !strings.HasSuffix(log, "\n400000\n") {
 		t.Errorf("the log has %d bytes, and begins %.30q", len(log), log)
 	}
 }
