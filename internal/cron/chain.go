@@ -61,10 +61,12 @@ func submitLink(ctx context.Context, a *app.App, r *Record, delay time.Duration)
 	// With singleton it also waits for the job before it, which may be staying for its ferries.
 	options := slices.Concat([]string{"--job-name=" + r.Name, "--dependency=singleton", fmt.Sprintf("--begin=now+%.0f", delay.Seconds())}, r.Options)
 	script := "#!/bin/sh\n#SBATCH " + strings.Join(options, "\n#SBATCH ") + "\nexec " + command(a.Home) + "\n"
-	path := a.Home.Path("cron", "job.sh")
-	if err := replace(a.Home.System, path, []byte(script)); err != nil {
+	// An install and a running job may both be here at once. The last script stays, to be looked at.
+	path := a.Home.Path("cron", "."+a.Home.Nonce()+".tmp")
+	if err := a.Home.FS.Create(path, []byte(script), 0o600); err != nil {
 		return "", err
 	}
+	defer func() { _ = a.Home.FS.Rename(path, a.Home.Path("cron", "job.sh")) }()
 	// The job gets no more than a crontab's entry would.
 	client := *a.Slurm
 	client.Env = nil
@@ -98,7 +100,8 @@ func cancelLinks(ctx context.Context, a *app.App, name string, near slurm.JobID,
 	return len(ids), a.Slurm.Cancel(ctx, ids...)
 }
 
-func startChain(ctx context.Context, a *app.App, r *Record) error {
+// startChain calls record once Slurm has taken the first job, and before that can start.
+func startChain(ctx context.Context, a *app.App, r *Record, record func() error) error {
 	cell := batonOf(a.Home)
 	if err := errors.Join(Available(a, Job), cell.Init()); err != nil {
 		return err
@@ -107,7 +110,10 @@ func startChain(ctx context.Context, a *app.App, r *Record) error {
 	if err != nil {
 		return err
 	}
-	if _, err = cell.Update(func(b *baton) error { b.Job = id; return nil }); errors.Is(err, store.ErrDamaged) {
+	if err = record(); err == nil {
+		_, err = cell.Update(func(b *baton) error { b.Job = id; return nil })
+	}
+	if errors.Is(err, store.ErrDamaged) {
 		if err = cell.Reset(); err == nil {
 			_, err = cell.Update(func(b *baton) error { b.Job = id; return nil })
 		}

@@ -169,21 +169,17 @@ func Install(ctx context.Context, a *app.App, r *Record) error {
 			return err
 		}
 		r.Name, r.Installed = name, home.Now()
-		// The record comes first, since a job may start at once.
-		if err := writeJSON(home, home.Path("cron.json"), r); err != nil {
+		// The record comes only once the way has accepted, since a tick that is under way acts on it.
+		record := func() error { return writeJSON(home, home.Path("cron.json"), r) }
+		if r.Via == Job {
+			err = startChain(ctx, a, r, record)
+		} else if err = table(r.Via).put(ctx, name, entry(r, command(home))); err == nil {
+			err = record()
+		}
+		if err != nil {
 			return err
 		}
-		if r.Via == Job {
-			err = startChain(ctx, a, r)
-		} else {
-			err = table(r.Via).put(ctx, name, entry(r, command(home)))
-		}
-		switch {
-		case err != nil && old == nil:
-			return errors.Join(err, os.Remove(home.Path("cron.json")))
-		case err != nil:
-			return errors.Join(err, writeJSON(home, home.Path("cron.json"), old))
-		case old != nil && (old.Via != r.Via || old.Name != name):
+		if old != nil && (old.Via != r.Via || old.Name != name) {
 			if err := withdraw(ctx, a, old); err != nil {
 				a.Log.Warnf("the earlier %s is still there: %v", old.Via, err)
 			}

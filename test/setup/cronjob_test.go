@@ -83,8 +83,18 @@ func TestJobChain(t *testing.T) {
 	r.Configure(rig.Quick)
 	awaitTicks(t, l, 2)
 
-	// A failed install leaves the chain as it is.
-	r.Expect(1, "cron", "install", "--set", "slurm.partition=absent")
+	// A failed install leaves the chain as it is, also for the jobs that start meanwhile.
+	sbatch, _ := exec.LookPath("sbatch")
+	shadow(r, "sbatch", `if grep -qs absent "$3"; then touch "$HOME/asked"; until [ -e "$HOME/answer" ]; do sleep 0.05; done; fi; exec `+sbatch+` "$@"`)
+	installing.Go(func() {
+		if result := r.Run("cron", "install", "--set", "slurm.partition=absent"); result.Code != 1 {
+			t.Errorf("installing on a partition that does not exist gave %+v", result)
+		}
+	})
+	r.AwaitFile("../asked")
+	awaitTicks(t, l, 2)
+	r.Write("../answer", "")
+	installing.Wait()
 	awaitTicks(t, l, 2)
 
 	r.Expect(0, "cron", "remove")
