@@ -163,6 +163,8 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker) string {
 			reasons = append(reasons, fmt.Sprintf("%s is %s", job, job.Remote.Doing))
 		case job.Wait != "":
 			reasons = append(reasons, fmt.Sprintf("%s is queued: %s", job, job.Wait))
+		case job.Backend == spec.Slurm && !job.Immediate && job.Running.IsZero() && r.Spec.Group(job.Parts[0].Group).Slurm.Begin != "":
+			reasons = append(reasons, fmt.Sprintf("%s is queued, with a `begin` time", job))
 		default:
 			reasons = append(reasons, fmt.Sprintf("%s is starting", job))
 		}

@@ -33,7 +33,7 @@ slurm: {constraint: ib, exclude: a1, begin: "2099-01-01T22:00", deadline: "2099-
 	})
 	t.Run("queue_timeout", func(t *testing.T) {
 		r := sharing(t, l)
-		id := r.Submit("command: touch ran\nqueue_timeout: 2s\nslurm: {begin: now+1hour}")
+		id := r.Submit("command: touch ran\nqueue_timeout: 5s\nslurm: {begin: now+1hour}")
 		rig.Mentions(t, r.Wait(3, id).Reason, "queue_timeout", "begin")
 		rig.Equal(t, "its jobs", 0, len(queued(t, l, id)))
 	})
