@@ -49,7 +49,8 @@ func (a *Agent) serve() (end ending) {
 		end.final = end.cause == store.Failed && a.Run.Batch(a.ID.Group)
 	}
 	hurry(nil)
-	if !end.detach {
+	// A ferry that has been replaced without knowing it shares the folder with the next, so finish decides.
+	if !end.detach && (a.Reachable == nil || end.cause == "") {
 		_ = a.Run.Home.FS.Remove(scratch)
 	}
 	return end
@@ -118,6 +119,9 @@ func (a *Agent) finish(end ending) (again bool) {
 	}
 	if w == nil {
 		return false
+	}
+	if a.Reachable != nil && !w.Attempts[mine.N-1].Live() {
+		_ = home.FS.Remove(a.Run.Scratch(a.ID, mine.N))
 	}
 	a.free(s)
 	last := w.Last()

@@ -73,6 +73,17 @@ func TestSeeds(t *testing.T) {
 	t.Logf("%d seeds ran and %d passed, in %d steps; the runs ended %v", ran, ran-failed, steps, endings)
 }
 
+func TestRareSeeds(t *testing.T) {
+	for seed, what := range map[uint64]string{
+		10310: "a waiter is frozen for three days",
+		12549: "a replaced ferry wakes and cannot read that it was",
+	} {
+		if report := Run(seed, Options{}); report.Violation != nil {
+			t.Errorf("-seed %d, where %s: %v", seed, what, report.Violation)
+		}
+	}
+}
+
 // Go walks every map in a new order each time, so this also finds code that depends on one.
 func TestReplayIsExact(t *testing.T) {
 	t.Parallel()
