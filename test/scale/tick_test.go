@@ -123,9 +123,10 @@ func TestTickAsksSlurmOnceAndReadsNoEndedRun(t *testing.T) {
 	if _, asked := c.tick(t); !slices.Equal(asked, []string{"squeue"}) {
 		t.Errorf("a tick ran %v", asked)
 	}
-	runs := func(c crowd) int { return count(trace(t, c.Rig, "tick").lines(), "/runs") }
+	// Only lookups are counted, since a signal can split the reading of an open folder into two calls.
+	runs := func(c crowd) int { return count(trace(t, c.Rig, "tick").lookups().lines(), "/runs") }
 	if without, with := runs(c), runs(c.withEnded(t, 20)); without == 0 || with != without {
-		t.Errorf("a tick makes %d calls on runs, and %d once there are ended ones too", without, with)
+		t.Errorf("a tick makes %d lookups in runs, and %d once there are ended ones too", without, with)
 	}
 }
 
