@@ -19,6 +19,7 @@ import (
 	"github.com/fedsub/fedsub/internal/remote"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/view"
 )
 
@@ -55,7 +56,13 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 		return nil, err
 	}
 	var failure error
+	ferries := map[sys.Process]bool{}
 	driveErr := a.Drive(ctx, runs, func(s *store.State) bool {
+		for _, job := range s.Jobs {
+			if job.Remote != nil && !job.Remote.Joined && a.Home.Self.Near(job.Remote.Ferry) {
+				ferries[job.Remote.Ferry] = true
+			}
+		}
 		if !s.Phase.Ended() {
 			failure = hopeless()
 		}
@@ -87,9 +94,22 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 		return nil, fmt.Errorf("run %s %s: %s", r.ID, status.State, strings.TrimSpace(status.Reason+"\n"+tail))
 	}
 	if clean {
-		_ = r.Remove() // or else gc does
+		remove(cleanUp, r, ferries)
 	}
 	return result, failure
+}
+
+// remove deletes a trial's run. A ferry outlives its job by a tick, which may still write there.
+func remove(ctx context.Context, r *store.Run, ferries map[sys.Process]bool) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	pause := func() bool { return r.Home.Clock.Sleep(ctx, 20*time.Millisecond) == nil }
+	for ferry := range ferries {
+		for !r.Home.Gone(ferry) && pause() {
+		}
+	}
+	for r.Remove() != nil && pause() { // or else gc does
+	}
 }
 
 func readOutcome(status *view.Status) (result *outcome, tail string) {
