@@ -2,6 +2,7 @@ package sim
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"reflect"
 	"runtime"
@@ -21,6 +22,8 @@ var (
 	from  = flag.Uint64("from", 1, "the first of them")
 	seed  = flag.Uint64("seed", 0, "run only this seed, and print its trace")
 	files = flag.Bool("files", false, "with -seed, trace every change to a file too")
+	// Two builds that write the same list behave alike, which is how to check a change that only moves code.
+	fingerprints = flag.String("fingerprints", "", "write each seed's fingerprint to this file")
 )
 
 func TestMain(m *testing.M) {
@@ -58,7 +61,9 @@ func TestSeeds(t *testing.T) {
 	if testing.Short() {
 		count = min(count, 20) // a world has one thread, so more would show the race detector nothing new
 	}
+	lines := make([]string, count)
 	sweep(*from, count, func(seed uint64, report Report) {
+		lines[seed-*from] = fmt.Sprintf("%d %016x %d\n", seed, report.Fingerprint, report.Steps)
 		if ran, steps = ran+1, steps+report.Steps; report.Violation != nil {
 			failed++
 			t.Errorf("-seed %d: %v", seed, report.Violation)
@@ -71,6 +76,12 @@ func TestSeeds(t *testing.T) {
 		}
 	})
 	t.Logf("%d seeds ran and %d passed, in %d steps; the runs ended %v", ran, ran-failed, steps, endings)
+	if *fingerprints == "" {
+		return
+	}
+	if err := os.WriteFile(*fingerprints, []byte(strings.Join(lines, "")), 0o644); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestRareSeeds(t *testing.T) {
