@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
-	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 // TestWithTheRealLibraries has torch, numpy and safetensors write files, and then judge what is

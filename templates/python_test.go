@@ -6,11 +6,11 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/templates"
 )
 
-// The resident protocol is tested with its other end, in internal/command.
+// The resident protocol is tested with its other end, in internal/worker/command.
 
 func runPython(t *testing.T, python string, args ...string) {
 	t.Helper()

@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/lab"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
+	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/templates"
 )

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/allocate"
-	"github.com/fedsub/fedsub/internal/testenv/lab"
+	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/templates"
 )

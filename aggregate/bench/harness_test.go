@@ -26,7 +26,7 @@ import (
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
 	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/sys"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 const childVariable = "FEDSUB_BENCH_CHILD"

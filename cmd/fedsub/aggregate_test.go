@@ -10,8 +10,8 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/aggregate/weights"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/testenv/toy"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
 // withFiles returns a user who has weight files, but neither a home nor a sound configuration.

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/doctor"
+	"github.com/fedsub/fedsub/internal/manage/doctor"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 

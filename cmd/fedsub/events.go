@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/view"
-	"github.com/fedsub/fedsub/internal/view/tty"
+	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/show/view"
 )
 
 var _ = register(&cli.Command{

@@ -9,9 +9,9 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/gc"
+	"github.com/fedsub/fedsub/internal/manage/gc"
+	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 var _ = register(&cli.Command{

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/testenv/toy"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/show/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 

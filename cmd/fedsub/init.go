@@ -12,8 +12,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/manage/starter"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/starter"
 	"github.com/fedsub/fedsub/slurm"
 )
 

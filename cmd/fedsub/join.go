@@ -12,12 +12,12 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/doctor"
-	"github.com/fedsub/fedsub/internal/far"
-	"github.com/fedsub/fedsub/internal/ferry"
-	"github.com/fedsub/fedsub/internal/gpu"
-	"github.com/fedsub/fedsub/internal/remote"
+	"github.com/fedsub/fedsub/internal/manage/doctor"
+	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/worker/gpu"
 )
 
 var _ = register(&cli.Command{
@@ -52,7 +52,7 @@ func join(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	offer := &far.Offer{Name: c.String("name"), Slots: c.Int("slots"), Shared: c.Bool("shared"), Env: c.StringSlice("env")}
+	offer := &runner.Offer{Name: c.String("name"), Slots: c.Int("slots"), Shared: c.Bool("shared"), Env: c.StringSlice("env")}
 	for _, entry := range offer.Env {
 		if !assignment.MatchString(entry) {
 			return usageError(c, "--env takes NAME=VALUE, not %q", entry)
@@ -68,13 +68,13 @@ func join(c *cli.Context) error {
 	} else if offer.Slots < 1 {
 		return usageError(c, "--slots must be at least 1")
 	}
-	if offer.Identity, err = far.Identity(farRoot()); err != nil {
+	if offer.Identity, err = runner.Identity(farRoot()); err != nil {
 		return err
 	}
 	outliveHangUp()
-	return far.Join{
-		Server:  &far.Server{Root: farRoot(), Offer: offer},
-		Login:   remote.Target{Destination: c.Args().First(), Options: append(c.StringSlice("ssh-option"), config.SSHOptions...)},
+	return runner.Join{
+		Server:  &runner.Server{Root: farRoot(), Offer: offer},
+		Login:   transport.Target{Destination: c.Args().First(), Options: append(c.StringSlice("ssh-option"), config.SSHOptions...)},
 		Program: c.String("fedsub"), Home: c.String("home"), Test: c.Bool("test"), Remarks: c.App.ErrWriter, Log: log,
 	}.Run(c.Context)
 }
@@ -88,8 +88,8 @@ var _ = register(&cli.Command{
 		if err != nil {
 			return err
 		}
-		fmt.Print("\n" + far.DeskGreeting + "\n")
-		conn := remote.NewConn(os.Stdin, os.Stdout)
+		fmt.Print("\n" + runner.DeskGreeting + "\n")
+		conn := transport.NewConn(os.Stdin, os.Stdout)
 		ctx, leave := context.WithCancel(c.Context)
 		defer leave()
 		var verdict error

@@ -9,7 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/view/tty"
+	"github.com/fedsub/fedsub/internal/show/tty"
 )
 
 func setUpLog(c *cli.Context) error {

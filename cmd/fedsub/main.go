@@ -16,13 +16,13 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/agent"
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
-	"github.com/fedsub/fedsub/internal/view/tty"
+	"github.com/fedsub/fedsub/internal/worker/agent"
 )
 
 // Exit codes.

@@ -7,9 +7,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/gpu"
-	"github.com/fedsub/fedsub/internal/view"
-	"github.com/fedsub/fedsub/internal/view/tty"
+	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/show/view"
+	"github.com/fedsub/fedsub/internal/worker/gpu"
 )
 
 var _ = register(&cli.Command{

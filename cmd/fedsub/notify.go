@@ -4,7 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/notify"
+	"github.com/fedsub/fedsub/internal/show/notify"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 

@@ -8,13 +8,13 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/cron"
-	"github.com/fedsub/fedsub/internal/money"
+	"github.com/fedsub/fedsub/internal/manage/cron"
+	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/view"
-	"github.com/fedsub/fedsub/internal/view/tty"
 )
 
 var _ = register(&cli.Command{

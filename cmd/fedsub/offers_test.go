@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 

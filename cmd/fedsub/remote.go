@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/far"
+	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/vast"
 )
 
@@ -31,13 +31,13 @@ var _ = register(&cli.Command{
 	Name: "far", Hidden: true,
 	Action: func(c *cli.Context) error {
 		outliveHangUp()
-		return (&far.Server{Root: farRoot()}).Serve(c.Context, os.Stdin, os.Stdout)
+		return (&runner.Server{Root: farRoot()}).Serve(c.Context, os.Stdin, os.Stdout)
 	},
 })
 
 var _ = register(&cli.Command{
 	Name: "runner", Hidden: true, ArgsUsage: "DIR",
-	Action: func(c *cli.Context) error { return far.Run(c.Context, c.Args().First()) },
+	Action: func(c *cli.Context) error { return runner.Run(c.Context, c.Args().First()) },
 })
 
 // A rental's watchdog calls this where the image has no HTTP client.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/report"
+	"github.com/fedsub/fedsub/internal/show/report"
 )
 
 var _ = register(&cli.Command{

@@ -9,7 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/serve"
+	"github.com/fedsub/fedsub/internal/show/serve"
 )
 
 var _ = register(&cli.Command{

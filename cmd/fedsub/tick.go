@@ -9,7 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/metrics"
+	"github.com/fedsub/fedsub/internal/show/metrics"
 )
 
 var _ = register(&cli.Command{

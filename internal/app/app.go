@@ -12,9 +12,9 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/money"
-	"github.com/fedsub/fedsub/internal/remote"
+	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -149,7 +149,7 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		if err := store.MkdirAll(home.FS, home.Path("ssh")); err != nil {
 			return "", err
 		}
-		return remote.EnsureKey(home.Path("ssh", "key"))
+		return transport.EnsureKey(home.Path("ssh", "key"))
 	}}
 	a.Backends[spec.Vast], a.Market = market, market
 	return a

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/fedsub/fedsub/internal/executor"
-	"github.com/fedsub/fedsub/internal/gpu"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/worker/executor"
+	"github.com/fedsub/fedsub/internal/worker/gpu"
 	"github.com/fedsub/fedsub/vast"
 )
 

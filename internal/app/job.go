@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/agent"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/launch"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/worker/agent"
+	"github.com/fedsub/fedsub/internal/worker/launch"
 )
 
 // findJob returns a job's record, or nil if the job is over.

@@ -5,12 +5,12 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/fedsub/fedsub/internal/agent"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/ferry"
-	"github.com/fedsub/fedsub/internal/remote"
+	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/worker/agent"
 )
 
 // ferryAgent is an agent whose ticks may end its own job, since it does not run in it.
@@ -36,7 +36,7 @@ func (a *App) Ferry(ctx context.Context, r *store.Run, n int) error {
 }
 
 // Desk serves a machine that has dialled in. ready is called with its name once it is registered.
-func (a *App) Desk(ctx context.Context, conn *remote.Conn, ready func(name string)) error {
+func (a *App) Desk(ctx context.Context, conn *transport.Conn, ready func(name string)) error {
 	desk := &ferry.Desk{
 		Home: a.Home, Config: a.Config, Conn: conn, NewAgent: a.ferryAgent, Ready: ready, Log: a.Log,
 		Tick: func(ctx context.Context) {

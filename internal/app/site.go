@@ -5,8 +5,8 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/fedsub/fedsub/internal/executor"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/worker/executor"
 	"github.com/fedsub/fedsub/slurm"
 )
 

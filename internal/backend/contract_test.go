@@ -14,7 +14,7 @@ import (
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
-	"github.com/fedsub/fedsub/internal/testenv/lab"
+	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/vast"
 	"github.com/fedsub/fedsub/vast/vasttest"

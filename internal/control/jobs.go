@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/money"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )

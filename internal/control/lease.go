@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/money"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )

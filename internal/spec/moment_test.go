@@ -3,7 +3,7 @@ package spec
 import (
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/testenv/lab"
+	"github.com/fedsub/fedsub/internal/testing/lab"
 )
 
 func TestSbatchTakesEveryMomentThatWeDo(t *testing.T) {

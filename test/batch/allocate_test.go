@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 const noteGPU = "command: echo $SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES >>gpus.$FEDSUB_RUN; ./gate go\n"

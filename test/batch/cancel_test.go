@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 func TestCancelSignalsThenKills(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/testenv/toy"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
 // odd has what a shell, sbatch or a multi-prog file would act on.

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 // noteMember writes down what a member of a gang sees, for checkGang.

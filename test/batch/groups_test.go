@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 func TestStagesFollowEachOtherUnattended(t *testing.T) {

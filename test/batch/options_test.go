@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/show/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 func TestSlurmOptions(t *testing.T) {

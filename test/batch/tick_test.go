@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 // heldBack submits a run that only a later tick can put into Slurm.

@@ -13,11 +13,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 var saving = flag.Bool("save", false, "write the present format's home to testdata first")

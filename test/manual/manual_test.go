@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

@@ -13,10 +13,10 @@ import (
 	"gonum.org/v1/gonum/floats"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/testenv/toy"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
 func checkDemo(r *rig.Rig, backend string, flags ...string) rig.Result {

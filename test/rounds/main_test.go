@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/testenv/toy"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
 func TestMain(m *testing.M) {

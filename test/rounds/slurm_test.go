@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/lab"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/testenv/toy"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/lab"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
 // noteGPU is a command that trains, and notes its node and GPUs for gpus.

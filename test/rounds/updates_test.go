@@ -9,8 +9,8 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/testenv/toy"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
 // spoiled submits two workers, which run the shell lines in spoil after they have trained in round 2.

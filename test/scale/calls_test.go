@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/show/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 // call is a system call on a file in the home.

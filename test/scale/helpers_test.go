@@ -12,8 +12,8 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

@@ -14,8 +14,8 @@ import (
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/lab"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/lab"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 // crowd is a user with many runs of ten workers, each with a job in a real queue. No machine could

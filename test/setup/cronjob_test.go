@@ -8,11 +8,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/box"
-	"github.com/fedsub/fedsub/internal/testenv/lab"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/show/view"
+	"github.com/fedsub/fedsub/internal/testing/box"
+	"github.com/fedsub/fedsub/internal/testing/lab"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 

@@ -10,10 +10,10 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/cron"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/lab"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/manage/cron"
+	"github.com/fedsub/fedsub/internal/testing/lab"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/executor"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/worker/executor"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 

@@ -13,9 +13,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 // flip changes one of a file's last bytes in place. In a weight file that leaves a plausible value.

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/fedsub/fedsub/internal/testenv"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 // call is a system call that a fedsub process is about to make on a file.

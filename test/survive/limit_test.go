@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 func TestRunOutlivesItsTimeLimit(t *testing.T) {

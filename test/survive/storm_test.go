@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
-	"github.com/fedsub/fedsub/internal/view"
+	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
 var (

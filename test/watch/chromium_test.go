@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 // browser is one tab of Chromium, driven by its DevTools protocol over a pair of pipes.

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/money"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/rig"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/vast/vasttest"
 	"github.com/fedsub/fedsub/vast/vasttest/machine"
 )

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/remote"
-	"github.com/fedsub/fedsub/internal/testenv"
-	"github.com/fedsub/fedsub/internal/testenv/box"
+	"github.com/fedsub/fedsub/internal/remote/transport"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
+	"github.com/fedsub/fedsub/internal/testing/box"
 	"github.com/fedsub/fedsub/templates"
 	"github.com/fedsub/fedsub/vast"
 	"github.com/fedsub/fedsub/vast/vasttest"
@@ -39,7 +39,7 @@ func rent(t *testing.T, config vasttest.Config, flaw vasttest.Flaw, lease time.D
 	r := &rental{T: t, dir: t.TempDir()}
 	r.server, r.client = start(t, config)
 	var err error
-	r.key, err = remote.EnsureKey(filepath.Join(r.dir, "key"))
+	r.key, err = transport.EnsureKey(filepath.Join(r.dir, "key"))
 	must(t, err)
 	order := vast.Order{Label: "test", Image: "image"}
 	if lease > 0 {
@@ -69,8 +69,8 @@ func (r *rental) listed() vast.Instance {
 
 func (r *rental) ssh(route machine.Route, line string) (stdout, stderr string, err error) {
 	at := r.listed().Endpoints()[route]
-	options := append([]string{"-F", os.DevNull, "-o", "LogLevel=INFO"}, remote.RentalOptions(filepath.Join(r.dir, "key"), filepath.Join(r.dir, "known"), int64(r.id))...)
-	cmd, err := remote.Target{Destination: at.Host, Port: at.Port, Options: options}.Command(r.Context(), line)
+	options := append([]string{"-F", os.DevNull, "-o", "LogLevel=INFO"}, transport.RentalOptions(filepath.Join(r.dir, "key"), filepath.Join(r.dir, "known"), int64(r.id))...)
+	cmd, err := transport.Target{Destination: at.Host, Port: at.Port, Options: options}.Command(r.Context(), line)
 	must(r, err)
 	var out, said bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &out, &said

@@ -1,9 +1,0 @@
-//go:build !linux
-
-package remote
-
-import "os"
-
-func startWriteBack(*os.File, int64, int64) {}
-
-func widen(...any) {}

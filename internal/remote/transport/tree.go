@@ -1,0 +1,261 @@
+package transport
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	maxName    = 4096
+	pageWeight = maxMessage / 8 // JSON may spend six bytes on one of a name
+)
+
+// Limits bound all the PullTrees that share them, which must not overlap. A name counts once, with the
+// largest size that it was listed with, so a fetch may be repeated. Folders and skipped entries count
+// as files.
+type Limits struct {
+	Bytes int64
+	Files int
+	// Writer names the caller, where several may fetch the same file at once. The last one's stays.
+	Writer string
+
+	granted map[treeName]int64
+	used    int64
+}
+
+type treeName struct{ remoteDir, name string }
+
+func (l *Limits) grant(name treeName, size int64) error {
+	before, known := l.granted[name]
+	more := max(size-before, 0)
+	switch {
+	case !known && len(l.granted) >= l.Files:
+		return l.tooMany()
+	case more > l.Bytes-l.used:
+		return fmt.Errorf("the total size is %w of %d bytes", ErrTooLarge, l.Bytes)
+	case l.granted == nil:
+		l.granted = map[treeName]int64{}
+	}
+	l.granted[name], l.used = before+more, l.used+more
+	return nil
+}
+
+func (l *Limits) tooMany() error {
+	return fmt.Errorf("the number of files is %w of %d", ErrTooLarge, l.Files)
+}
+
+// Pulled says what a PullTree found.
+type Pulled struct {
+	Missing []string // the paths asked for that do not exist
+	Skipped []string // links, devices and files with control characters in their names; safe to print
+	Barred  []string // what would have to be written behind a link that leaves the path asked for
+}
+
+// Fetchable reports whether a PullTree takes a file of that name.
+func Fetchable(name string) bool {
+	return utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl)
+}
+
+type entry struct {
+	Name  string `json:"n"` // relative to the path listed, which is "."
+	Size  int64  `json:"s,omitempty"`
+	Dir   bool   `json:"d,omitempty"`
+	Other bool   `json:"o,omitempty"`
+
+	top string // the path listed
+}
+
+// PullTree copies the given files and folders of remoteDir into localDir, which it creates, with their
+// layout. Each file is verified as by Pull. It writes only regular files and folders, and only under the
+// given paths. If the tree is over the limits it writes nothing, and returns an ErrTooLarge.
+func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, localDir string, limits *Limits) (Pulled, error) {
+	plan := treePlan{remoteDir: remoteDir, limits: limits, seen: map[string]bool{}}
+	for _, top := range paths {
+		if err := c.survey(ctx, &plan, path.Clean(top)); err != nil {
+			return Pulled{}, fmt.Errorf("fetch %s: %w", top, err)
+		}
+	}
+	if err := os.MkdirAll(localDir, 0o700); err != nil {
+		return Pulled{}, err
+	}
+	root, err := os.OpenRoot(localDir)
+	if err != nil {
+		return Pulled{}, err
+	}
+	defer root.Close()
+	// Each folder asked for is a root of its own, so that no link in it leads a file elsewhere.
+	roots := map[string]*os.Root{}
+	for _, e := range plan.entries {
+		if e.Name == e.top || roots[e.top] != nil {
+			continue
+		}
+		if err = root.MkdirAll(e.top, 0o700); err == nil {
+			roots[e.top], err = root.OpenRoot(e.top)
+		}
+		if err != nil {
+			return Pulled{}, fmt.Errorf("fetch %s: %w", e.top, err)
+		}
+		defer roots[e.top].Close()
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(filesAtOnce)
+	for _, e := range plan.entries {
+		root, name := root, e.Name
+		if e.Name != e.top {
+			root, name = roots[e.top], strings.TrimPrefix(e.Name, e.top+"/")
+		}
+		if leaves(root, path.Dir(name)) {
+			plan.Barred = append(plan.Barred, e.Name)
+			continue
+		} else if e.Dir && leaves(root, name) {
+			continue // the link itself
+		}
+		group.Go(func() (err error) {
+			if e.Dir {
+				err = root.MkdirAll(name, 0o700)
+			} else { // the size listed is the limit, so no file can grow past the total
+				err = c.pull(ctx, path.Join(remoteDir, e.Name), root, name, limits.Writer, e.Size, nil)
+			}
+			if err != nil {
+				return fmt.Errorf("fetch %s: %w", e.Name, err)
+			}
+			return nil
+		})
+	}
+	if err = group.Wait(); err == nil && len(plan.Barred) > 0 {
+		err = ErrBarred
+	}
+	return plan.Pulled, err
+}
+
+// leaves reports whether the way to name has a link out of root. That is the only error which is a
+// root's own and not the kernel's.
+func leaves(root *os.Root, name string) bool {
+	_, err := root.Stat(name)
+	return err != nil && !errors.As(err, new(syscall.Errno))
+}
+
+type treePlan struct {
+	Pulled
+	remoteDir string
+	limits    *Limits
+	entries   []entry
+	seen      map[string]bool
+}
+
+func (c *Conn) survey(ctx context.Context, plan *treePlan, top string) error {
+	if !fs.ValidPath(top) {
+		return errors.New("the path must be relative and stay inside the working directory")
+	}
+	for offset, more := 0, true; more; {
+		a, err := c.do(ctx, request{Op: opList, Name: path.Join(".", plan.remoteDir, top), Offset: int64(offset)}, nil)
+		if errors.Is(err, fs.ErrNotExist) && offset == 0 {
+			plan.Missing = append(plan.Missing, top)
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		// One entry is decoded at a time, so the limits apply before memory is spent.
+		for line := range strings.Lines(string(a.data)) {
+			var e entry
+			if json.Unmarshal([]byte(line), &e) != nil {
+				return errors.New("the far end sent a garbled listing")
+			}
+			if offset++; offset > plan.limits.Files+1 {
+				return plan.limits.tooMany()
+			}
+			if err := plan.add(top, e); err != nil {
+				return err
+			}
+		}
+		if more = a.More; more && len(a.data) == 0 {
+			return errors.New("the far end sent a listing without end")
+		}
+	}
+	return nil
+}
+
+// add admits an entry that the far end listed under top.
+func (p *treePlan) add(top string, e entry) error {
+	if !fs.ValidPath(e.Name) || len(e.Name) > maxName || e.Size < 0 || strings.Contains("/"+e.Name, "/"+ownPrefix) {
+		return fmt.Errorf("the far end listed a bad name or size: %q", printable(e.Name))
+	}
+	if e.Name = path.Join(top, e.Name); p.seen[e.Name] || e.Dir && e.Name == "." {
+		return nil
+	}
+	p.seen[e.Name], e.top = true, top
+	skipped := e.Other || !Fetchable(e.Name)
+	if skipped || e.Dir {
+		e.Size = 0
+	}
+	err := p.limits.grant(treeName{p.remoteDir, e.Name}, e.Size)
+	for dir := path.Dir(e.Name); dir != "." && err == nil; dir = path.Dir(dir) {
+		err = p.limits.grant(treeName{p.remoteDir, dir}, 0)
+	}
+	if skipped {
+		p.Skipped = append(p.Skipped, printable(e.Name))
+	} else {
+		p.entries = append(p.entries, e)
+	}
+	return err
+}
+
+// list returns a page of the tree at top, one JSON entry a line. It follows no link.
+func (d *disk) list(ctx context.Context, top string, skip int64) (a answer, err error) {
+	weight := 0
+	add := func(name string, info fs.FileInfo) error {
+		if skip--; skip >= 0 {
+			return nil
+		}
+		if weight += len(name) + 16; weight > pageWeight {
+			a.More = true
+			return fs.SkipAll
+		}
+		e := entry{Name: name, Dir: info.IsDir(), Other: !info.IsDir() && !info.Mode().IsRegular() || !utf8.ValidString(name)}
+		if !e.Dir {
+			e.Size = info.Size()
+		}
+		line, err := json.Marshal(e)
+		a.data = append(append(a.data, line...), '\n')
+		return err
+	}
+	info, err := d.root.Lstat(top)
+	if err != nil {
+		return a, err
+	}
+	if !info.IsDir() {
+		err = add(".", info)
+		return a, err
+	}
+	root, err := d.root.OpenRoot(top)
+	if err != nil {
+		return a, err
+	}
+	defer root.Close()
+	err = fs.WalkDir(root.FS(), ".", func(name string, found fs.DirEntry, err error) error {
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return fmt.Errorf("list %s: %s", name, err.Error()) // unwrapped, so it cannot read as "top is missing"
+		}
+		own := strings.HasPrefix(found.Name(), ownPrefix) && name != "."
+		if info, infoErr := found.Info(); infoErr == nil && !own {
+			err = add(name, info)
+		}
+		if err == nil && found.IsDir() && (own || !utf8.ValidString(name)) {
+			return fs.SkipDir
+		}
+		return err
+	})
+	return a, err
+}

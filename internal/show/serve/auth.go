@@ -1,0 +1,81 @@
+package serve
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"net/http"
+	"strings"
+	"sync/atomic"
+
+	"github.com/fedsub/fedsub/internal/show/report"
+)
+
+// gate admits the bearer of the token, and browsers that have signed in.
+//
+// A link ends up in terminals' logs and browsers' histories, so its code works once. Browsers send
+// a cookie to every port of a host, so the cookie is not the token, and ends with the process.
+type gate struct {
+	token, code string
+	codeUsed    atomic.Bool
+	cookie      http.Cookie
+}
+
+func newGate(token, port string) *gate {
+	return &gate{token: token, code: rand.Text(), cookie: http.Cookie{
+		Name: "fedsub-" + port, Value: rand.Text(), Path: "/", HttpOnly: true, SameSite: http.SameSiteLaxMode,
+	}}
+}
+
+func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
+func (g *gate) admits(r *http.Request) bool {
+	// The service discovery of Prometheus 2.42 leaves out the word Bearer, unless it is given a type.
+	if words := strings.Fields(r.Header.Get("Authorization")); len(words) == 1 || len(words) == 2 && strings.EqualFold(words[0], "Bearer") {
+		return same(words[len(words)-1], g.token)
+	}
+	cookie, err := r.Cookie(g.cookie.Name)
+	return err == nil && same(cookie.Value, g.cookie.Value)
+}
+
+func (g *gate) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if g.admits(r) {
+			next.ServeHTTP(w, r)
+		} else {
+			refuse(w, r, "")
+		}
+	})
+}
+
+func (g *gate) followLink(w http.ResponseWriter, r *http.Request) {
+	if g.admits(r) || r.Method == http.MethodGet && same(r.URL.Query().Get("code"), g.code) && !g.codeUsed.Swap(true) {
+		g.signIn(w, r)
+	} else {
+		refuse(w, r, "That link has been used, or is from another server.")
+	}
+}
+
+func (g *gate) takeToken(w http.ResponseWriter, r *http.Request) {
+	r.Body = http.MaxBytesReader(w, r.Body, 4<<10)
+	if same(strings.TrimSpace(r.PostFormValue("token")), g.token) {
+		g.signIn(w, r)
+	} else {
+		refuse(w, r, "That is not the token.")
+	}
+}
+
+func (g *gate) signIn(w http.ResponseWriter, r *http.Request) {
+	http.SetCookie(w, &g.cookie)
+	http.Redirect(w, r, "/", http.StatusSeeOther)
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, problem string) {
+	w.Header().Set("WWW-Authenticate", `Bearer realm="fedsub"`)
+	if !strings.Contains(r.Header.Get("Accept"), "text/html") {
+		http.Error(w, "send the content of the token file as `Authorization: Bearer TOKEN`", http.StatusUnauthorized)
+		return
+	}
+	w.Header().Set("Content-Type", htmlType)
+	w.WriteHeader(http.StatusUnauthorized)
+	_ = report.WriteLogin(w, problem) // only a closed connection fails it
+}

@@ -1,0 +1,110 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// Event is an entry of the journal, or the start or the end of an attempt.
+type Event struct {
+	Time time.Time `json:"time"`
+	// Kind is that of the journal's entry, or attempt.
+	Kind  string             `json:"kind"`
+	Text  string             `json:"text"`
+	Round *store.RoundRecord `json:"round,omitempty"`
+
+	// These come with the kind attempt. State is running at its start.
+	Worker   *store.WorkerID `json:"worker,omitempty"`
+	Attempt  int             `json:"attempt,omitempty"`
+	State    store.Phase     `json:"state,omitempty"`
+	Cause    store.Cause     `json:"cause,omitempty"`
+	ExitCode *int            `json:"exit_code,omitempty"`
+}
+
+// Events returns all that has happened in a run, oldest first.
+func Events(r *store.Run) ([]Event, error) {
+	v, err := r.State().Read()
+	if err != nil {
+		return nil, err
+	}
+	entries, err := r.Journal(v.Value)
+	if err != nil {
+		return nil, err
+	}
+	workers, err := r.ReadWorkers()
+	if err != nil {
+		return nil, err
+	}
+	var attempts []Event
+	for _, id := range r.Workers() {
+		attempts = append(attempts, attemptEvents(id, workers[id], 0)...)
+	}
+	return merge(entries, attempts), nil
+}
+
+// News returns the events that the last Read found. The first time those are the recent ones.
+func (w *Watcher) News() []Event {
+	var attempts []Event
+	for _, id := range w.run.Workers() {
+		news := attemptEvents(id, w.workers[id], w.told[id])
+		attempts, w.told[id] = append(attempts, news...), w.told[id]+len(news)
+	}
+	entries := w.entries
+	w.entries = nil
+	return merge(entries, attempts)
+}
+
+// attemptEvents lists a worker's starts and ends in turn, without the first few.
+func attemptEvents(id store.WorkerID, w *store.Worker, skip int) (events []Event) {
+	for i := skip; i < 2*len(w.Attempts); i++ {
+		a := w.Attempts[i/2]
+		e := Event{Kind: "attempt", Worker: &id, Attempt: a.N}
+		who := id.String()
+		if a.N > 1 {
+			who += fmt.Sprintf(", attempt %d,", a.N)
+		}
+		switch {
+		case i%2 == 0:
+			e.Time, e.State, e.Text = a.Start, store.Running, fmt.Sprintf("%s started on %s (%s)", who, a.Host, a.Backend)
+		case a.Live():
+			return events
+		default:
+			e.Time, e.State, e.Cause, e.ExitCode = a.End, a.Phase(), a.Cause, a.ExitCode
+			if e.Text = who + " " + cmp.Or(endings[a.Cause], "ended"); a.Reason != "" && a.Cause != store.Done {
+				e.Text += ": " + withCode(a.Reason, a.ExitCode, a.Cause == store.Failed)
+			}
+		}
+		events = append(events, e)
+	}
+	return events
+}
+
+var endings = map[store.Cause]string{store.Done: "finished", store.Failed: "failed", store.Lost: "was lost", store.Stopped: "was stopped"}
+
+// merge puts attempts among the entries by time. The entries keep their order, which is exact.
+func merge(entries []store.Entry, attempts []Event) []Event {
+	slices.SortStableFunc(attempts, func(a, b Event) int { return a.Time.Compare(b.Time) })
+	events := make([]Event, 0, len(entries)+len(attempts))
+	for _, entry := range entries {
+		for len(attempts) > 0 && !attempts[0].Time.After(entry.Time) {
+			events, attempts = append(events, attempts[0]), attempts[1:]
+		}
+		events = append(events, Event{Time: entry.Time, Kind: entry.Kind, Text: entry.Text, Round: entry.Round})
+	}
+	return append(events, attempts...)
+}
+
+// Line shows an event with its local time, and with a label if that is not empty.
+func (e Event) Line(label string) tty.Line {
+	colour := phaseColour(cmp.Or(e.State, store.Phase(e.Kind)))
+	if e.Kind == "trouble" || e.Kind == "fallback" || e.Kind == "waiting" {
+		colour = tty.Yellow
+	}
+	return tty.Join("  ", tty.Dim.Text(e.Time.Local().Format(time.DateTime)), tty.Plain.Text(label),
+		colour.Text(e.Kind).Pad(len(store.Initializing)), tty.Plain.Text(e.Text))
+}

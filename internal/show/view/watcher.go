@@ -1,0 +1,226 @@
+package view
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// Watcher reads one run again and again, and each time only what may have changed.
+type Watcher struct {
+	// Pace is the least time between two looks at every worker's files. A run's end is seen at once.
+	Pace time.Duration
+
+	run      *store.Run
+	state    store.Version[store.State]
+	versions map[store.WorkerID]store.Version[store.Worker]
+	workers  store.Workers
+	journal  journal
+	history  history
+	gauges   map[store.WorkerID]*gauge
+
+	// These are found in a look at every worker.
+	swept     time.Time
+	failures  []Failure
+	ledger    *money.Ledger
+	troubles  []string
+	neglected bool
+	// noRoom is what the last trial write met, and probed is when that was.
+	noRoom error
+	probed time.Time
+
+	// entries are those that the last Read found, and told counts the events that News has given
+	// of each worker's attempts.
+	entries []store.Entry
+	told    map[store.WorkerID]int
+}
+
+// Watch returns a watcher that has read nothing yet.
+func Watch(r *store.Run) *Watcher {
+	return &Watcher{
+		run: r, versions: map[store.WorkerID]store.Version[store.Worker]{}, workers: store.Workers{},
+		gauges: map[store.WorkerID]*gauge{}, told: map[store.WorkerID]int{},
+	}
+}
+
+// Read returns the run's status.
+func (w *Watcher) Read() (*Status, error) {
+	r, before := w.run, w.state.Value
+	v, err := r.State().Refresh(w.state)
+	if err == nil {
+		err = whole(r, v.Value)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, now := v.Value, r.Home.Now()
+	if before == nil || s.Phase.Ended() && s != before || now.Sub(w.swept).Abs() >= w.Pace {
+		if err := w.sweep(s); err != nil {
+			return nil, err
+		}
+		w.swept = now
+	}
+	w.state, w.entries = v, w.journal.next(r, s)
+	w.history.add(w.entries)
+
+	status := &Status{
+		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
+		Cleaning: s.Phase.Ended() && !s.Clean, Troubles: []string{}, Metrics: map[string]float64{}, Jobs: []Job{}, Spec: r.Spec,
+		Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && money.Pretend(r.Market),
+	}
+	status.State, status.Reason = r.Course(s, w.workers)
+	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {
+		status.Troubles = append(status.Troubles, s.Troubles[subject])
+	}
+	if status.Troubles = append(status.Troubles, w.troubles...); !s.Clean {
+		status.Reason = strings.Trim(strings.Join(append([]string{status.Reason}, status.Troubles...), "; "), "; ")
+	}
+	if w.ledger != nil {
+		spend := w.ledger.Spend(r, now)
+		status.Cost, status.Rate, status.Left = spend.Run, spend.Rate, max(s.Budget-spend.Submission, 0)
+	}
+	if s.Rounds != nil {
+		w.addRounds(status, s.Rounds, now)
+	}
+	for _, id := range r.Workers() {
+		status.Workers = append(status.Workers, w.worker(status, id))
+	}
+	for _, job := range s.Jobs {
+		status.Jobs = append(status.Jobs, describeJob(r, job))
+	}
+	return status, nil
+}
+
+// sweep does the reading whose cost grows with the number of workers, or that can wait.
+func (w *Watcher) sweep(s *store.State) error {
+	r := w.run
+	for _, id := range r.Workers() {
+		v, err := r.Worker(id).Refresh(w.versions[id])
+		if err != nil {
+			return err
+		}
+		w.versions[id], w.workers[id] = v, v.Value
+		if patterns, last := r.Spec.Group(id.Group).Progress, v.Value.Last(); len(patterns) > 0 && last != nil {
+			if w.gauges[id] == nil {
+				w.gauges[id] = newGauge(patterns)
+			}
+			w.gauges[id].read(r.Log(id, last.N))
+		}
+	}
+	w.failures, w.troubles, w.neglected = failures(r, s, w.workers), nil, false
+	if s.Budget > 0 {
+		var err error
+		if w.ledger, err = money.Read(r.Home, r.Market); err != nil {
+			w.ledger, w.troubles = nil, append(w.troubles, "the cost is unknown: "+err.Error())
+		}
+	}
+	// A full disk cannot be written down, so it is looked for.
+	if !s.Clean && min(r.Home.FS.Free(r.Path()), r.Home.FS.Free(r.Data())) < 64<<10 {
+		w.troubles = append(w.troubles, "the disk is full: no space left for "+r.Data()+"; the run continues once there is room")
+	} else if !s.Clean && silent(r, w.workers, 2*r.Config.Beat()) {
+		// A quota shows only in a write, which is worth trying once heartbeats have stopped.
+		if now := r.Home.Now(); now.Sub(w.probed).Abs() >= r.Config.Beat() {
+			w.probed, w.noRoom = now, r.Room(0)
+		}
+		if w.noRoom != nil {
+			w.troubles = append(w.troubles, w.noRoom.Error()+"; the run continues once there is room")
+		} else if trouble := neglect(r, s, w.workers); trouble != "" {
+			w.troubles, w.neglected = append(w.troubles, trouble), true
+		}
+	}
+	return nil
+}
+
+// silent reports that there are live attempts, and that none has beaten within the span.
+func silent(r *store.Run, workers store.Workers, span time.Duration) (silent bool) {
+	for _, worker := range workers {
+		if a := worker.Last(); a.Live() {
+			if silent = r.Home.Now().Sub(a.Beat) > span; !silent {
+				return false
+			}
+		}
+	}
+	return silent
+}
+
+// neglect is the trouble of a run whose workers a tick would have replaced by now, or said why not.
+// Nobody is left to write that down. It is empty for any other run.
+func neglect(r *store.Run, s *store.State, workers store.Workers) string {
+	if s.Phase.Ended() || len(s.Troubles) > 0 || !silent(r, workers, 2*r.Config.HeartbeatTimeout.D()) {
+		return ""
+	}
+	return "the workers have gone silent; `fedsub wait " + r.ID + "` checks their jobs and replaces them"
+}
+
+func (w *Watcher) addRounds(status *Status, rounds *store.Rounds, now time.Time) {
+	r := w.run
+	status.Round, status.Rounds, status.Epoch, status.Fallback = rounds.Committed(), rounds.Target, rounds.Epoch, rounds.Fallback
+	status.Metrics, status.Series = latestMetrics(rounds), w.history.series()
+	if model := rounds.Newest(); model != nil && model.File != "" {
+		status.Model = r.Models(model.File)
+	}
+	if best := round.Best(rounds, r.Spec.Federate); best != nil && best.File != "" {
+		status.BestModel = r.Models(best.File)
+	}
+	if status.State.Ended() || rounds.Complete() {
+		return
+	}
+	if in, err := round.List(r, rounds); err == nil {
+		status.Reported, status.Selected = in.Progress()
+		status.Owing = in.Owing()
+	} else { // the round has just closed
+		status.Selected = len(round.Selected(&r.Spec, rounds.Open()))
+		status.Reported = status.Selected
+	}
+	if !w.neglected && (status.State == store.Running || status.State == store.Resizing) {
+		status.SecondsLeft = w.history.secondsLeft(rounds.Target-rounds.Committed(), now.Sub(rounds.Opened))
+	}
+}
+
+func latestMetrics(rounds *store.Rounds) map[string]float64 {
+	metrics := map[string]float64{}
+	if model := rounds.Newest(); model != nil {
+		maps.Copy(metrics, model.Metrics)
+	}
+	maps.Copy(metrics, rounds.Scores)
+	return metrics
+}
+
+// What a running trainer is at, unless its ferry has more to say.
+const (
+	training = "training"
+	idle     = "idle"
+)
+
+func (w *Watcher) worker(status *Status, id store.WorkerID) Worker {
+	r, s := w.run, w.state.Value
+	out := worker(r, s, id, w.workers[id])
+	if g := w.gauges[id]; g != nil {
+		maps.Copy(out.Progress, g.figures)
+	}
+	if r.Trains(id.Group) {
+		maps.Copy(out.Metrics, w.history.results[id.Rank])
+	} else if r.Evaluates(id.Group) {
+		maps.Copy(out.Metrics, s.Rounds.Scores)
+	}
+	if out.State != store.Running {
+		return out
+	}
+	job := s.Job(w.workers[id].Last().Job)
+	switch {
+	case s.Phase.Ended() || job != nil && job.Stop != "":
+		out.Activity = "stopping"
+	case job != nil && job.Remote != nil && job.Remote.Doing != "" && job.Remote.Doing != string(store.Running):
+		out.Activity = job.Remote.Doing
+	case r.Trains(id.Group) && !round.Pooled(&r.Spec) && s.Rounds.Open() > 0:
+		if out.Activity = idle; slices.Contains(status.Owing, id.Rank) {
+			out.Activity = training
+		}
+	}
+	return out
+}

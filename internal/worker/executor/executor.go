@@ -1,0 +1,64 @@
+// Package executor runs one attempt's tasks. An agent neither knows nor cares whether that is on
+// its own machine, as here, or at the far end of a ferry.
+package executor
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/worker/command"
+)
+
+// Executor serves one attempt. Only Warn may be called beside the other methods. Cancelling a
+// context with a command.Stop stops the command, and with ErrDetached leaves a remote one running.
+type Executor interface {
+	// Check makes the machine ready and tests its GPUs. An error that matches none of
+	// those below means that the machine is unfit.
+	Check(ctx context.Context) error
+	// Run does one task. Afterwards the task's Output and Result are in place, if they were written.
+	Run(ctx context.Context, task Task) Outcome
+	// Warn tells the running command that its time is nearly up.
+	Warn()
+	// Close ends the command, and fetches what is left to fetch.
+	Close(ctx context.Context) error
+}
+
+var (
+	// ErrDetached means that this process is leaving an attempt that another may take up.
+	ErrDetached = errors.New("detached from the attempt")
+	// ErrLost means that the machine has lost the attempt, as by a reboot.
+	ErrLost = errors.New("the machine lost the worker")
+	// ErrSync means that the project's files could not be put on the machine.
+	ErrSync = errors.New("`sync` failed")
+	// ErrStopped means that the attempt may not go on there, through no fault of the machine.
+	ErrStopped = errors.New("the worker must leave the machine")
+)
+
+// Task is one run of a command, or one turn of a resident one.
+type Task struct {
+	// Key is the same whenever the same work is asked for, so that asking again does not repeat it.
+	Key string `json:"key"`
+	// Init selects federate.init's command.
+	Init bool              `json:"init,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
+	// State names the folder for FEDSUB_STATE.
+	State string `json:"state"`
+	// Params, Output and Result are paths, each empty if the task has none.
+	Params  string        `json:"params,omitempty"`
+	Output  string        `json:"output,omitempty"`
+	Result  string        `json:"result,omitempty"`
+	Timeout time.Duration `json:"timeout,omitempty"`
+}
+
+// Outcome says how a task ended.
+type Outcome struct {
+	command.Outcome
+	TimedOut bool `json:"timed_out,omitempty"`
+	// Saved means that a task without Params changed its state folder or its outputs.
+	Saved bool `json:"saved,omitempty"`
+
+	// Err is set if the task's end is unknown. It matches ErrLost or ErrStopped.
+	Err              error         `json:"-"`
+	Download, Upload time.Duration `json:"-"`
+}

@@ -1,0 +1,77 @@
+package launch
+
+import (
+	"cmp"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/internal/worker/agent"
+	"github.com/fedsub/fedsub/internal/worker/executor"
+	"github.com/fedsub/fedsub/slurm"
+)
+
+var gpuVariables = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+
+// Equip makes an agent run its commands on this machine. frozen is the environment of submit.
+func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
+	r, g := a.Run, a.Run.Spec.Group(a.ID.Group)
+	a.Host, a.FreePort = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.Home.Self.Host), freePort
+	if r.Spec.Backend == spec.Local {
+		supervisor, _ := sys.Find(os.Getppid())
+		a.Host, a.JobID = r.Home.Self.Host, backend.LocalID(supervisor)
+	}
+	base := slices.Concat(frozen, granted(r.Spec.Backend, g))
+	for _, name := range gpuVariables {
+		if cards := os.Getenv(name); cards != "" && a.GPUs == nil && g.Resources.GPUs > 0 {
+			a.GPUs = strings.Split(cards, ",")
+		}
+	}
+	a.Open = func(attempt *store.Attempt) executor.Executor {
+		plan := executor.NewPlan(r, a.ID, attempt, a.Config)
+		plan.Workdir, plan.Log, plan.States, plan.Unchecked = g.Workdir, r.Log(a.ID, attempt.N), r.Data("state"), true
+		if a.GPUs == nil && r.Spec.Backend == spec.Local {
+			plan.Cards, plan.GPUs = 0, false // this machine has none
+		}
+		for _, output := range g.Outputs {
+			plan.Outputs = append(plan.Outputs, filepath.Join(r.Spec.Dir, output))
+		}
+		build := filepath.Dir(r.Agent())
+		plan.Mounts = []string{r.Data(), build}
+		plan.Settle(base, filepath.Join(build, "python"), r.Scratch(a.ID, attempt.N))
+		return executor.NewLocal(plan, watch)
+	}
+}
+
+// granted returns the variables in which the backend tells a task what it has been given.
+func granted(name string, g *spec.Group) []string {
+	own := os.Environ()
+	if name == spec.Local {
+		return slices.DeleteFunc(own, func(entry string) bool {
+			variable, _, _ := strings.Cut(entry, "=")
+			return g.Resources.GPUs == 0 || !slices.Contains(gpuVariables, variable)
+		})
+	}
+	inherited := slurm.CleanEnv(own)
+	return slices.DeleteFunc(own, func(entry string) bool {
+		variable, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(inherited, entry) && !slices.Contains([]string{"TMPDIR", "HOSTNAME", "SLURMD_NODENAME"}, variable)
+	})
+}
+
+// freePort asks the kernel for a port that nothing listens on at present.
+func freePort() int {
+	const torchDefault = 29500
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return torchDefault
+	}
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).Port
+}
