@@ -88,7 +88,8 @@ func newJob(r Request) (*job, error) {
 		if in.Weight < 0 || in.Weight > maxTotal-j.total {
 			return nil, &InputError{i, in.Path, "", fmt.Errorf("its weight, %d, is negative or takes the sum past 2^53", in.Weight)}
 		}
-		if j.total += in.Weight; in.Weight > 0 {
+		j.total += in.Weight
+		if in.Weight > 0 {
 			j.updates = append(j.updates, &input{Input: in, index: i, scale: 1})
 		}
 	}

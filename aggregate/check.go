@@ -53,7 +53,8 @@ func check(ctx context.Context, file *tensorfile.File, m *model) (err error) {
 			return errors.New("an update must be one file, not a sharded index; save the state_dict whole")
 		}
 		// This comes before any value is read, so that the model's size bounds the work.
-		if matched, err = m.match(file); err != nil {
+		matched, err = m.match(file)
+		if err != nil {
 			return err
 		}
 	}
@@ -82,7 +83,8 @@ func checkRange(target, d kernel.DType, data []byte) error {
 	var narrowed [8 * stripValues]byte
 	for strip := range slices.Chunk(data, stripValues*d.Size()) {
 		values := values[:len(strip)/d.Size()]
-		if kernel.Widen(values, d, strip); !kernel.Narrow(narrowed[:], target, values, 1) {
+		kernel.Widen(values, d, strip)
+		if !kernel.Narrow(narrowed[:], target, values, 1) {
 			return fmt.Errorf("it is %s, with a value that the model's %s cannot hold", d, target)
 		}
 	}

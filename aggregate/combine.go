@@ -27,7 +27,8 @@ func (w *worker) loadMean(p piece) error {
 }
 
 func (w *worker) mean(at, n int) (sums []float64, divisor float64) {
-	if sums = w.values[:n]; w.sums != nil {
+	sums = w.values[:n]
+	if w.sums != nil {
 		sums = w.sums[at : at+n]
 	}
 	w.addHeld(sums, at, w.sums == nil)

@@ -71,7 +71,8 @@ func (in *input) bind(ctx context.Context, file *tensorfile.File, m *model, spil
 	in.model, in.places = m, make([]tensorfile.Place, len(tensors))
 	for i, t := range tensors {
 		p := &in.places[i]
-		if *p = t.Place; p.Deflated() {
+		*p = t.Place
+		if p.Deflated() {
 			if err := spill.Expand(ctx, p); err != nil {
 				return in.tensorFault(i, err)
 			}

@@ -110,7 +110,8 @@ func (j *job) open(ctx context.Context) error {
 		t := &j.model.tensors[i]
 		t.DType = tensorfile.Storable(string(j.Format), t.DType)
 	}
-	if j.output, err = tensorfile.Lay(string(j.Format), j.model.tensors, template.Frame); err != nil {
+	j.output, err = tensorfile.Lay(string(j.Format), j.model.tensors, template.Frame)
+	if err != nil {
 		return fmt.Errorf("%s: %w", j.Output, err)
 	}
 	if err := first.bind(ctx, template, &j.model, &j.spill); err != nil {

@@ -40,7 +40,8 @@ func TestResultsAreTheSameEverywhere(t *testing.T) {
 		fedAdam: "[9ca053166243732a ccdc828b7f87bdd2] 0x1.222692f776a65p+13 0x1.c5da8e4acac12p+05",
 		median:  "[4a15fbb1623d69ce 1345e85b258570b8] 0x1.c3afedc401f67p+12 0x1.70ba99b6e1d8p+13",
 	} {
-		if r.Strategy = must(DefaultStrategy(name)); name == fedAdam {
+		r.Strategy = must(DefaultStrategy(name))
+		if name == fedAdam {
 			r.Strategy.Clip = 1000
 		}
 		for _, cores := range []int{1, 5, 64} { // 64 get shorter slots
@@ -108,7 +109,8 @@ func TestLargeMeanAndStateMatchAPlainLoop(t *testing.T) {
 			for k := range r.Inputs {
 				expected += float64(float64(k+1) * each[k%2][i])
 			}
-			if expected /= 45; u != nil {
+			expected /= 45
+			if u != nil {
 				if math.Abs(u[i]-(expected-x[i])) > 1e-5 {
 					t.Fatalf("state of %s[%d] is %v, want %v", a.Name, i, u[i], expected-x[i])
 				}

@@ -37,7 +37,8 @@ func (m *model) match(file *tensorfile.File) ([]*tensorfile.Tensor, error) {
 	// Exact names come first, for a model that has both "w" and "module.w".
 	matched, err := m.matchBy(file, func(name string) string { return name })
 	if err != nil {
-		if matched, err = m.matchBy(file, bare); err != nil {
+		matched, err = m.matchBy(file, bare)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -71,8 +72,11 @@ func (m *model) matchBy(file *tensorfile.File, key func(name string) string) ([]
 			return nil, &tensorfile.TensorError{Name: file.Tensors[k].Name, Err: fmt.Errorf("it could be either of two tensors in %s; use that file's names", m.origin)}
 		} else if ok {
 			used[k] = true
-		} else if k, ok = ties[key(want.Name)]; !ok {
-			return nil, &tensorfile.TensorError{Name: want.Name, Err: fmt.Errorf("it is missing, though %s has it", m.origin)}
+		} else {
+			k, ok = ties[key(want.Name)]
+			if !ok {
+				return nil, &tensorfile.TensorError{Name: want.Name, Err: fmt.Errorf("it is missing, though %s has it", m.origin)}
+			}
 		}
 		matched[i] = &file.Tensors[k]
 	}

@@ -38,7 +38,8 @@ func (j *job) openState(ctx context.Context, budget *tensorfile.Budget) (err err
 		}
 	}
 	frame := tensorfile.Frame{Metadata: map[string]string{strategyKey: j.Strategy.Name}}
-	if j.outputState, err = tensorfile.Lay(tensorfile.Safetensors, state.tensors, frame); err != nil {
+	j.outputState, err = tensorfile.Lay(tensorfile.Safetensors, state.tensors, frame)
+	if err != nil {
 		return fmt.Errorf("%s: %w", j.OutputState, err)
 	}
 	j.putState = j.outputState.Scattered()

@@ -89,7 +89,8 @@ func (s *slot) from(at int) []byte { return s.data[at*s.dtype.Size():] }
 // read fills a slot, and checks the file on the way if tap is not nil.
 func (w *worker) read(s *slot, in *input, tap *tensorfile.Tap, p piece) (err error) {
 	place := &in.places[p.tensor]
-	if w.fit(s, place.DType, p, place.Skew(p.first)); tap != nil {
+	w.fit(s, place.DType, p, place.Skew(p.first))
+	if tap != nil {
 		err = tap.Read(place, s.data, p.first)
 	} else {
 		err = place.Read(s.data, p.first)
@@ -198,7 +199,8 @@ func (w *worker) makePiece(data []byte, p piece, model, change *kernel.Squares) 
 			return w.blame(p)
 		}
 		if d.Float() {
-			if model.Add(values); w.base != nil {
+			model.Add(values)
+			if w.base != nil {
 				change.AddDifferences(values, before)
 			}
 		}

@@ -39,7 +39,8 @@ func Decide(snapshot Snapshot, now time.Time) Plan {
 	batch, parts := make([]Request, batchSize), make([]Part, batchSize)
 	for turns := range slices.Chunk(inOrder(snapshot.Requests), batchSize) {
 		for i, turn := range turns {
-			if batch[i] = *turn.request; len(batch[i].Parts) == 1 {
+			batch[i] = *turn.request
+			if len(batch[i].Parts) == 1 {
 				parts[i], batch[i].Parts = batch[i].Parts[0], parts[i:i+1]
 			}
 		}

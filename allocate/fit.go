@@ -130,7 +130,8 @@ func (c *cluster) findIn(w *way, d need, want int, placement Placement) (shares 
 			}
 			if room := d.within(free, p.model); room > 0 {
 				shares = append(shares, share{node: n, need: d, room: room, poolGPUs: p.gpus})
-				if got++; !spread && w.MaxNodes == 0 {
+				got++
+				if !spread && w.MaxNodes == 0 {
 					got += room - 1
 				}
 			}

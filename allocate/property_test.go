@@ -140,7 +140,8 @@ func TestNoPlanOvercommitsANodeOrBreaksAFilter(t *testing.T) {
 					s.Claims = append(s.Claims, Claim{Shape: shape, Tasks: len(hosts), Nodes: hosts})
 					for _, host := range hosts {
 						placedTasks++
-						if loads[host].add(shape); loads[host].exceeds(s.node(host)) {
+						loads[host].add(shape)
+						if loads[host].exceeds(s.node(host)) {
 							t.Fatalf("%v is too much for %+v", loads[host], s.node(host))
 						}
 					}
@@ -188,12 +189,14 @@ func TestEveryTaskIsAccountedForWithinTheLimits(t *testing.T) {
 			if size < min(r.Min, r.tasks()) || len(r.Parts) > 1 && size != r.tasks() || job.Fits == strings.ContainsAny(job.Reason, "0123456789") {
 				t.Fatalf("job %+v for %+v", job, r)
 			}
-			if r.Min = size; Refuse(s, r) != nil {
+			r.Min = size
+			if Refuse(s, r) != nil {
 				t.Fatalf("job %+v can never start: %v", job, Refuse(s, r))
 			}
 		}
 		for _, wait := range plan.Waits {
-			if tasks[wait.Request] += wait.Tasks; wait.Tasks < 1 || wait.Reason == "" {
+			tasks[wait.Request] += wait.Tasks
+			if wait.Tasks < 1 || wait.Reason == "" {
 				t.Fatalf("wait %+v", wait)
 			}
 		}
@@ -222,7 +225,8 @@ func TestAllThatFitsIsFound(t *testing.T) {
 		room := 0
 		for _, n := range s.Nodes {
 			for l := (load{}); admits(n, s.Partitions[0], shape); room++ {
-				if l.add(shape); l.exceeds(n) {
+				l.add(shape)
+				if l.exceeds(n) {
 					break
 				}
 			}

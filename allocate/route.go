@@ -66,7 +66,8 @@ func (c *cluster) resolveHosts(r *route, f filter) error {
 	if f.nodelist == "" {
 		return nil
 	}
-	if r.hosts, err = multiprog.Expand(f.nodelist); err != nil {
+	r.hosts, err = multiprog.Expand(f.nodelist)
+	if err != nil {
 		return fmt.Errorf("nodelist: %w", err)
 	}
 	only, never := c.hostSets[f.nodelist], c.hostSets[f.exclude]

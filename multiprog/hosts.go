@@ -75,7 +75,8 @@ func expandPattern(pattern string, room int) ([]string, error) {
 				return nil, errors.New("has a [ without its ]")
 			}
 			var err error
-			if pieces, err = expandRanges(ranges); err != nil {
+			pieces, err = expandRanges(ranges)
+			if err != nil {
 				return nil, err
 			}
 			pattern = rest

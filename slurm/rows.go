@@ -127,7 +127,8 @@ func parseExit(text string) (code, signal int) {
 
 // present turns Slurm's many words for nothing into "".
 func present(value string) string {
-	switch value = strings.TrimSpace(value); value {
+	value = strings.TrimSpace(value)
+	switch value {
 	case "(null)", "N/A", "n/a", "None", "None assigned":
 		return ""
 	}

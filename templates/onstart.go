@@ -54,7 +54,8 @@ func OnStart(s Start) (string, error) {
 	}
 	var lines strings.Builder
 	for line := range strings.Lines(onStartSource) {
-		if line = strings.TrimLeft(line, "\t\n"); !strings.HasPrefix(line, "# ") {
+		line = strings.TrimLeft(line, "\t\n")
+		if !strings.HasPrefix(line, "# ") {
 			lines.WriteString(line)
 		}
 	}

@@ -36,7 +36,8 @@ func (job Job) components() ([]component, error) {
 	offset := 0
 	for i, part := range job.Parts {
 		options, err := parseOptions(part.Options)
-		if err = errors.Join(err, part.check()); err != nil {
+		err = errors.Join(err, part.check())
+		if err != nil {
 			return nil, fmt.Errorf("part %d: %w", i+1, err)
 		}
 		part.CPUs = max(1, part.CPUs)

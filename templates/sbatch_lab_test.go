@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/lab"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/templates"
 )
@@ -79,7 +79,8 @@ func (j *labJob) write(t *testing.T) (script string) {
 func (j *labJob) submit(t *testing.T) {
 	t.Helper()
 	var err error
-	if j.id, err = j.client.Submit(t.Context(), j.write(t)); err != nil {
+	j.id, err = j.client.Submit(t.Context(), j.write(t))
+	if err != nil {
 		t.Fatal(err)
 	}
 	if err := j.client.Release(t.Context(), j.id); err != nil {

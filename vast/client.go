@@ -165,7 +165,8 @@ func (c *Client) exchange(ctx context.Context, e *endpoint, method, path string,
 			body, failure = readAnswer(resp, err)
 			again := failure != nil
 			var refusal *Error
-			if asked = 0; errors.As(failure, &refusal) {
+			asked = 0
+			if errors.As(failure, &refusal) {
 				again, asked = refusal.passing(), refusal.RetryAfter
 			}
 			// A create has no idempotency key: repeating one can rent twice.

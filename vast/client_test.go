@@ -150,7 +150,8 @@ func TestACreateThatWasNeverSentIsRejected(t *testing.T) {
 	wantClasses(t, "cancelled", err, "rejected")
 	for _, url := range []string{"", strings.Replace(server.URL, "//", "//user:"+key+"@", 1), server.URL + "?api_key=" + key} {
 		_, err := unpaced(url).Create(t.Context(), 7001, order)
-		if wantClasses(t, url, err, "rejected"); strings.Contains(err.Error(), key) {
+		wantClasses(t, url, err, "rejected")
+		if strings.Contains(err.Error(), key) {
 			t.Errorf("the key is in %q", err)
 		}
 	}
@@ -198,12 +199,14 @@ func TestCallsKeepTheirGaps(t *testing.T) {
 	for i := range vast.OfferID(4) {
 		all.Go(func() {
 			id, err := client.Create(t.Context(), 7001+i, order)
-			if err = errors.Join(err, client.Destroy(t.Context(), id)); err != nil {
+			err = errors.Join(err, client.Destroy(t.Context(), id))
+			if err != nil {
 				t.Error(err)
 			}
 		})
 	}
-	if all.Wait(); server.Count(vasttest.Destroy) != 4 {
+	all.Wait()
+	if server.Count(vasttest.Destroy) != 4 {
 		t.Errorf("%d requests for 4 destroys", server.Count(vasttest.Destroy))
 	}
 }

@@ -102,7 +102,8 @@ func classify(status int, header http.Header, body []byte) *Error {
 	if when, err := http.ParseTime(header.Get("Retry-After")); err == nil {
 		seconds = time.Until(when).Seconds()
 	}
-	if seconds = max(seconds, answer.RetryAfter.value); seconds > 0 {
+	seconds = max(seconds, answer.RetryAfter.value)
+	if seconds > 0 {
 		e.RetryAfter = time.Duration(min(seconds, 86400) * float64(time.Second))
 	}
 	e.cause = causeOf(status, e.Code, e.Code+" "+e.Message)

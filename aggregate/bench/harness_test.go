@@ -177,7 +177,8 @@ func generate(path string, format weights.Format, d kernel.DType, values int, se
 	tensors := make([]tensorfile.Tensor, count)
 	for i := range tensors {
 		tensors[i] = tensorfile.Tensor{Name: fmt.Sprintf("layers.%d.%s", i/2, []string{"weight", "bias"}[i%2]), Shape: []int{bias}}
-		if tensors[i].DType = d; i%2 == 0 {
+		tensors[i].DType = d
+		if i%2 == 0 {
 			tensors[i].Shape[0] = (2*values+count-1)/count - bias
 		}
 	}

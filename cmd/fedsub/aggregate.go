@@ -52,7 +52,8 @@ func aggregateRequest(c *cli.Context) (request aggregate.Request, err error) {
 	} else if c.NArg() == 0 {
 		return request, errors.New("name the files to average")
 	}
-	if request.Format, err = weights.FormatOf(c.String("output")); err != nil {
+	request.Format, err = weights.FormatOf(c.String("output"))
+	if err != nil {
 		return request, err
 	}
 	name := c.String("strategy")
@@ -64,7 +65,8 @@ func aggregateRequest(c *cli.Context) (request aggregate.Request, err error) {
 	case name != "trimmed_mean" && c.IsSet("trim"):
 		return request, errors.New("--trim goes with --strategy trimmed_mean")
 	}
-	if request.Strategy, err = aggregate.DefaultStrategy(name); c.IsSet("trim") {
+	request.Strategy, err = aggregate.DefaultStrategy(name)
+	if c.IsSet("trim") {
 		request.Strategy.Trim = c.Float64("trim")
 	}
 	if err := errors.Join(err, request.Strategy.Validate()); err != nil {
@@ -94,7 +96,8 @@ func wholeWeights(list string) ([]int64, error) {
 	var values []*big.Rat
 	scale, total := big.NewRat(1, 1), new(big.Rat)
 	for text := range strings.SplitSeq(list, ",") {
-		if text = strings.TrimSpace(text); !decimal.MatchString(text) {
+		text = strings.TrimSpace(text)
+		if !decimal.MatchString(text) {
 			return nil, fmt.Errorf("--weights takes numbers from 0 up, such as 1,2,5 or 0.25,0.75, not %q", text)
 		}
 		value, _ := new(big.Rat).SetString(text)
@@ -133,7 +136,8 @@ func aggregateInto(ctx context.Context, path string, request aggregate.Request) 
 		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
 	defer os.Remove(request.Output)
-	if err = staged.Close(); err == nil {
+	err = staged.Close()
+	if err == nil {
 		_, err = aggregate.Run(ctx, request)
 	}
 	if err == nil && old != nil {

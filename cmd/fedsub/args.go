@@ -47,7 +47,8 @@ func reorder(root *cli.App, args []string) []string {
 		}
 		*into = append(*into, arg)
 		if valued, ok := flag.(cli.DocGenerationFlag); ok && valued.TakesValue() && !hasValue {
-			if i++; i == len(args) {
+			i++
+			if i == len(args) {
 				return slices.Concat(args[:1], global, path, flags) // let the library say that it lacks a value
 			}
 			*into = append(*into, args[i])
@@ -73,7 +74,8 @@ func findFlag(flags []cli.Flag, name string) cli.Flag {
 // parsed reads a flag with one of the spec's parsers. A flag with no value and no default is zero.
 func parsed[T any](c *cli.Context, name string, parse func(string) (T, error)) (value T, err error) {
 	if text := c.String(name); text != "" || c.IsSet(name) {
-		if value, err = parse(text); err != nil {
+		value, err = parse(text)
+		if err != nil {
 			err = usageError(c, "--%s: %v", name, err)
 		}
 	}

@@ -157,11 +157,13 @@ func runWords(prefix string) (words []string) {
 	for _, id := range ids {
 		// An id is its name's slug and a suffix, so one run of a sweep speaks for all.
 		stem := id[:max(strings.LastIndex(id, "-"), 0)]
-		if words = append(words, id); seen[stem] || prefix != "" && !strings.EqualFold(prefix[:1], id[:1]) {
+		words = append(words, id)
+		if seen[stem] || prefix != "" && !strings.EqualFold(prefix[:1], id[:1]) {
 			continue
 		}
 		if r, err := home.Run(id); err == nil {
-			if seen[stem] = true; bareWord.MatchString(r.Spec.Name) {
+			seen[stem] = true
+			if bareWord.MatchString(r.Spec.Name) {
 				words = append(words, r.Spec.Name)
 			}
 		}

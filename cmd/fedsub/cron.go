@@ -105,7 +105,8 @@ func cronInstall(c *cli.Context) error {
 			return usageError(c, "%v", err)
 		}
 		r.Set = set
-		if err = cron.Available(a, via); err == nil {
+		err = cron.Available(a, via)
+		if err == nil {
 			if err := vetRenting(c, a, r); err != nil {
 				return err
 			}

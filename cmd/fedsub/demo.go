@@ -57,7 +57,8 @@ func runDemo(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if a, err = start(c, a, runs, func(*store.Run) {}); err != nil {
+	a, err = start(c, a, runs, func(*store.Run) {})
+	if err != nil {
 		return err
 	}
 	outcome := follow(c, a, runs, 0)

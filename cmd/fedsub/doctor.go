@@ -48,7 +48,8 @@ func runDoctor(c *cli.Context) error {
 	var all []doctor.Finding
 	// A trial may wait in the queue, so what is known is printed first.
 	add := func(findings ...doctor.Finding) {
-		if all = append(all, findings...); !c.Bool("json") && c.Err() == nil {
+		all = append(all, findings...)
+		if !c.Bool("json") && c.Err() == nil {
 			_ = doctor.Print(c.App.Writer, findings)
 		}
 	}

@@ -108,7 +108,8 @@ func gcOptions(c *cli.Context) (o gc.Options, err error) {
 		return o, nil
 	}
 	text := c.String("older-than")
-	if o.OlderThan, err = spec.ParseDuration(text); err != nil {
+	o.OlderThan, err = spec.ParseDuration(text)
+	if err != nil {
 		return o, usageError(c, "--older-than takes a duration such as 90m, 12h or 30d, not %q", text)
 	}
 	return o, nil

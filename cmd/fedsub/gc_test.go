@@ -82,7 +82,8 @@ func TestGCDestroysOnlyItsOwnStrayRentals(t *testing.T) {
 	server.AddForeign(r.Open(id).Home.JobName("deleted-abcde", 1))
 	foreign := server.AddForeign("someone-elses")
 	r.Env = append(r.Env, "VAST_URL="+server.URL, "VAST_API_KEY="+server.Key)
-	if r.Expect(0, "gc", "--dry-run"); len(server.Instances()) != 2 {
+	r.Expect(0, "gc", "--dry-run")
+	if len(server.Instances()) != 2 {
 		t.Fatal("a dry run destroyed a rental")
 	}
 	contains(t, r.Expect(0, "gc").Stderr, "belonged to no run")

@@ -87,7 +87,8 @@ func starterFiles(c *cli.Context) (files []starter.File, notes []string, err err
 	if c.NArg() == 1 {
 		kind = c.Args().First()
 	}
-	if files, err = starter.Files(kind, "", starter.Site{}); err != nil {
+	files, err = starter.Files(kind, "", starter.Site{})
+	if err != nil {
 		return nil, nil, usageError(c, "%v", err)
 	} else if kind == starter.Library {
 		return files, nil, nil
@@ -119,7 +120,8 @@ func convertScript(path string) (text []byte, notes []string, err error) {
 
 // surveySite asks the cluster. If that does not answer, the spec is only less specific.
 func surveySite(ctx context.Context, a *app.App) (site starter.Site) {
-	if site.Slurm = a.Slurm != nil; !site.Slurm {
+	site.Slurm = a.Slurm != nil
+	if !site.Slurm {
 		return site
 	}
 	var nodes []slurm.Node

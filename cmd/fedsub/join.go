@@ -68,7 +68,8 @@ func join(c *cli.Context) error {
 	} else if offer.Slots < 1 {
 		return usageError(c, "--slots must be at least 1")
 	}
-	if offer.Identity, err = runner.Identity(farRoot()); err != nil {
+	offer.Identity, err = runner.Identity(farRoot())
+	if err != nil {
 		return err
 	}
 	outliveHangUp()

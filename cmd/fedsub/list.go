@@ -62,7 +62,8 @@ func listRuns(c *cli.Context) error {
 	summaries, ledgers := []view.Summary{}, map[string]*money.Ledger{}
 	for _, r := range runs {
 		if _, read := ledgers[r.Market]; !read {
-			if ledgers[r.Market], err = money.Read(a.Home, r.Market); err != nil {
+			ledgers[r.Market], err = money.Read(a.Home, r.Market)
+			if err != nil {
 				ledgers[r.Market] = nil
 				log.Warnf("costs are unknown: %v", err)
 			}

@@ -38,7 +38,8 @@ func writeReport(c *cli.Context) error {
 		return usageError(c, "--format is html, csv, json or trace, not %q", c.String("format"))
 	}
 	if c.String("format") == "" && path != "" && path != "-" {
-		if format, ok = report.ForFile(path); !ok {
+		format, ok = report.ForFile(path)
+		if !ok {
 			return usageError(c, "%q does not end in .html, .csv, .json or .trace.json; rename it, or give --format", path)
 		}
 	}

@@ -76,7 +76,8 @@ func submit(c *cli.Context) error {
 	if c.Bool("dry-run") {
 		return dryRun(c, a, runs)
 	}
-	if a, err = start(c, a, runs, func(r *store.Run) { fmt.Fprintln(c.App.Writer, r.ID) }); err != nil {
+	a, err = start(c, a, runs, func(r *store.Run) { fmt.Fprintln(c.App.Writer, r.ID) })
+	if err != nil {
 		return err
 	}
 	if c.Bool("wait") {
@@ -116,7 +117,8 @@ func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
 func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.Run)) (*app.App, error) {
 	if a.Home.Installation == "" {
 		var err error
-		if a, err = app.Open(log, true); err != nil {
+		a, err = app.Open(log, true)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -122,7 +122,8 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		Absent:   map[string]string{},
 	}}
 	a.Notify = func(r *store.Run) { a.notify(r, !reachRemote) }
-	if a.Slurm = a.findSlurm(); a.Slurm != nil {
+	a.Slurm = a.findSlurm()
+	if a.Slurm != nil {
 		cluster := backend.Slurm{Home: home, Client: *a.Slurm}
 		a.Backends[spec.Slurm], a.Cluster = cluster, cluster
 	} else if reachRemote {

@@ -38,7 +38,8 @@ func (a *App) NeedsTicks(r *store.Run, s *store.State) string {
 func (a *App) cramped(r *store.Run) bool {
 	jobs, gpus := len(r.Spec.Groups), 0.0
 	for _, g := range r.Spec.Groups {
-		if gpus += float64(g.Count) * g.Resources.GPUs; r.Trains(g.Name) || g.Checkpoint {
+		gpus += float64(g.Count) * g.Resources.GPUs
+		if r.Trains(g.Name) || g.Checkpoint {
 			jobs++
 		}
 	}

@@ -86,7 +86,8 @@ func (a *App) Install() (string, error) {
 		return "", err
 	}
 	_, err = io.Copy(target, self)
-	if err = errors.Join(err, target.Sync(), target.Close(), a.Home.FS.SyncDir(staged)); err != nil {
+	err = errors.Join(err, target.Sync(), target.Close(), a.Home.FS.SyncDir(staged))
+	if err != nil {
 		return "", err
 	}
 	if err := a.Home.FS.Rename(staged, dir); err != nil && !errors.Is(err, fs.ErrExist) {

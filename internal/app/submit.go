@@ -32,7 +32,8 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 	var runs []*store.Run
 	for _, s := range specs {
 		if s.Backend == spec.Auto {
-			if s.Backend = spec.Local; hasSbatch() {
+			s.Backend = spec.Local
+			if hasSbatch() {
 				s.Backend = spec.Slurm
 			}
 		}

@@ -49,7 +49,8 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*store.Sta
 				}
 				swept = time.Now()
 			}
-			if ticked = time.Now(); err != nil && ctx.Err() == nil && err.Error() != complaint {
+			ticked = time.Now()
+			if err != nil && ctx.Err() == nil && err.Error() != complaint {
 				complaint = err.Error()
 				a.Log.Warn(err)
 			}

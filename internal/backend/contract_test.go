@@ -28,7 +28,8 @@ while [ -e "$2/working.$4" ]; do sleep 0.2; done
 `
 
 func must(t *testing.T, err error) {
-	if t.Helper(); err != nil {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
 }

@@ -155,7 +155,8 @@ func (v Vast) List(ctx context.Context, _ Query) ([]Seen, error) {
 				s.Endpoints = append(s.Endpoints, store.Endpoint(e))
 			}
 		case vast.Dead:
-			if s.Stage, s.Cause, s.Detail = Ending, store.Lost, "is dead: "+reason; instance.Bid {
+			s.Stage, s.Cause, s.Detail = Ending, store.Lost, "is dead: "+reason
+			if instance.Bid {
 				s.Cause = store.Preempted
 			}
 		}

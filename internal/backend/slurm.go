@@ -162,7 +162,8 @@ func readJob(job slurm.Job) Seen {
 		}
 	case job.State == slurm.Completing:
 		// Only the reason tells these from a scancel, and the job's own agents will see nothing later.
-		switch seen.Stage = Ending; job.Reason {
+		seen.Stage = Ending
+		switch job.Reason {
 		case "TimeLimit":
 			seen.Cause, seen.Detail = store.Limit, "was ended by Slurm at its time limit"
 		case "NodeDown":
@@ -173,7 +174,8 @@ func readJob(job slurm.Job) Seen {
 			seen.Time = spec.Duration(job.End.Sub(job.Start))
 		}
 	case job.State == slurm.Pending || job.State == "CONFIGURING":
-		if seen.Stage, seen.Detail = Queued, explain(job.Reason); strings.HasPrefix(job.Reason, "JobHeld") {
+		seen.Stage, seen.Detail = Queued, explain(job.Reason)
+		if strings.HasPrefix(job.Reason, "JobHeld") {
 			seen.Stage = Held
 		}
 		// A job that is submitted on hold skips some of Slurm's checks, and would pend for ever.

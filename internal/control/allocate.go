@@ -65,7 +65,8 @@ func (p *pass) allocate(ctx context.Context) error {
 	}
 	problems := &multierror.Error{ErrorFormat: lines}
 	err = p.globalLock().Hold(ctx, lockPatience, func(posted *claims) {
-		if demands, l, err = p.gather(); err != nil {
+		demands, l, err = p.gather()
+		if err != nil {
 			problems = multierror.Append(problems, err)
 			return
 		}
@@ -86,7 +87,8 @@ func (p *pass) allocate(ctx context.Context) error {
 		for i := range own {
 			own[i].Request = ""
 		}
-		if delete(*posted, p.Home.Installation); len(own) > 0 && p.Config.LockDir != "" {
+		delete(*posted, p.Home.Installation)
+		if len(own) > 0 && p.Config.LockDir != "" {
 			(*posted)[p.Home.Installation] = postedClaims{now, own}
 		}
 	})

@@ -99,7 +99,8 @@ func (v *view) reserved(id store.WorkerID) bool {
 		g := &s.Groups[i]
 		for rank := g.Count - 1; rank >= 0 && left > 0 && (s.Federate == nil || v.run.Trains(g.Name)); rank-- {
 			if other := (store.WorkerID{Group: g.Name, Rank: rank}); v.mayLeave(other) {
-				if left--; other == id {
+				left--
+				if other == id {
 					return true
 				}
 			}

@@ -64,7 +64,8 @@ func planSlurm(demands []*demand, cluster inventory, l *load, foreign []allocate
 		}
 		request := d.request(d.want.Unfit, false)
 		if err := allocate.Refuse(snapshot, request); err != nil {
-			if d.refusal = err; len(d.want.Unfit) > 0 {
+			d.refusal = err
+			if len(d.want.Unfit) > 0 {
 				d.refusal = fmt.Errorf("%w, as %s failed the GPU check", err, strings.Join(d.want.Unfit, ", "))
 			}
 			continue
@@ -85,7 +86,8 @@ func planSlurm(demands []*demand, cluster inventory, l *load, foreign []allocate
 		job := d.take(planned.Tasks)
 		job.Pinned, job.Fits, job.Forecast, job.Wait = planned.Pinned, planned.Fits, planned.Reason, planned.Reason
 		for i := range job.Parts {
-			if job.Parts[i].Exclude = planned.Exclude[i]; planned.Nodes != nil {
+			job.Parts[i].Exclude = planned.Exclude[i]
+			if planned.Nodes != nil {
 				job.Parts[i].Nodes = planned.Nodes[i]
 			}
 		}

@@ -89,7 +89,8 @@ func (c *Controller) Tick(ctx context.Context, scope Scope) error {
 	ids, lives := scope.Runs, map[string][]int(nil)
 	if ids == nil {
 		var err error
-		if lives, err = c.Home.Active(); err != nil {
+		lives, err = c.Home.Active()
+		if err != nil {
 			return err
 		}
 		ids = slices.Sorted(maps.Keys(lives))

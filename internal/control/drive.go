@@ -72,11 +72,13 @@ func (p *pass) decide(ctx context.Context, r *store.Run) (*view, error) {
 	if v.state.Groups == nil {
 		return nil, fmt.Errorf("%s is %w: it is empty", r.Path("state"), store.ErrDamaged)
 	}
-	if v.workers, err = r.ReadWorkers(); err != nil {
+	v.workers, err = r.ReadWorkers()
+	if err != nil {
 		return nil, err
 	}
 	if p.observe(ctx, v) {
-		if v.workers, err = r.ReadWorkers(); err != nil {
+		v.workers, err = r.ReadWorkers()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -141,7 +143,8 @@ func (p *pass) observe(ctx context.Context, v *view) (ended bool) {
 			p.expectStray(job.Unclear)
 		}
 		end, over := v.end(job)
-		if ended = ended || over; end.Detail == vanished && job.Stop == "" && job.Backend == spec.Slurm {
+		ended = ended || over
+		if end.Detail == vanished && job.Stop == "" && job.Backend == spec.Slurm {
 			purged = append(purged, job.ID)
 		}
 	}
@@ -174,7 +177,8 @@ func (p *pass) amend(v *view) (problem error) {
 			problem = err
 			continue
 		}
-		if v.workers[id] = changed.Value; !changed.Value.Last().Live() {
+		v.workers[id] = changed.Value
+		if !changed.Value.Last().Live() {
 			_ = p.Home.FS.Remove(v.run.Scratch(id, changed.Value.Last().N))
 		}
 	}

@@ -89,7 +89,8 @@ func (v *view) conclude(g *spec.Group, outcome store.Phase, reason string) {
 func (v *view) failure(ids []store.WorkerID) (reason string, n int) {
 	for _, id := range ids {
 		if phase, why := v.run.Standing(v.state, id, v.workers[id]); phase == store.Errored {
-			if n++; n == 1 {
+			n++
+			if n == 1 {
 				reason = why
 			}
 		}
@@ -119,7 +120,8 @@ func (v *view) settleGang(g *spec.Group) {
 	newest := 0
 	for _, member := range gang {
 		for _, id := range v.members(member) {
-			if all = append(all, id); v.workers[id].Last() != nil && v.workers[id].Last().Life == v.state.Life {
+			all = append(all, id)
+			if v.workers[id].Last() != nil && v.workers[id].Last().Life == v.state.Life {
 				newest = max(newest, v.workers[id].Last().Job)
 			}
 		}

@@ -56,7 +56,8 @@ func (c *Controller) Hosts() ([]Host, error) {
 		if !h.Joined || slices.ContainsFunc(hosts, func(listed Host) bool { return listed.Name == name }) {
 			continue
 		}
-		if h.Away = h.Problem; h.Beat.IsZero() || c.Home.Gone(h.Desk) || now.Sub(h.Beat) > c.Config.HeartbeatTimeout.D()/2 {
+		h.Away = h.Problem
+		if h.Beat.IsZero() || c.Home.Gone(h.Desk) || now.Sub(h.Beat) > c.Config.HeartbeatTimeout.D()/2 {
 			h.Away = "not connected"
 		}
 		hosts = append(hosts, h)
@@ -122,7 +123,8 @@ func planHosts(demands []*demand, hosts []Host, l *load) {
 				}
 				remote, why := h.fit(slices.Concat(l.hosts[h.Name], trial.hosts[h.Name]), s.Group(part.Group).Resources)
 				if remote == nil {
-					if why = h.Name + ": " + why; !slices.Contains(reasons, why) {
+					why = h.Name + ": " + why
+					if !slices.Contains(reasons, why) {
 						reasons = append(reasons, why)
 					}
 					continue

@@ -64,7 +64,8 @@ func (v *view) follow(job *store.Job, seen *backend.Seen) {
 			v.state.Enter(v.now, store.Errored, fmt.Sprintf("%s will never start: %s", job, seen.Detail))
 		}
 	case backend.Running:
-		if job.Wait = ""; job.Running.IsZero() {
+		job.Wait = ""
+		if job.Running.IsZero() {
 			job.Running = v.now
 		}
 		job.Time = max(job.Time, seen.Time)

@@ -27,7 +27,8 @@ func (p *pass) renew(v *view) func(*store.State) {
 			job.Stop == "" && job.ID != "" && account.Until.After(v.now) && account.Until.Sub(v.now) < lease*2/3)
 	}, func(l *money.Ledger, account *money.Rental) {
 		job := v.state.Job(account.Job)
-		if account.Rate = max(account.Rate, job.Remote.Rate); job.Stop == "" {
+		account.Rate = max(account.Rate, job.Remote.Rate)
+		if job.Stop == "" {
 			refusal = l.Renew(account, v.now.Add(lease), limits, v.now)
 		}
 	})

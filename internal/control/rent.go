@@ -88,12 +88,14 @@ func (p *pass) rent(ctx context.Context, r *store.Run) error {
 	if hold.Reason == "" {
 		return err
 	}
-	if hold.Until = latest(hold.Until, p.Home.Now().Add(pause)); hold.Final {
+	hold.Until = latest(hold.Until, p.Home.Now().Add(pause))
+	if hold.Final {
 		hold.Until = p.Home.Now().Add(time.Hour)
 	}
 	_, holdErr := r.Change(func(s *store.State) error {
 		s.Pause(p.Home.Now(), spec.Vast, hold)
-		if s.Searched = hold.Reason; hold.Final && r.Notify {
+		s.Searched = hold.Reason
+		if hold.Final && r.Notify {
 			s.Tell(p.Home.Now(), "budget", "%s: %s", r.ID, hold.Reason)
 		}
 		return nil
@@ -193,7 +195,8 @@ func (p *pass) rentOne(ctx context.Context, r *store.Run, id store.WorkerID, quo
 		return err
 	}
 	cell, limits := money.Cell(p.Home, p.MarketURL), leaseLimits(s, p.Latest())
-	if err = cell.Init(); err == nil {
+	err = cell.Init()
+	if err == nil {
 		_, err = cell.Update(func(l *money.Ledger) error {
 			l.Forget(r.ID, job.N)
 			account := &money.Rental{Run: r.ID, Job: job.N, Submission: r.Submission, Rate: quote.Rate}

@@ -32,7 +32,8 @@ func (c *Controller) Add(ctx context.Context, r *store.Run, env []string) error 
 	}
 	r.Home, r.Created, r.Host = c.Home, c.Home.Now(), c.Home.Self.Host
 	return c.Home.Add(r, env, func(s *store.State) (err error) {
-		if *s = firstState(r, r.Created); r.Spec.Federate != nil {
+		*s = firstState(r, r.Created)
+		if r.Spec.Federate != nil {
 			s.Rounds, err = c.closer(r).Begin(ctx)
 		}
 		return err

@@ -32,7 +32,8 @@ func TestAQueuedJobGivesWayToOneThatRunsItsWorkers(t *testing.T) {
 			},
 			now: now,
 		}
-		if v.stopJobs(); (queued.Stop != "") != c.stopped {
+		v.stopJobs()
+		if (queued.Stop != "") != c.stopped {
 			t.Errorf("%s: its stop is %q", name, queued.Stop)
 		}
 	}

@@ -114,7 +114,8 @@ func (p *pass) share(ctx context.Context, name string, q backend.Query, poll tim
 		if !v.Value.due(p.Home.Now(), poll, awaited) {
 			return v.Value
 		}
-		if v, err = cell.Write(v); errors.Is(err, store.ErrConflict) {
+		v, err = cell.Write(v)
+		if errors.Is(err, store.ErrConflict) {
 			return v.Value
 		}
 	}

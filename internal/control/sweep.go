@@ -78,7 +78,8 @@ func (p *pass) stray(name string, seen backend.Seen) bool {
 	r, err := p.Home.Run(id)
 	if err == nil {
 		var v store.Version[store.State]
-		if v, err = r.State().Read(); err == nil {
+		v, err = r.State().Read()
+		if err == nil {
 			job := v.Value.Job(n)
 			return job == nil && n <= v.Value.LastJob || job != nil && job.ID != "" && job.ID != seen.ID || p.lapsed(name, id, n)
 		}

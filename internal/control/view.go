@@ -99,7 +99,8 @@ func (v *view) tally(job *store.Job) tally {
 		if a == nil {
 			continue
 		}
-		if t.attempts++; a.Live() {
+		t.attempts++
+		if a.Live() {
 			t.live++
 			t.lastBeat = latest(t.lastBeat, a.Beat)
 		} else {

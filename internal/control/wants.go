@@ -189,7 +189,8 @@ func (v *view) badNodes() (unfit, suspect []string) {
 			case a.Cause == store.Unfit && !slices.Contains(unfit, a.Host):
 				unfit = append(unfit, a.Host)
 			case a.Cause == store.Lost && !slices.Contains(losses[a.Host], a.Job):
-				if losses[a.Host] = append(losses[a.Host], a.Job); len(losses[a.Host]) == suspectAfter {
+				losses[a.Host] = append(losses[a.Host], a.Job)
+				if len(losses[a.Host]) == suspectAfter {
 					suspect = append(suspect, a.Host)
 				}
 			}

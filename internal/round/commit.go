@@ -53,7 +53,8 @@ func (c Closer) commit(rounds *store.Rounds, request aggregate.Request, result a
 	if err != nil {
 		return nil, err
 	}
-	if model.Metrics = record.Metrics; result.StateDigest != nil {
+	model.Metrics = record.Metrics
+	if result.StateDigest != nil {
 		model.Optimizer, model.OptimizerDigest = filepath.Base(request.OutputState), result.StateDigest
 	}
 	f := c.Run.Spec.Federate
@@ -171,7 +172,8 @@ func (c Closer) Score(model *store.Model, record store.RoundRecord, skipped erro
 				continue
 			}
 			now := c.Run.Home.Now()
-			if m.Unscored = false; skipped != nil {
+			m.Unscored = false
+			if skipped != nil {
 				s.Log(now, "trouble", "round %d was not evaluated: %v", m.Round, skipped)
 			} else {
 				if _, own := m.Metrics[c.Run.Spec.Federate.Keep.Metric]; s.Rounds.Scores == nil && !own {

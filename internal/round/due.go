@@ -82,7 +82,8 @@ func (in *Inbox) quorateSince() (since time.Time, err error) {
 			return since, err
 		}
 	}
-	if err = in.read("quorum", &since); errors.Is(err, store.ErrDamaged) {
+	err = in.read("quorum", &since)
+	if errors.Is(err, store.ErrDamaged) {
 		return time.Time{}, nil
 	}
 	return since, err

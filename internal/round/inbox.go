@@ -222,7 +222,8 @@ func (in *Inbox) Free() error {
 		err := in.read(in.name(client, "take"), &t)
 		if err == nil {
 			var w store.Version[store.Worker]
-			if w, err = in.worker(t.Rank); err != nil {
+			w, err = in.worker(t.Rank)
+			if err != nil {
 				return err
 			}
 			if t.Attempt > len(w.Value.Attempts) || w.Value.Attempts[t.Attempt-1].Live() {

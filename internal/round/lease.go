@@ -50,7 +50,8 @@ func (in *Inbox) leaseFor(ctx context.Context, term time.Duration) (release func
 	})
 	return func(open bool) {
 		stop()
-		if wait(); open {
+		wait()
+		if open {
 			// Removing needs no room on the disk, whose lack may be why the round is still open.
 			for ; n > in.lease; n-- {
 				_ = home.FS.Remove(in.path(name(n)))

@@ -49,7 +49,8 @@ func TestAQuorumNeedsAPlaceForEachPinnedClient(t *testing.T) {
 	if Quorate(s, 1, crew) {
 		t.Error("nobody can train client 1")
 	}
-	if crew[3] = (Place{spec.SSH, "box"}); !Quorate(s, 1, crew) {
+	crew[3] = (Place{spec.SSH, "box"})
+	if !Quorate(s, 1, crew) {
 		t.Error("everyone has a place")
 	}
 }

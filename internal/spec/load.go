@@ -95,7 +95,8 @@ func stem(path string) string {
 		}
 		return r
 	}, strings.TrimSuffix(base, filepath.Ext(base)))
-	if name = strings.Trim(name, " /"); name == "" {
+	name = strings.Trim(name, " /")
+	if name == "" {
 		return "run"
 	}
 	return fmt.Sprintf("%.*s", maxNameLength, name)

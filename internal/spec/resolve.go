@@ -162,8 +162,11 @@ func (r *resolver) container(c cursor) *Container {
 		target, mode, _ := strings.Cut(to, ":")
 		if from == "" || target != "" && !filepath.IsAbs(target) || !slices.Contains([]string{"", "ro", "rw"}, mode) {
 			mount.fail("want SOURCE, SOURCE:/TARGET or SOURCE:/TARGET:ro, got %s", quote(mount.text()))
-		} else if from = r.onNode(mount, from); mapped {
-			from += ":" + to
+		} else {
+			from = r.onNode(mount, from)
+			if mapped {
+				from += ":" + to
+			}
 		}
 		container.Mounts = append(container.Mounts, from)
 	}

@@ -24,7 +24,8 @@ func (ps *problems) set(tree *node, flag, assignment string) {
 			ps.add(at, "", "%s is %s and has no keys; set it as a whole", strings.Join(names[:i], "."), s.want)
 			return
 		}
-		if s = s.child(name).shape; s == nil {
+		s = s.child(name).shape
+		if s == nil {
 			parent.put(name, newText(at, text))
 			return
 		}

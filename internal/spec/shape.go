@@ -128,7 +128,8 @@ func (ps *problems) checkScalar(n *node, s *shape) {
 		ps.refuse(n, `typographic quotes do not quote; use straight ones (" or '), around these if they belong to the text`)
 	default:
 		var err error
-		if n.value, err = s.read(n.text); err != nil {
+		n.value, err = s.read(n.text)
+		if err != nil {
 			ps.refuse(n, "%v", err)
 		}
 	}

@@ -23,8 +23,11 @@ func (ps *problems) parse(src *source, data []byte) *node {
 	var root *yaml.Node
 	if json.Valid(text) {
 		root = parseJSON(text)
-	} else if root, ok = ps.parseYAML(src, text); !ok {
-		return nil
+	} else {
+		root, ok = ps.parseYAML(src, text)
+		if !ok {
+			return nil
+		}
 	}
 	if root == nil || isNull(root) {
 		return newMap(position{src, 1, 1})

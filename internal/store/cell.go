@@ -123,7 +123,8 @@ func (c Cell[T]) Refresh(last Version[T]) (Version[T], error) {
 	var failed head
 	for try, same := 0, 0; same < 8 && try < 200; try++ {
 		var v Version[T]
-		if v, err = c.read(last); err == nil {
+		v, err = c.read(last)
+		if err == nil {
 			return v, nil
 		}
 		if !sys.Late(err) && !errors.Is(err, ErrDamaged) || v.names == nil && errors.Is(err, fs.ErrNotExist) {
@@ -141,11 +142,13 @@ func (c Cell[T]) Refresh(last Version[T]) (Version[T], error) {
 }
 
 func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
-	if v.names, err = c.sys.FS.List(c.dir); err != nil {
+	v.names, err = c.sys.FS.List(c.dir)
+	if err != nil {
 		return v, err
 	}
 	var ok bool
-	if v.head, ok = newest(v.names); !ok {
+	v.head, ok = newest(v.names)
+	if !ok {
 		return v, fmt.Errorf("%s is %w: it has no head file", c.dir, ErrDamaged)
 	}
 	if last.Value != nil && v.head == last.head {
@@ -157,7 +160,8 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 		return v, err
 	}
 	path := filepath.Join(c.dir, v.head.file())
-	if v.data, err = c.sys.FS.ReadFile(path); err != nil {
+	v.data, err = c.sys.FS.ReadFile(path)
+	if err != nil {
 		return v, err
 	}
 	if checksum(v.data) != v.head.sum {
@@ -243,7 +247,8 @@ func (c Cell[T]) Update(change func(*T) error) (Version[T], error) {
 		if err := change(v.Value); err != nil {
 			return v.Copy(), err
 		}
-		if v, err = c.Write(v); !errors.Is(err, ErrConflict) || try == 300 {
+		v, err = c.Write(v)
+		if !errors.Is(err, ErrConflict) || try == 300 {
 			return v, err
 		}
 		jitter := time.Duration(xxh3.HashString(c.sys.Nonce()) % 1000)

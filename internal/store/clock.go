@@ -29,7 +29,8 @@ func (h *Home) Sync() (err error) {
 	for try := 1; try <= tries; try++ {
 		var stamp time.Time
 		before := h.Clock.Now()
-		if stamp, err = h.FS.Touch(h.Path("clock", h.Self.Host)); errors.Is(err, fs.ErrNotExist) && h.Installation != "" {
+		stamp, err = h.FS.Touch(h.Path("clock", h.Self.Host))
+		if errors.Is(err, fs.ErrNotExist) && h.Installation != "" {
 			_ = h.FS.Mkdir(h.Path("clock"), 0o700) // the next try tells
 		}
 		// A measure is only as exact as it was quick, and a server can hang for minutes.

@@ -79,7 +79,8 @@ func Create(s sys.System, dir string) (*Home, error) {
 	if err := Publish(s, h.Path("format.json"), data); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	if h, err = Open(s, dir); err == nil && h.Installation == "" {
+	h, err = Open(s, dir)
+	if err == nil && h.Installation == "" {
 		err = fmt.Errorf("%s is being created on another host; try again in a minute", dir)
 	}
 	return h, err
@@ -89,7 +90,8 @@ func Create(s sys.System, dir string) (*Home, error) {
 func MkdirAll(f sys.FS, dir string) error {
 	err := f.Mkdir(dir, 0o700)
 	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err = MkdirAll(f, parent); err == nil {
+		err = MkdirAll(f, parent)
+		if err == nil {
 			err = f.Mkdir(dir, 0o700)
 		}
 	}

@@ -123,7 +123,8 @@ func (l *Lock[T]) acquire(ctx context.Context, patience time.Duration, me *holde
 		unlock, flocked := l.sys.FS.Flock(l.path, l.cell.perm)
 		v, err := l.cell.Read()
 		if errors.Is(err, ErrDamaged) {
-			if err = l.cell.Reset(); err == nil {
+			err = l.cell.Reset()
+			if err == nil {
 				v, err = l.cell.Read()
 			}
 		}

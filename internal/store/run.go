@@ -50,7 +50,8 @@ func (h *Home) NewID(name string) string { return idStem(name) + "-" + h.Nonce()
 
 func idStem(name string) string {
 	slug := Slug(name)
-	if slug = strings.TrimRight(slug[:min(len(slug), 32)], "-"); slug == "" {
+	slug = strings.TrimRight(slug[:min(len(slug), 32)], "-")
+	if slug == "" {
 		slug = "run"
 	}
 	return slug

@@ -251,7 +251,8 @@ func (s *State) Trouble(now time.Time, subject, text string) {
 		if s.Troubles == nil {
 			s.Troubles = map[string]string{}
 		}
-		if s.Troubles[subject] = text; old == "" {
+		s.Troubles[subject] = text
+		if old == "" {
 			s.Log(now, "trouble", "%s", text)
 		}
 	}

@@ -57,7 +57,8 @@ func (osFS) Create(path string, data []byte, perm fs.FileMode) error {
 	if perm&0o077 != 0 {
 		err = f.Chmod(perm) // shared with other users, whatever the umask
 	}
-	if err = errors.Join(err, writeAndClose(f, data)); err != nil {
+	err = errors.Join(err, writeAndClose(f, data))
+	if err != nil {
 		_ = os.Remove(path)
 	}
 	return err
@@ -74,7 +75,8 @@ func (osFS) Append(path string, data []byte) error {
 // writeAndClose checks the close as well: that is where NFS reports a full disk.
 func writeAndClose(f *os.File, data []byte) (err error) {
 	if len(data) > 0 {
-		if _, err = f.Write(data); err == nil {
+		_, err = f.Write(data)
+		if err == nil {
 			err = f.Sync()
 		}
 	}

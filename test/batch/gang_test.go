@@ -43,7 +43,8 @@ func checkGang(r *rig.Rig, s *view.Status, members []string, gpus int) {
 		rig.Equal(t, "the peers of "+member, want, got)
 		saw := strings.Fields(r.Read(fmt.Sprint("member.", rank)))
 		rig.Equal(t, "the member and WORLD_SIZE", []string{member, strconv.Itoa(len(members))}, saw[:2])
-		if masters[saw[2]] = true; s.Backend == "slurm" {
+		masters[saw[2]] = true
+		if s.Backend == "slurm" {
 			rig.Mentions(t, saw[2], hosts[members[0]]+":")
 		}
 		if len(saw) == 5 && strings.HasPrefix(member, "model") {

@@ -36,7 +36,8 @@ func TestThirtySubmitsRacingWithTicks(t *testing.T) {
 	for i := range ids {
 		submitting.Go(func() {
 			result := r.Run("submit", "--gpus", "1", "--", "sh", "-c", "echo $FEDSUB_RUN >>ran")
-			if ids[i] = strings.TrimSpace(result.Stdout); result.Code != 0 {
+			ids[i] = strings.TrimSpace(result.Stdout)
+			if result.Code != 0 {
 				t.Errorf("a submit gave %+v", result)
 			}
 		})

@@ -114,7 +114,8 @@ func TestEveryCommandAndFlagInTheManualExistsAndEveryCommandIsInIt(t *testing.T)
 		for _, match := range usage.FindAllStringSubmatch(strings.Join(fence.FindAllString(text, -1), "\n"), -1) {
 			if _, known := helps[match[1]]; !known {
 				result := r.Run(append(strings.Fields(match[1]), "--help")...)
-				if helps[match[1]] = result.Stdout; result.Code != 0 {
+				helps[match[1]] = result.Stdout
+				if result.Code != 0 {
 					t.Errorf("%s: there is no `fedsub %s`", path, match[1])
 				}
 			}

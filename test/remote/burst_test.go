@@ -116,7 +116,8 @@ burst: {after: 1s, budget: 1, max_workers: 1}`, gates, until(gates+"/go")))
 		}
 	}
 	trained := strings.Fields(r.Read(gates + "/trained"))
-	if slices.Sort(trained); len(trained) != 1+4*8 || len(slices.Compact(trained)) != 1+4*8 {
+	slices.Sort(trained)
+	if len(trained) != 1+4*8 || len(slices.Compact(trained)) != 1+4*8 {
 		t.Errorf("not every client was trained once in every round: %v", trained)
 	}
 	if left := l.Run(t, "squeue", "-h"); left != "" {

@@ -351,7 +351,8 @@ func TestWithoutMoneyTheRunGoesOnAtHome(t *testing.T) {
 	r := rig.New(t)
 	server := market(t, r, vasttest.Config{})
 	status := r.Wait(0, r.Submit("{count: 2, command: toy, federate: {rounds: 2}, burst: {budget: 0.001, min_workers: 1}}"))
-	if r.CheckModel(status, toy.Everyone(2, 2)); len(server.History()) > 0 {
+	r.CheckModel(status, toy.Everyone(2, 2))
+	if len(server.History()) > 0 {
 		t.Error("a machine was rented that the budget could not pay for")
 	}
 }
@@ -399,7 +400,8 @@ func TestAnOutageOfVastOrSSHStopsNothing(t *testing.T) {
 	server.Afflict(instance.ID, "")
 	touch(t, gates+"/3")
 	status := r.Wait(0, id)
-	if r.CheckModel(status, toy.Everyone(1, 3)); len(server.History()) != 1 || len(status.Workers[0].Attempts) != 1 {
+	r.CheckModel(status, toy.Everyone(1, 3))
+	if len(server.History()) != 1 || len(status.Workers[0].Attempts) != 1 {
 		t.Errorf("it took %d rentals and %d attempts", len(server.History()), len(status.Workers[0].Attempts))
 	}
 }
@@ -451,7 +453,8 @@ func TestARentalRestsWhileASlowWorkerHoldsTheRound(t *testing.T) {
 	}
 	touch(t, gates+"/go")
 	status := r.Wait(0, id)
-	if r.CheckModel(status, toy.Everyone(2, 2)); len(server.History()) != 2 || len(status.Workers[0].Attempts) != 1 {
+	r.CheckModel(status, toy.Everyone(2, 2))
+	if len(server.History()) != 2 || len(status.Workers[0].Attempts) != 1 {
 		t.Errorf("%d rentals, and %d attempts of the slow worker", len(server.History()), len(status.Workers[0].Attempts))
 	}
 }

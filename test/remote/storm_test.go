@@ -38,7 +38,8 @@ func TestFerriesKilledAtRandomLoseAndRepeatNothing(t *testing.T) {
 	}
 	r.CheckModel(r.Wait(0, id), toy.Everyone(2, rounds))
 	trained := strings.Fields(r.Read(gates + "/trained"))
-	if slices.Sort(trained); len(trained) != 1+2*rounds || len(server.History()) != 2 || kills < 2*rounds {
+	slices.Sort(trained)
+	if len(trained) != 1+2*rounds || len(server.History()) != 2 || kills < 2*rounds {
 		t.Errorf("after %d kills there were %d rentals, which trained %v", kills, len(server.History()), trained)
 	}
 }

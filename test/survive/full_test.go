@@ -169,7 +169,8 @@ func TestQuotaAtAnyWrite(t *testing.T) {
 		if !c.grows {
 			return 0
 		}
-		if left--; left < -refusals {
+		left--
+		if left < -refusals {
 			left = chance.IntN(80)
 		}
 		if left < 0 {

@@ -187,7 +187,8 @@ func (s *storm) killCloser(round int, g gate) {
 			closer = pid
 		}
 		if pid == closer {
-			if steps--; steps < 0 && syscall.Kill(pid, syscall.SIGKILL) == nil {
+			steps--
+			if steps < 0 && syscall.Kill(pid, syscall.SIGKILL) == nil {
 				s.count("closer")
 				killed.Store(true)
 			}

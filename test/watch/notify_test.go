@@ -25,7 +25,8 @@ func TestANoticeIsRetriedAndBlocksNoTick(t *testing.T) {
 	release := make(chan struct{})
 	hook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		data, _ := io.ReadAll(request.Body)
-		if body.Store(data); posts.Add(1) == 1 {
+		body.Store(data)
+		if posts.Add(1) == 1 {
 			select {
 			case <-release:
 			case <-request.Context().Done():
@@ -39,7 +40,8 @@ func TestANoticeIsRetriedAndBlocksNoTick(t *testing.T) {
 	id := r.Submit("command: [echo, hello]")
 	r.Wait(0, id)
 	testenv.Await(t, "the first post", func() bool { return posts.Load() > 0 })
-	if r.Expect(0, "tick"); posts.Load() != 1 || r.Read("told") != "" {
+	r.Expect(0, "tick")
+	if posts.Load() != 1 || r.Read("told") != "" {
 		t.Error("wait and tick did not return while the webhook was silent")
 	}
 	close(release)
@@ -51,7 +53,8 @@ func TestANoticeIsRetriedAndBlocksNoTick(t *testing.T) {
 	})
 	var got struct{ Text, Run, State string }
 	rig.Must(t, json.Unmarshal(body.Load().([]byte), &got))
-	if contains(t, "the text", got.Text, id+" finished"); got.Run != id || got.State != "finished" || posts.Load() != 2 || r.Read("told") != "ended finished\n" {
+	contains(t, "the text", got.Text, id+" finished")
+	if got.Run != id || got.State != "finished" || posts.Load() != 2 || r.Read("told") != "ended finished\n" {
 		t.Errorf("%d posts, the last %+v; the command was told %q", posts.Load(), got, r.Read("told"))
 	}
 	rig.Must(t, filepath.WalkDir(r.Home, func(path string, _ fs.DirEntry, _ error) error {

@@ -58,7 +58,8 @@ func TestPagesInChromium(t *testing.T) {
 	}
 	rig.Must(t, b.call("Emulation.setDeviceMetricsOverride", object{"width": 400, "height": 800, "deviceScaleFactor": 1, "mobile": false}, nil))
 	rig.Must(t, b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": "prefers-color-scheme", "value": "dark"}}}, nil))
-	if b.photograph("narrow"); b.eval(`document.documentElement.scrollWidth <= innerWidth`) != "true" {
+	b.photograph("narrow")
+	if b.eval(`document.documentElement.scrollWidth <= innerWidth`) != "true" {
 		t.Error("the report is too wide for a narrow window")
 	}
 	if len(b.problems) > 0 {

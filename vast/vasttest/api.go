@@ -203,7 +203,8 @@ func (s *Server) apply(q *request, act func(*request) response) (answer response
 	}
 	s.lastCall[who] = time.Now()
 
-	switch q.fault = s.nextFault(q.Call); q.fault {
+	q.fault = s.nextFault(q.Call)
+	switch q.fault {
 	case "", HangAfter, DropAfter, RefusedButCreated, NeverAppears, EmptyList, ShowAsList, TakenOffers, StartQueued:
 		answer = act(q)
 		return answer, answer.moved

@@ -80,7 +80,8 @@ func (s *Server) nextFault(call Call) Fault {
 	if len(queue) == 0 {
 		return ""
 	}
-	if queue[0].times--; queue[0].times == 0 {
+	queue[0].times--
+	if queue[0].times == 0 {
 		s.faults[call] = queue[1:]
 	}
 	return queue[0].fault

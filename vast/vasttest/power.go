@@ -87,7 +87,8 @@ func (s *Server) power(r *rental) {
 			}
 		}
 	}
-	if r.Machine, r.up = m, run; err != nil {
+	r.Machine, r.up = m, run
+	if err != nil {
 		r.failure = err.Error()
 		s.logf(r, "%v", err)
 	} else if run && !wasUp {

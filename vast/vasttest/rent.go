@@ -67,7 +67,8 @@ func (s *Server) order(q *request) (*rental, response) {
 		return nil, OfferGone.answer(q)
 	}
 	r.offer = s.config.Offers[at]
-	if r.flaw = r.offer.Flaw; !r.bid {
+	r.flaw = r.offer.Flaw
+	if !r.bid {
 		r.price = r.offer.Price
 	}
 	return r, response{}

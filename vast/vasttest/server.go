@@ -95,7 +95,8 @@ func Start(c Config) (*Server, error) {
 		closing: make(chan struct{}), counts: map[Call]int{}, lastCall: map[caller]time.Time{}, faults: map[Call][]injected{},
 	}
 	if c.Machines {
-		if s.dir, err = diskFolder(c.Dir); err != nil {
+		s.dir, err = diskFolder(c.Dir)
+		if err != nil {
 			listener.Close()
 			return nil, err
 		}

@@ -140,7 +140,8 @@ func TestTheMeter(t *testing.T) {
 	pass := func(hours int64, rate float64) {
 		t.Helper()
 		c.hours.Add(hours)
-		if want += float64(hours) * rate; math.Abs(server.Spent()-want) > 1e-9 {
+		want += float64(hours) * rate
+		if math.Abs(server.Spent()-want) > 1e-9 {
 			t.Fatalf("spent %v, want %v", server.Spent(), want)
 		}
 	}

@@ -98,7 +98,8 @@ func (s *Server) list(q *request) response {
 			continue
 		}
 		labels[r.Label]++
-		if total++; r.ID > after && len(rows) < limit {
+		total++
+		if r.ID > after && len(rows) < limit {
 			rows = append(rows, row)
 		} else if r.ID > after {
 			next = base64.StdEncoding.EncodeToString(fmt.Append([]byte(tokenPrefix), rows[limit-1]["id"], ">?"))

@@ -16,7 +16,8 @@ func bothPaths(t *testing.T, test func(t *testing.T)) {
 	defer func() { Portable = false }()
 	Portable = true
 	t.Run("portable", test)
-	if Portable = false; Accelerated() {
+	Portable = false
+	if Accelerated() {
 		t.Run("assembly", test)
 	}
 }
@@ -73,7 +74,8 @@ func TestSmallFloatsRoundOnceAroundEveryMidpoint(t *testing.T) {
 			}
 			data, stored := make([]byte, len(values)*d.Size()), make([]float64, len(values))
 			fits := Narrow(data, d, values, 1)
-			if Widen(stored, d, data); !fits || !sameBits(values, want) || !slices.Equal(stored, want) {
+			Widen(stored, d, data)
+			if !fits || !sameBits(values, want) || !slices.Equal(stored, want) {
 				t.Errorf("%s does not round to nearest, ties to even", d)
 			}
 		}
@@ -173,7 +175,8 @@ func TestNetworkSortsEveryColumn(t *testing.T) {
 			}
 			table := make([]float64, rows*width)
 			for i := range table {
-				if table[i] = r.NormFloat64(); rows <= 11 {
+				table[i] = r.NormFloat64()
+				if rows <= 11 {
 					table[i] = float64(i % width >> (i / width) & 1)
 				}
 			}
@@ -184,7 +187,8 @@ func TestNetworkSortsEveryColumn(t *testing.T) {
 				for row := range rows {
 					got, want = append(got, table[row*width+c]), append(want, before[row*width+c])
 				}
-				if slices.Sort(want); !slices.Equal(got, want) {
+				slices.Sort(want)
+				if !slices.Equal(got, want) {
 					t.Fatalf("%d rows: got %v", rows, got)
 				}
 			}

@@ -47,7 +47,8 @@ func (d *Decoder) Offset() int64 { return d.offset }
 func (d *Decoder) Decode() (any, error) {
 	d.stack, d.marks, d.memo = nil, nil, nil
 	for d.err == nil {
-		if d.steps++; d.steps > maxSteps {
+		d.steps++
+		if d.steps > maxSteps {
 			return nil, fmt.Errorf("the pickle has more than %d steps; save only the model's state_dict", maxSteps)
 		}
 		op := byte(d.uint(1))

@@ -81,7 +81,8 @@ func encodeItems(b []byte, items []Item) []byte {
 func (item Item) Plain(budget *int) bool { return plainItem(item, budget, 0) }
 
 func plain(value any, budget *int, depth int) bool {
-	if *budget -= 8; *budget < 0 || depth > maxDepth {
+	*budget -= 8
+	if *budget < 0 || depth > maxDepth {
 		return false
 	}
 	var items []any

@@ -62,7 +62,8 @@ func (d *Decoder) opaque(kind string, size uint64) {
 
 func (d *Decoder) keep(size int) {
 	d.offset += int64(size)
-	if d.text += size; d.text > maxText {
+	d.text += size
+	if d.text > maxText {
 		d.fail(fmt.Errorf("the pickle has more than %d MiB of text; save only the model's state_dict", maxText>>20))
 	}
 }

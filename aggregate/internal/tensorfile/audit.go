@@ -71,7 +71,8 @@ func (t *Tensor) Scan(ctx context.Context, visit func(data []byte) error) (err e
 		defer putBuffer(buffer)
 		for done := int64(0); done < size && err == nil; done += bufferSize {
 			data := buffer[:min(size-done, bufferSize)]
-			if err = cmp.Or(ctx.Err(), place.Read(data, done/int64(t.DType.Size()))); err == nil {
+			err = cmp.Or(ctx.Err(), place.Read(data, done/int64(t.DType.Size())))
+			if err == nil {
 				err = visit(data)
 			}
 		}

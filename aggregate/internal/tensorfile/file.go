@@ -94,7 +94,8 @@ func (b *Budget) open(path string, mayBeIndex bool) (*File, error) {
 		return nil, err
 	}
 	f := &File{Sources: []*Source{source}}
-	if err = f.parse(b, mayBeIndex); err == nil {
+	err = f.parse(b, mayBeIndex)
+	if err == nil {
 		err = f.validate()
 	}
 	if err != nil {
@@ -150,7 +151,8 @@ func (f *File) validate() error {
 	}
 	room := expansionAllowance + expansionFactor*min(size, maxFile)
 	for i := range f.Tensors {
-		if room -= f.Tensors[i].Bytes(); room < 0 {
+		room -= f.Tensors[i].Bytes()
+		if room < 0 {
 			return fmt.Errorf("the tensors are over %d times larger than the file; save them contiguous and uncompressed", expansionFactor)
 		}
 	}

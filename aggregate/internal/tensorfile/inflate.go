@@ -127,7 +127,8 @@ func (s *Spill) reserve(size int64) (offset int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.source.file == nil {
-		if s.source.file, err = os.CreateTemp(s.Dir, ".spill-*"); err != nil {
+		s.source.file, err = os.CreateTemp(s.Dir, ".spill-*")
+		if err != nil {
 			return 0, err
 		}
 		err = os.Remove(s.source.file.Name())

@@ -172,7 +172,8 @@ func (g *gather) box(axes []axis, from, to int64) error {
 	half := a.size / 2
 	axes[widest].size = half
 	err := g.box(axes, from, to)
-	if axes[widest].size = a.size - half; err == nil {
+	axes[widest].size = a.size - half
+	if err == nil {
 		err = g.box(axes, from+half*a.from, to+half*a.to)
 	}
 	axes[widest] = a

@@ -63,7 +63,8 @@ func (f *File) parseSafetensors(length uint64) error {
 		if t.offset != next {
 			return &TensorError{t.Name, errors.New("its data overlaps another tensor's, or leaves a gap")}
 		}
-		if next += t.Bytes(); next > source.Size {
+		next += t.Bytes()
+		if next > source.Size {
 			return &TensorError{t.Name, fmt.Errorf("%w: it has %d bytes, and this tensor ends at byte %d", errCutOff, source.Size, next)}
 		}
 	}
@@ -78,7 +79,8 @@ func safetensorsTensor(value json.RawMessage) (t Tensor, err error) {
 	if len(value) > 64<<10 || json.Unmarshal(value, &entry) != nil || entry.Shape == nil || len(entry.Offsets) != 2 {
 		return t, errors.New("its entry needs a dtype, a shape and two data_offsets")
 	}
-	if t.DType, err = NamedType(entry.DType); err != nil {
+	t.DType, err = NamedType(entry.DType)
+	if err != nil {
 		return t, err
 	}
 	if _, err := CountValues(entry.Shape); err != nil {

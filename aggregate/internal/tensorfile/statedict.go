@@ -60,7 +60,8 @@ func unwrap(dict *pickle.Dict) (key string, inner *pickle.Dict, err error) {
 		if !named || !ok || seen[candidate] {
 			continue
 		}
-		if seen[candidate] = true; !holdsTensors(candidate) {
+		seen[candidate] = true
+		if !holdsTensors(candidate) {
 			continue
 		}
 		if inner != nil {
@@ -95,7 +96,8 @@ func (f *File) splitStateDict(dict *pickle.Dict) (tensors []pickle.Item, err err
 		name, named := item.Key.(string)
 		switch {
 		case named && isTensor(item.Value):
-			if tensors = append(tensors, item); len(tensors) > maxTensors {
+			tensors = append(tensors, item)
+			if len(tensors) > maxTensors {
 				return nil, errTooMany
 			}
 		case item.Plain(&budget):
@@ -202,11 +204,13 @@ func rebuildView(args pickle.Tuple, typed bool, find func(key string) (storage, 
 		global, _ := args[6].(pickle.Global)
 		typeName, flagsAt = global.Name, 7
 	}
-	if t.DType = torchTypeNamed[typeName]; t.DType == 0 {
+	t.DType = torchTypeNamed[typeName]
+	if t.DType == 0 {
 		return t, unsupportedType(typeName)
 	}
 	count, err := CountValues(shape)
-	if t.Shape = shape; err != nil || count == 0 {
+	t.Shape = shape
+	if err != nil || count == 0 {
 		return t, err
 	}
 	s, ok := find(id.key)
@@ -223,7 +227,8 @@ func rebuildView(args pickle.Tuple, typed bool, find func(key string) (storage, 
 		if ok && len(flags.Items) > 16 {
 			return t, errTensor
 		}
-		if v.negate = ok && flags.Get("neg") == true; v.negate && !t.DType.Float() {
+		v.negate = ok && flags.Get("neg") == true
+		if v.negate && !t.DType.Float() {
 			return t, errors.New("it is a negated view of integers; call resolve_neg() before saving")
 		}
 	}

@@ -127,7 +127,8 @@ func (f *File) parseLegacy() (err error) {
 	in := pickle.NewDecoder(io.NewSectionReader(source, 0, source.Size))
 	var parts [5]any
 	for i := range parts {
-		if parts[i], err = in.Decode(); err != nil {
+		parts[i], err = in.Decode()
+		if err != nil {
 			return err
 		}
 	}
@@ -161,7 +162,8 @@ func (f *File) parseLegacy() (err error) {
 			return fmt.Errorf("storage %.40q has another length than the pickle says", key)
 		}
 		storages[key] = storage{offset: offset + 8, size: id.count * int64(d.Size())}
-		if offset += 8 + storages[key].size; offset > source.Size {
+		offset += 8 + storages[key].size
+		if offset > source.Size {
 			return errCutOff
 		}
 	}

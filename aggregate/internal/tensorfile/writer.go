@@ -89,7 +89,8 @@ func (w *Writer) Middle(block int) (s Segment, ok bool) {
 	start, end := w.bounds(block)
 	middle := (start + end) / 2
 	for _, e := range extentsWithin(w.extents, middle, end) {
-		if s = e.segment(middle, end); s.Count > 0 {
+		s = e.segment(middle, end)
+		if s.Count > 0 {
 			return s, true
 		}
 	}

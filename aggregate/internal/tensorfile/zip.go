@@ -31,7 +31,8 @@ type directoryGuard struct {
 var errDirectory = fmt.Errorf("the zip directory is over %d MiB or %d members", maxHeader>>20, maxMembers)
 
 func (g *directoryGuard) ReadAt(p []byte, offset int64) (int, error) {
-	if g.left -= len(p); g.left < 0 {
+	g.left -= len(p)
+	if g.left < 0 {
 		return 0, errDirectory
 	}
 	n, err := g.source.ReadAt(p, offset)

@@ -70,7 +70,8 @@ type suite struct {
 }
 
 func (s *suite) must(err error) {
-	if s.Helper(); err != nil {
+	s.Helper()
+	if err != nil {
 		s.Fatal(err)
 	}
 }
@@ -127,7 +128,8 @@ func (s *suite) submit() *store.Job {
 	s.Helper()
 	job := s.plan()
 	id, err := s.Backend.Submit(s.Context(), s.Run, job)
-	if s.must(err); id == "" {
+	s.must(err)
+	if id == "" {
 		s.Fatal("Submit gave neither an id nor an error")
 	}
 	job.ID = id
@@ -146,7 +148,8 @@ func (s *suite) cancel(job *store.Job) {
 	s.Helper()
 	job.Halt(s.Run.Home.Now(), "the test is done with it")
 	s.must(s.Backend.Cancel(s.Context(), s.Run, job))
-	if job.Cancelled = job.Stopped; s.Leave != nil {
+	job.Cancelled = job.Stopped
+	if s.Leave != nil {
 		s.Leave(job)
 	}
 	s.await("the job is gone", func() bool { stage := s.stage(job); return stage == "" || stage == backend.Ended })
@@ -246,7 +249,8 @@ func foreign(s *suite) {
 	}) {
 		s.Errorf("the listing is %+v, %v", seen, err)
 	}
-	if s.cancel(job); !alive[0]() || !alive[1]() {
+	s.cancel(job)
+	if !alive[0]() || !alive[1]() {
 		s.Error("someone else's job was ended")
 	}
 }
@@ -257,7 +261,8 @@ func outage(s *suite) {
 	end := s.Outage()
 	seen, err := s.list()
 	cancelErr := s.Backend.Cancel(s.Context(), s.Run, job)
-	if end(); err == nil || cancelErr == nil {
+	end()
+	if err == nil || cancelErr == nil {
 		s.Errorf("in an outage List gave %+v, %v and Cancel %v", seen, err, cancelErr)
 	}
 	s.await("the service is back", func() bool { _, err := s.list(); return err == nil })
@@ -270,7 +275,8 @@ func lostAnswer(s *suite) {
 	s.applies(s.LoseAnswer != nil)
 	job, end := s.plan(), s.LoseAnswer()
 	_, err := s.Backend.Submit(s.Context(), s.Run, job)
-	if end(); err == nil || slices.ContainsFunc(classes, func(class error) bool { return errors.Is(err, class) }) {
+	end()
+	if err == nil || slices.ContainsFunc(classes, func(class error) bool { return errors.Is(err, class) }) {
 		s.Fatalf("the error is %v, which must leave the outcome open", err)
 	}
 	s.await("the job is found", func() bool { _, err := s.list(); return err == nil && len(s.named(s.name(job))) > 0 })
@@ -288,7 +294,8 @@ func refusals(s *suite) {
 		job := s.plan()
 		end := s.Refusals[class](job)
 		id, err := s.Backend.Submit(s.Context(), s.Run, job)
-		if end(); id != "" || !errors.Is(err, class) {
+		end()
+		if id != "" || !errors.Is(err, class) {
 			s.Errorf("Submit gave %q, %v; want %q", id, err, class)
 		}
 		s.await("the service is back", func() bool { _, err := s.list(); return err == nil })

@@ -110,11 +110,13 @@ func startChain(ctx context.Context, a *app.App, r *Record, record func() error)
 	if err != nil {
 		return err
 	}
-	if err = record(); err == nil {
+	err = record()
+	if err == nil {
 		_, err = cell.Update(func(b *baton) error { b.Job = id; return nil })
 	}
 	if errors.Is(err, store.ErrDamaged) {
-		if err = cell.Reset(); err == nil {
+		err = cell.Reset()
+		if err == nil {
 			_, err = cell.Update(func(b *baton) error { b.Job = id; return nil })
 		}
 	}
@@ -192,7 +194,8 @@ func passBaton(ctx context.Context, a *app.App, r *Record) error {
 			if err := Available(a, Job); err != nil {
 				return err
 			}
-			if next, err = submitLink(ctx, a, r, r.Every); err != nil {
+			next, err = submitLink(ctx, a, r, r.Every)
+			if err != nil {
 				unclear = unclear || errors.Is(err, slurm.ErrUnclear)
 				return err
 			}

@@ -78,7 +78,8 @@ const namePrefix = "fedsub-cron-"
 // previous returns the record that is about to be replaced or removed, if one can be read, and the
 // name of the home's entries. That follows from the path, so an entry that outlived its home is found.
 func previous(home *store.Home) (old *Record, name string, err error) {
-	if old, err = Read(home.Dir); err != nil && !errors.Is(err, store.ErrDamaged) {
+	old, err = Read(home.Dir)
+	if err != nil && !errors.Is(err, store.ErrDamaged) {
 		return nil, "", err
 	}
 	return old, fmt.Sprintf("%s%016x", namePrefix, xxh3.HashString(resolve(home.Dir))), nil
@@ -157,7 +158,8 @@ func Install(ctx context.Context, a *app.App, r *Record) error {
 		if err != nil {
 			return err
 		}
-		if r.Build, err = a.Install(); err != nil {
+		r.Build, err = a.Install()
+		if err != nil {
 			return err
 		}
 		staged := home.Path("cron", "."+home.Nonce()+".tmp")
@@ -173,8 +175,11 @@ func Install(ctx context.Context, a *app.App, r *Record) error {
 		record := func() error { return writeJSON(home, home.Path("cron.json"), r) }
 		if r.Via == Job {
 			err = startChain(ctx, a, r, record)
-		} else if err = table(r.Via).put(ctx, name, entry(r, command(home))); err == nil {
-			err = record()
+		} else {
+			err = table(r.Via).put(ctx, name, entry(r, command(home)))
+			if err == nil {
+				err = record()
+			}
 		}
 		if err != nil {
 			return err
@@ -195,7 +200,8 @@ func Install(ctx context.Context, a *app.App, r *Record) error {
 func Remove(ctx context.Context, a *app.App) (old *Record, err error) {
 	remove := func() error {
 		var name string
-		if old, name, err = previous(a.Home); err != nil {
+		old, name, err = previous(a.Home)
+		if err != nil {
 			return err
 		}
 		if old != nil {

@@ -62,16 +62,22 @@ func Inspect(ctx context.Context, a *app.App) (*Status, error) {
 		jobs = slices.DeleteFunc(jobs, func(job slurm.Job) bool { return strings.HasPrefix(job.Reason, "JobHeld") })
 		if err != nil {
 			report("try again later", "cannot tell whether the next job is queued: %v", err)
-		} else if s.Stopped = len(jobs) == 0; s.Stopped {
-			report(reinstall+"; `fedsub doctor --submit` tests the nodes", "no job is waiting to tick: it was cancelled, or could not queue its successor")
 		} else {
-			s.NextJob = holder.Number()
+			s.Stopped = len(jobs) == 0
+			if s.Stopped {
+				report(reinstall+"; `fedsub doctor --submit` tests the nodes", "no job is waiting to tick: it was cancelled, or could not queue its successor")
+			} else {
+				s.NextJob = holder.Number()
+			}
 		}
 	case r.Via == Scrontab || r.Host == a.Home.Self.Host:
 		if text, err := table(r.Via).read(ctx); err != nil {
 			report("try again later", "cannot tell whether the entry is there: %v", err)
-		} else if s.Stopped = !enabled(text, r.Name); s.Stopped {
-			report(reinstall, "the entry in the %s has been deleted or disabled", r.Via)
+		} else {
+			s.Stopped = !enabled(text, r.Name)
+			if s.Stopped {
+				report(reinstall, "the entry in the %s has been deleted or disabled", r.Via)
+			}
 		}
 	}
 	if _, err := os.Stat(program(a.Home)); err != nil {

@@ -133,7 +133,8 @@ func (t table) run(ctx context.Context, input, arg string) (string, error) {
 		if said == "" {
 			said = stdout.String()
 		}
-		if said = strings.Join(strings.Fields(said), " "); said != "" {
+		said = strings.Join(strings.Fields(said), " ")
+		if said != "" {
 			err = errors.New(said)
 		}
 	}

@@ -30,7 +30,8 @@ func throughCron(line string, halve bool) string {
 	var out strings.Builder
 	for i := 0; i < len(line) && line[i] != '%'; i++ {
 		if line[i] == '\\' && i+1 < len(line) {
-			if i++; line[i] != '%' && (line[i] != '\\' || !halve) {
+			i++
+			if line[i] != '%' && (line[i] != '\\' || !halve) {
 				out.WriteByte('\\')
 			}
 		}

@@ -40,7 +40,8 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 	var r *Record
 	err := app.Patiently(ctx, func() (err error) {
 		// A compute node may be slow to see a new record.
-		if r, err = Read(dir); r == nil && err == nil && os.Getenv("SLURM_JOB_ID") != "" {
+		r, err = Read(dir)
+		if r == nil && err == nil && os.Getenv("SLURM_JOB_ID") != "" {
 			return fs.ErrNotExist
 		}
 		return err
@@ -84,7 +85,8 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 	var notified time.Time
 	for {
 		var a *app.App
-		if a, err = app.Open(log, false); err == nil {
+		a, err = app.Open(log, false)
+		if err == nil {
 			notify := a.Notify
 			a.Notify = func(r *store.Run) { notify(r); notified = time.Now() }
 			err = tick(ctx, a)

@@ -30,7 +30,8 @@ func Probe(ctx context.Context, w io.Writer, questions []string) error {
 		switch name {
 		case "vast":
 			key, _ := vast.FindKey(os.Getenv)
-			if err = errors.New("it does not see the key's file"); key != "" {
+			err = errors.New("it does not see the key's file")
+			if key != "" {
 				_, err = askCredit(ctx, vast.New(app.VastURL(), key))
 			}
 		case "storage", "lock_dir":
@@ -39,7 +40,8 @@ func Probe(ctx context.Context, w io.Writer, questions []string) error {
 		case "lock":
 			lock := flock.New(path, flock.SetFlag(os.O_RDWR))
 			var got bool
-			if got, err = lock.TryLock(); got {
+			got, err = lock.TryLock()
+			if got {
 				answer = "admitted"
 			} else {
 				answer = "excluded"

@@ -46,7 +46,8 @@ func addRun(t *testing.T, home *store.Home, id string, phase store.Phase, clean 
 		s.Rounds = &store.Rounds{Target: 9, Serial: 6, Inbox: "6.inbox"}
 		for i, loss := range []float64{1, 8, 2, 9, 7} {
 			m := &store.Model{Round: i + 1, File: fmt.Sprint(i+1, ".model"), Metrics: map[string]float64{"loss": loss}}
-			if write(t, r.Models(m.File), "model"); i >= 3 {
+			write(t, r.Models(m.File), "model")
+			if i >= 3 {
 				m.Optimizer = fmt.Sprint(i+1, ".optimizer")
 				write(t, r.Models(m.Optimizer), "optimizer")
 			}

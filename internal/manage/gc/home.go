@@ -52,7 +52,8 @@ func (f *finder) leftoverOf(runs []string, what string, paths ...string) {
 func (f *finder) unrecorded(id string) {
 	r := &store.Run{Home: f.home, ID: id}
 	paths := []string{r.Path()}
-	if r.Config.Storage = f.Storage; f.Storage != "" {
+	r.Config.Storage = f.Storage
+	if f.Storage != "" {
 		paths = []string{r.Data(), r.Path()}
 	}
 	names, _ := f.home.FS.List(r.Path())

@@ -152,7 +152,8 @@ func (f *finder) rounds(r *store.Run, s *store.State) (c cut) {
 		c.loses = append(c.loses, "a resume would restart "+r.Spec.Federate.Strategy.Name+"'s state from zero")
 	}
 	updates, _ := measure(r.Models(s.Rounds.Inbox))
-	if c.inbox = updates > 0 && !spared; c.inbox {
+	c.inbox = updates > 0 && !spared
+	if c.inbox {
 		c.paths, c.what = append(c.paths, r.Models(s.Rounds.Inbox)), append(c.what, "unused updates")
 		if f.Depth == Spare {
 			c.loses = append(c.loses, fmt.Sprintf("a resume would train all of round %d again", s.Rounds.Open()))

@@ -73,7 +73,8 @@ func (f *Ferry) admitHost(job *store.Job, hello runner.Hello, err error) (refusa
 		problem = "it has no usable GPU: " + tame(cmp.Or(hello.NoCards, "none is listed"))
 	}
 	f.noteMachine(func(m *store.Machine) {
-		if m.Problem = problem; err == nil {
+		m.Problem = problem
+		if err == nil {
 			describe(m, hello)
 		}
 		busy = len(m.GPUs) > 0 && slices.ContainsFunc(job.Remote.Cards, func(card int) bool {
@@ -90,7 +91,8 @@ func (f *Ferry) admitHost(job *store.Job, hello runner.Hello, err error) (refusa
 func describe(m *store.Machine, hello runner.Hello) {
 	m.GPUs, m.Busy = nil, nil
 	for position, card := range hello.Cards[:min(len(hello.Cards), 64)] {
-		if m.GPUs = append(m.GPUs, tame(card.Name)); card.Busy {
+		m.GPUs = append(m.GPUs, tame(card.Name))
+		if card.Busy {
 			m.Busy = append(m.Busy, position)
 		}
 	}

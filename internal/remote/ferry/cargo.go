@@ -78,7 +78,8 @@ func (p *passage) pull(ctx context.Context, task, away executor.Task, size int64
 	if task.Result != "" {
 		fetch(away.Result, task.Result, maxResult, nil)
 	}
-	if err = group.Wait(); errors.Is(err, transport.ErrTooLarge) || errors.Is(err, transport.ErrChanged) {
+	err = group.Wait()
+	if errors.Is(err, transport.ErrTooLarge) || errors.Is(err, transport.ErrChanged) {
 		return "left files that cannot be fetched: " + err.Error(), nil
 	}
 	return "", err

@@ -71,7 +71,8 @@ func (d *Desk) Serve(ctx context.Context) error {
 	var v store.Version[store.Machine]
 	for ; ctx.Err() == nil && d.Conn.Err() == nil; _ = d.Home.Clock.Sleep(ctx, min(d.Config.Beat()/2, time.Second)) {
 		var err error
-		if v, err = d.cell.Refresh(v); err != nil {
+		v, err = d.cell.Refresh(v)
+		if err != nil {
 			continue
 		} else if v.Value.Desk != d.Home.Self {
 			break
@@ -173,7 +174,8 @@ func (d *Desk) look(ctx context.Context) error {
 	_ = d.Home.Sync()                     // ticks report what is wrong with the disk
 	_ = d.update(func(m *store.Machine) { // or at the next look
 		// A ferry's finding stands for a while, and is then put to the test again.
-		if m.Beat = d.Home.Now(); m.Beat.Sub(m.Checked) > 2*d.Config.Beat() {
+		m.Beat = d.Home.Now()
+		if m.Beat.Sub(m.Checked) > 2*d.Config.Beat() {
 			m.Problem = ""
 		}
 		describe(m, hello)

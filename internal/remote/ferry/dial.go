@@ -65,7 +65,8 @@ func (f *Ferry) reach(ctx context.Context) (*transport.Conn, error) {
 	for _, endpoint := range job.Remote.Endpoints {
 		target.Destination, target.Port = endpoint.Host, endpoint.Port
 		var conn *transport.Conn
-		if conn, err = transport.Dial(ctx, target); err == nil {
+		conn, err = transport.Dial(ctx, target)
+		if err == nil {
 			return conn, nil
 		}
 	}

@@ -156,7 +156,8 @@ func (f *Ferry) keepRecord(ctx context.Context, leave context.CancelCauseFunc) {
 	var v store.Version[store.State]
 	for ; ctx.Err() == nil; _ = home.Clock.Sleep(ctx, f.pace()) {
 		var err error
-		if v, err = f.run.State().Refresh(v); err != nil {
+		v, err = f.run.State().Refresh(v)
+		if err != nil {
 			continue
 		}
 		job := v.Value.Job(f.Agent.Job)
@@ -176,7 +177,8 @@ func (f *Ferry) keepRecord(ctx context.Context, leave context.CancelCauseFunc) {
 		}
 		if !job.Remote.Over && (doing != job.Remote.Doing || home.Now().Sub(job.Remote.Beat) >= f.config.Beat()) {
 			_ = f.recordJob(func(s *store.State, job *store.Job) { // or at the next look
-				if job.Remote.Beat = home.Now(); !job.Remote.Over {
+				job.Remote.Beat = home.Now()
+				if !job.Remote.Over {
 					if idle := doing == doingNothing || doing == awaitingRoom; !idle {
 						job.Remote.Idle = time.Time{}
 					} else if job.Remote.Idle.IsZero() {
@@ -243,7 +245,8 @@ func slotDir(home *store.Home, host string, slot int) string {
 
 func (f *Ferry) equip(job *store.Job) {
 	a := f.Agent
-	if a.Host = job.Remote.Host; job.Backend == spec.Vast {
+	a.Host = job.Remote.Host
+	if job.Backend == spec.Vast {
 		a.Host, a.GPUs = "vast-"+job.ID, []string{job.Remote.Model}
 	}
 	for _, card := range job.Remote.Cards {

@@ -45,7 +45,8 @@ func (l *link) connect(ctx context.Context) (*transport.Conn, error) {
 	conn, err := l.dial(ctx)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.conn = conn; ctx.Err() == nil {
+	l.conn = conn
+	if ctx.Err() == nil {
 		l.trouble = err
 	}
 	if err == nil {
@@ -61,7 +62,8 @@ func (l *link) do(ctx context.Context, step func(*transport.Conn) error) error {
 	for changes, since := 0, time.Now(); ; {
 		conn, err := l.connect(ctx)
 		if err == nil {
-			if err = step(conn); errors.Is(err, transport.ErrChanged) && changes < maxChanges {
+			err = step(conn)
+			if errors.Is(err, transport.ErrChanged) && changes < maxChanges {
 				changes++
 			} else if !errors.Is(err, transport.ErrClosed) {
 				return err

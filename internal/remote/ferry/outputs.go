@@ -66,7 +66,8 @@ func (p *passage) fetch(ctx context.Context) error {
 			skipped = append(skipped, path.Join(folder, name))
 		}
 		for _, name := range pulled.Barred {
-			if name = path.Join(folder, name); !namedBelow(folders, folder, name) {
+			name = path.Join(folder, name)
+			if !namedBelow(folders, folder, name) {
 				barred = append(barred, name)
 			}
 		}

@@ -64,8 +64,11 @@ func (p *passage) Check(ctx context.Context) error {
 	if err == nil && !started {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
-		} else if err = p.sync(ctx); err == nil {
-			err = p.promptly(ctx, func(ctx context.Context) error { return p.link.call(ctx, runner.MethodStart, p.start(), nil) })
+		} else {
+			err = p.sync(ctx)
+			if err == nil {
+				err = p.promptly(ctx, func(ctx context.Context) error { return p.link.call(ctx, runner.MethodStart, p.start(), nil) })
+			}
 		}
 	}
 	if err != nil {
@@ -161,7 +164,8 @@ func (p *passage) order(ctx context.Context, task executor.Task) (runner.Reply, 
 		asked := time.Now()
 		err := p.link.call(call, runner.MethodDo, order, &reply)
 		interrupted := call.Err() != nil
-		switch nudge(); {
+		nudge()
+		switch {
 		case reply.Done && reply.Outcome.Stopped && !order.Stop && !reply.Outcome.TimedOut:
 			// That is no failure of the command: a ferry that could not record the attempt's end stopped it.
 			return reply, fmt.Errorf("%w: its command on %s was stopped before this ferry came", executor.ErrLost, p.Agent.Host)
@@ -285,7 +289,8 @@ func (p *passage) Close(ctx context.Context) error {
 	var wg sync.WaitGroup
 	wg.Go(func() { p.followLog(ctx) })
 	err = p.fetch(ctx)
-	if wg.Wait(); errors.Is(context.Cause(ctx), executor.ErrDetached) {
+	wg.Wait()
+	if errors.Is(context.Cause(ctx), executor.ErrDetached) {
 		return executor.ErrDetached // the next ferry fetches the rest
 	}
 	return err

@@ -81,7 +81,8 @@ func (j Join) Run(ctx context.Context) error {
 		case j.Test:
 			return nil
 		}
-		if pause = min(pause*3/2, 30*time.Second); greeted && time.Since(start) > pause {
+		pause = min(pause*3/2, 30*time.Second)
+		if greeted && time.Since(start) > pause {
 			pause = time.Second
 		}
 		j.Log.Infof("the connection to %s has ended; dialling again in %s", j.Login.Destination, pause.Round(time.Second))
@@ -135,7 +136,8 @@ func (j Join) commandLine() (string, error) {
 	}
 	for i, word := range words {
 		var err error
-		if words[i], err = syntax.Quote(word, syntax.LangPOSIX); err != nil {
+		words[i], err = syntax.Quote(word, syntax.LangPOSIX)
+		if err != nil {
 			return "", fmt.Errorf("%q cannot be passed over SSH: %w", word, err)
 		}
 	}

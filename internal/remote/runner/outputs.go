@@ -114,7 +114,8 @@ func (s *Server) clear(_ context.Context, c Clear) (ok bool, err error) {
 				return err == nil
 			}
 			to := filepath.Join(aside, strings.TrimPrefix(from, c.Code))
-			if err = root.MkdirAll(filepath.Dir(to), 0o700); err == nil {
+			err = root.MkdirAll(filepath.Dir(to), 0o700)
+			if err == nil {
 				err = root.Rename(from, to)
 			}
 			return false

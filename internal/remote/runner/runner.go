@@ -88,12 +88,14 @@ func (r *runner) obey(order Order) (begun bool) {
 		if order.Warn && !r.current.Warn {
 			r.exec.Warn()
 		}
-		if r.current = order; order.Spare {
+		r.current = order
+		if order.Spare {
 			r.spare(command.Stop{Spare: true, Until: r.halted})
 		}
 		return false
 	}
-	if r.spare(command.Stop{Spare: true, Until: r.halted}); !r.idle() {
+	r.spare(command.Stop{Spare: true, Until: r.halted})
+	if !r.idle() {
 		return false
 	}
 	// A task's files go when the next one comes. The other orders' outcomes stay, for a ferry

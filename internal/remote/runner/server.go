@@ -81,7 +81,8 @@ func (s *Server) environment() []string {
 func (s *Server) hello(ctx context.Context, _ struct{}) (Hello, error) {
 	hello := Hello{Protocol: store.Protocol, Offer: s.Offer}
 	var err error
-	if hello.Cards, err = gpu.List(ctx, s.environment()); err != nil {
+	hello.Cards, err = gpu.List(ctx, s.environment())
+	if err != nil {
 		hello.NoCards = err.Error()
 	}
 	verdict, _ := os.ReadFile(s.path("watchdog"))
@@ -223,12 +224,14 @@ func (s *Server) start(ctx context.Context, start Start) (ok bool, err error) {
 		env = append(env, gpu.Visible(ids)...)
 	}
 	// A machine's own variables come after the spec's, since they say where things are on it.
-	if plan.Env = append(plan.Env, start.Env...); s.Offer != nil {
+	plan.Env = append(plan.Env, start.Env...)
+	if s.Offer != nil {
 		plan.Env = append(plan.Env, s.Offer.Env...)
 	}
 	plan.Settle(env, python, dir)
 	self, err := os.Executable()
-	if err = errors.Join(err, replace(filepath.Join(python, "fedsub.py"), templates.Python()), save(filepath.Join(dir, "plan.json"), start)); err != nil {
+	err = errors.Join(err, replace(filepath.Join(python, "fedsub.py"), templates.Python()), save(filepath.Join(dir, "plan.json"), start))
+	if err != nil {
 		return false, err
 	}
 	// The runner does nothing until this record names it, so a second start cannot double it.

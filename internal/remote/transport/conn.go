@@ -116,7 +116,8 @@ func (c *Conn) receive() error {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			var ok bool
-			if asked, ok = c.pending[id]; !ok {
+			asked, ok = c.pending[id]
+			if !ok {
 				return -1
 			}
 			delete(c.pending, id)

@@ -101,7 +101,8 @@ func impostor(t *testing.T, reply func(request) answer) *Conn {
 		for err == nil {
 			var r request
 			var id uint64
-			if id, _, err = readFrame(in, &r, func(uint64) int64 { return maxMessage }); err == nil && r.Op != opCancel {
+			id, _, err = readFrame(in, &r, func(uint64) int64 { return maxMessage })
+			if err == nil && r.Op != opCancel {
 				a := reply(r)
 				head, _ := json.Marshal(a)
 				err = writeFrame(farOut, frame{id, head, a.data})
@@ -138,7 +139,8 @@ func TestCalls(t *testing.T) {
 	abandoned, last := poll(ctx), poll(t.Context())
 
 	giveUp()
-	if <-released; !errors.Is(<-abandoned, context.Canceled) {
+	<-released
+	if !errors.Is(<-abandoned, context.Canceled) {
 		t.Error("an abandoned call did not say so")
 	}
 	if err := c.Call(t.Context(), "fail", nil, nil); !errors.Is(err, fs.ErrNotExist) || err.Error() != "call fail: [2Jno such thing: file does not exist" {
@@ -151,13 +153,15 @@ func TestCalls(t *testing.T) {
 	}
 	for _, size := range []int{0, blockSize - 2, 3 * blockSize} {
 		var got string
-		if must(t, c.Call(t.Context(), "echo", strings.Repeat("x", size), &got)); got != strings.Repeat("x", size) {
+		must(t, c.Call(t.Context(), "echo", strings.Repeat("x", size), &got))
+		if got != strings.Repeat("x", size) {
 			t.Errorf("%d bytes came back changed", size)
 		}
 	}
 
 	c.Close()
-	if <-released; !errors.Is(<-last, ErrClosed) || !errors.Is(c.Err(), ErrClosed) {
+	<-released
+	if !errors.Is(<-last, ErrClosed) || !errors.Is(c.Err(), ErrClosed) {
 		t.Errorf("after Close: %v", c.Err())
 	}
 	must(t, <-served)
@@ -172,7 +176,8 @@ func TestTheFarEndCannotFloodTheNearEnd(t *testing.T) {
 		"than was asked for":  strings.NewReader(hello + strings.Repeat("\x00", 16)), // an answer to nothing
 	} {
 		c := NewConn(stream, io.Discard)
-		if <-c.done; !strings.Contains(c.Err().Error(), want) {
+		<-c.done
+		if !strings.Contains(c.Err().Error(), want) {
 			t.Errorf("got %q, want %q", c.Err(), want)
 		}
 	}

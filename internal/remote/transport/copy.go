@@ -115,7 +115,8 @@ type transfer struct {
 // run tries again if the source is replaced under it, as a heartbeat often is.
 func (t *transfer) run(ctx context.Context, near *disk) (err error) {
 	for range 3 {
-		if err = errors.Join(t.try(ctx), near.release()); !errors.Is(err, ErrChanged) {
+		err = errors.Join(t.try(ctx), near.release())
+		if !errors.Is(err, ErrChanged) {
 			break
 		}
 	}
@@ -206,14 +207,16 @@ func (t *transfer) moveBlocks(ctx context.Context, partialSize int64) error {
 	for offset := int64(0); offset < t.size && groupCtx.Err() == nil; offset += blockSize {
 		if offset%span == 0 && offset < partialSize {
 			var err error
-			if kept, wanted, err = t.sums(groupCtx, file{t.to.side, partial(t.to.name + t.writer)}, offset); err != nil {
+			kept, wanted, err = t.sums(groupCtx, file{t.to.side, partial(t.to.name + t.writer)}, offset)
+			if err != nil {
 				group.Go(func() error { return err })
 				break
 			}
 		}
 		if len(kept) >= sumSize && len(wanted) >= sumSize {
 			there := bytes.Equal(kept[:sumSize], wanted[:sumSize])
-			if kept, wanted = kept[sumSize:], wanted[sumSize:]; there {
+			kept, wanted = kept[sumSize:], wanted[sumSize:]
+			if there {
 				t.advance(min(blockSize, t.size-offset))
 				continue
 			}
@@ -254,7 +257,8 @@ func (t *transfer) moveBlock(ctx context.Context, offset int64, write request) e
 func (t *transfer) advance(n int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.done += n; t.progress != nil {
+	t.done += n
+	if t.progress != nil {
 		t.progress(t.done, t.size)
 	}
 }

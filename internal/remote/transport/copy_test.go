@@ -54,7 +54,8 @@ func TestCopySendsOnlyWhatDiffers(t *testing.T) {
 			}))
 			wantFile(t, to, data)
 			before := w.passed.Load()
-			if must(t, copyFile(c, nil)); w.passed.Load()-before > 1000 || reported != int64(size) {
+			must(t, copyFile(c, nil))
+			if w.passed.Load()-before > 1000 || reported != int64(size) {
 				t.Errorf("%d bytes: progress ended at %d, and a repeat moved %d", size, reported, w.passed.Load()-before)
 			}
 			if size > 0 {

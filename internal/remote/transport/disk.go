@@ -136,7 +136,8 @@ func (d *disk) use(name string, flag int, work func(*os.File) error) error {
 	key := fmt.Sprint(flag, name)
 	f, err := d.held[key], error(nil)
 	if f == nil {
-		if f, err = d.open(name, flag); err == nil {
+		f, err = d.open(name, flag)
+		if err == nil {
 			d.held[key] = f
 		}
 	}
@@ -151,7 +152,8 @@ func (d *disk) open(name string, flag int) (*os.File, error) {
 	flag |= syscall.O_NONBLOCK // or opening a named pipe would hang
 	f, err := d.root.OpenFile(name, flag, 0o600)
 	if errors.Is(err, fs.ErrNotExist) && flag&os.O_CREATE != 0 {
-		if err = d.root.MkdirAll(path.Dir(name), 0o700); err == nil {
+		err = d.root.MkdirAll(path.Dir(name), 0o700)
+		if err == nil {
 			f, err = d.root.OpenFile(name, flag, 0o600)
 		}
 	}
@@ -224,7 +226,8 @@ func (d *disk) publish(ctx context.Context, r request, data []byte) error {
 	if errors.Is(err, ErrChanged) {
 		_ = d.root.Remove(partial(r.Name + d.writer)) // it is known to be wrong, and would only hold space
 	}
-	if err = errors.Join(err, d.release()); err != nil {
+	err = errors.Join(err, d.release())
+	if err != nil {
 		return err
 	}
 	if err := d.root.Rename(partial(r.Name+d.writer), r.Name); err != nil || !d.durable {
@@ -254,7 +257,8 @@ func readAt(f *os.File, offset, size int64) ([]byte, error) {
 func eachBlock(ctx context.Context, f *os.File, offset, size int64, visit func([]byte)) error {
 	for end := offset + size; offset < end; offset += blockSize {
 		block, err := readAt(f, offset, min(blockSize, end-offset))
-		if err = errors.Join(err, ctx.Err()); err != nil || len(block) == 0 {
+		err = errors.Join(err, ctx.Err())
+		if err != nil || len(block) == 0 {
 			return err
 		}
 		visit(block)

@@ -47,7 +47,8 @@ func install(in io.Writer, out *bufio.Reader, t Target) error {
 	_, _ = fmt.Fprintf(in, "{ name=%s crc=%d size=%d; set -- %s\n%s}\n", name, crc, size, quote(t.Args), installScript)
 	state, err := awaitLine(out, shellSays)
 	if state == "send" {
-		if _, err = io.Copy(in, io.NewSectionReader(binary, 0, size)); err == nil {
+		_, err = io.Copy(in, io.NewSectionReader(binary, 0, size))
+		if err == nil {
 			state, err = awaitLine(out, shellSays)
 		}
 	}

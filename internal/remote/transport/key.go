@@ -19,7 +19,8 @@ func EnsureKey(path string) (publicKey string, err error) {
 			return "", fmt.Errorf("make an SSH key: %w", err)
 		}
 	}
-	if publicKey, err = keygen("-y", "-P", "", "-f", path); err != nil {
+	publicKey, err = keygen("-y", "-P", "", "-f", path)
+	if err != nil {
 		return "", fmt.Errorf("read the SSH key %s: %w", path, err)
 	}
 	return publicKey, nil

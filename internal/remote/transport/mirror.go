@@ -117,7 +117,8 @@ func (c *Conn) sendManifest(ctx context.Context, names []string, remoteDir strin
 	}
 	defer os.Remove(f.Name())
 	_, err = f.WriteString(strings.Join(append(names, ""), "\x00"))
-	if err = errors.Join(err, f.Close()); err != nil {
+	err = errors.Join(err, f.Close())
+	if err != nil {
 		return err
 	}
 	if err := c.push(ctx, f.Name(), path.Join(remoteDir, newManifest), nil); err != nil {
@@ -192,7 +193,8 @@ func (d *disk) prune(dir string) error {
 // unlock lets the owner change a folder, and reports whether name is one.
 func unlock(root *os.Root, name string) (isDir bool) {
 	info, err := root.Lstat(name)
-	if isDir = err == nil && info.IsDir(); isDir && info.Mode()&0o700 != 0o700 {
+	isDir = err == nil && info.IsDir()
+	if isDir && info.Mode()&0o700 != 0o700 {
 		_ = root.Chmod(name, info.Mode()|0o700) // or the change itself fails
 	}
 	return isDir

@@ -76,7 +76,8 @@ func receiveJobs(ctx context.Context, in *bufio.Reader, inbox chan<- job) error 
 	for {
 		var j job
 		var err error
-		if j.id, j.data, err = readFrame(in, &j.request, func(uint64) int64 { return maxMessage }); err != nil {
+		j.id, j.data, err = readFrame(in, &j.request, func(uint64) int64 { return maxMessage })
+		if err != nil {
 			return err
 		}
 		if j.Raw != nil {

@@ -98,7 +98,8 @@ func Dial(ctx context.Context, t Target) (*Conn, error) {
 	keep := context.AfterFunc(ctx, s.kill)
 	out := bufio.NewReader(s.stdout)
 	var c *Conn
-	if err = install(s.stdin, out, t); err == nil {
+	err = install(s.stdin, out, t)
+	if err == nil {
 		c = newConn(out, s.stdin, s.hangUp)
 		select {
 		case <-c.greeted:
@@ -146,10 +147,12 @@ func startSession(t Target) (*session, error) {
 	}
 	var stderr tail
 	cmd.Stderr = &stderr
-	if s.stdin, err = cmd.StdinPipe(); err != nil {
+	s.stdin, err = cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
-	if s.stdout, err = cmd.StdoutPipe(); err != nil {
+	s.stdout, err = cmd.StdoutPipe()
+	if err != nil {
 		return nil, err
 	}
 	if err := cmd.Start(); err != nil {
@@ -181,7 +184,8 @@ func (t *tail) Write(p []byte) (int, error) {
 func (t *tail) lastLines(n int) string {
 	var lines []string
 	for line := range strings.Lines(string(t.kept)) {
-		if line = printable(line); line != "" {
+		line = printable(line)
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

@@ -50,7 +50,8 @@ func TestDialInstallsOnceAndMendsTheBinary(t *testing.T) {
 		c := dial(t, target)
 		defer c.Close()
 		var args []string
-		if must(t, c.Call(t.Context(), "args", nil, &args)); !slices.Equal(args, target.Args) {
+		must(t, c.Call(t.Context(), "args", nil, &args))
+		if !slices.Equal(args, target.Args) {
 			t.Errorf("the far end got %q", args)
 		}
 		after, _ := b.Traffic()
@@ -115,7 +116,8 @@ func TestDialSaysWhatWentWrong(t *testing.T) {
 	result := make(chan error)
 	go func() { _, err := Dial(ctx, boxTarget(b)); result <- err }()
 	testenv.Await(t, "the login to hang", func() bool { _, err := os.Stat(filepath.Join(b.Home(), "stuck")); return err == nil })
-	if giveUp(); !errors.Is(<-result, context.Canceled) {
+	giveUp()
+	if !errors.Is(<-result, context.Canceled) {
 		t.Error("an abandoned dial did not say so")
 	}
 }
@@ -129,7 +131,8 @@ func TestARentalsHostKeyIsPinnedToItsID(t *testing.T) {
 	for i := range keys {
 		racers.Go(func() (err error) { keys[i], err = EnsureKey(filepath.Join(dir, "key")); return err })
 	}
-	if must(t, racers.Wait()); len(slices.Compact(keys)) != 1 {
+	must(t, racers.Wait())
+	if len(slices.Compact(keys)) != 1 {
 		t.Fatalf("racing callers got different keys: %q", keys)
 	}
 	must(t, rental.Authorize(keys[0]))

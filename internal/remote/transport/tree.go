@@ -100,7 +100,8 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 		if e.Name == e.top || roots[e.top] != nil {
 			continue
 		}
-		if err = root.MkdirAll(e.top, 0o700); err == nil {
+		err = root.MkdirAll(e.top, 0o700)
+		if err == nil {
 			roots[e.top], err = root.OpenRoot(e.top)
 		}
 		if err != nil {
@@ -133,7 +134,8 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 			return nil
 		})
 	}
-	if err = group.Wait(); err == nil && len(plan.Barred) > 0 {
+	err = group.Wait()
+	if err == nil && len(plan.Barred) > 0 {
 		err = ErrBarred
 	}
 	return plan.Pulled, err
@@ -173,14 +175,16 @@ func (c *Conn) survey(ctx context.Context, plan *treePlan, top string) error {
 			if json.Unmarshal([]byte(line), &e) != nil {
 				return errors.New("the far end sent a garbled listing")
 			}
-			if offset++; offset > plan.limits.Files+1 {
+			offset++
+			if offset > plan.limits.Files+1 {
 				return plan.limits.tooMany()
 			}
 			if err := plan.add(top, e); err != nil {
 				return err
 			}
 		}
-		if more = a.More; more && len(a.data) == 0 {
+		more = a.More
+		if more && len(a.data) == 0 {
 			return errors.New("the far end sent a listing without end")
 		}
 	}
@@ -192,7 +196,8 @@ func (p *treePlan) add(top string, e entry) error {
 	if !fs.ValidPath(e.Name) || len(e.Name) > maxName || e.Size < 0 || strings.Contains("/"+e.Name, "/"+ownPrefix) {
 		return fmt.Errorf("the far end listed a bad name or size: %q", printable(e.Name))
 	}
-	if e.Name = path.Join(top, e.Name); p.seen[e.Name] || e.Dir && e.Name == "." {
+	e.Name = path.Join(top, e.Name)
+	if p.seen[e.Name] || e.Dir && e.Name == "." {
 		return nil
 	}
 	p.seen[e.Name], e.top = true, top
@@ -216,10 +221,12 @@ func (p *treePlan) add(top string, e entry) error {
 func (d *disk) list(ctx context.Context, top string, skip int64) (a answer, err error) {
 	weight := 0
 	add := func(name string, info fs.FileInfo) error {
-		if skip--; skip >= 0 {
+		skip--
+		if skip >= 0 {
 			return nil
 		}
-		if weight += len(name) + 16; weight > pageWeight {
+		weight += len(name) + 16
+		if weight > pageWeight {
 			a.More = true
 			return fs.SkipAll
 		}
@@ -245,7 +252,8 @@ func (d *disk) list(ctx context.Context, top string, skip int64) (a answer, err 
 	}
 	defer root.Close()
 	err = fs.WalkDir(root.FS(), ".", func(name string, found fs.DirEntry, err error) error {
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		err = errors.Join(err, ctx.Err())
+		if err != nil {
 			return fmt.Errorf("list %s: %s", name, err.Error()) // unwrapped, so it cannot read as "top is missing"
 		}
 		own := strings.HasPrefix(found.Name(), ownPrefix) && name != "."

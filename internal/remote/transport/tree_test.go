@@ -144,7 +144,8 @@ func TestAListingSpansPages(t *testing.T) {
 	}
 	c, _, _ := connect(t, root, nil)
 	plan := treePlan{limits: &Limits{Files: files + 3}, seen: map[string]bool{}}
-	if must(t, c.survey(t.Context(), &plan, ".")); len(plan.entries) != files+3 {
+	must(t, c.survey(t.Context(), &plan, "."))
+	if len(plan.entries) != files+3 {
 		t.Errorf("listed %d of %d files and folders", len(plan.entries), files+3)
 	}
 }

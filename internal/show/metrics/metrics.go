@@ -109,7 +109,8 @@ func (c collector) collectRun(to sink, id string) error {
 			workers[w.State]++
 			for _, a := range w.Attempts {
 				end := c.home.Now()
-				if attempts[a.State]++; a.End != nil {
+				attempts[a.State]++
+				if a.End != nil {
 					end = *a.End
 				}
 				gpuSeconds += g.Resources.GPUs * max(end.Sub(a.Start).Seconds(), 0)

@@ -35,7 +35,8 @@ func channels(n spec.Notify) (all []channel) {
 func run(ctx context.Context, c spec.Command, m message) error {
 	argv := c.Argv
 	if len(argv) == 0 {
-		if argv = []string{"bash", "--norc", "-c", c.Shell}; !onPath("bash") {
+		argv = []string{"bash", "--norc", "-c", c.Shell}
+		if !onPath("bash") {
 			argv = []string{"/bin/sh", "-c", c.Shell}
 		}
 	}

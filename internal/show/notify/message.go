@@ -41,7 +41,8 @@ func compose(r *store.Run, n *store.Notice) message {
 	if s, err := view.Read(r); err == nil {
 		m.State, m.Reason, m.Round, m.Rounds, m.Model = s.State, s.Reason, s.Round, s.Rounds, s.Model
 		m.Metrics, m.Cost, m.Budget = s.Metrics, s.Cost, s.Budget
-		if m.Pretend = s.Pretend; m.Pretend {
+		m.Pretend = s.Pretend
+		if m.Pretend {
 			m.Text += " (a rehearsal, with pretend money)"
 		}
 	}

@@ -179,7 +179,8 @@ func (c Courier) settle(notice *store.Notice, failure error) (next time.Time, er
 	}
 	err = c.amend(notice, func(s *store.State, n *store.Notice) {
 		now := c.Run.Home.Now()
-		switch next = (time.Time{}); {
+		next = (time.Time{})
+		switch {
 		case failure == nil:
 			n.Done, n.Next = true, next
 			s.Log(now, "notice", "sent the %q notice", n.Kind)
@@ -189,7 +190,8 @@ func (c Courier) settle(notice *store.Notice, failure error) (next time.Time, er
 			s.Log(now, "notice", "gave up on the %q notice: %v", n.Kind, failure)
 		default:
 			next = now.Add(min(firstPause<<min(n.Tries-1, 16), longPause))
-			if n.Next = next; n.Tries == 1 {
+			n.Next = next
+			if n.Tries == 1 {
 				s.Log(now, "notice", "the %q notice will be tried again: %v", n.Kind, failure)
 			}
 		}

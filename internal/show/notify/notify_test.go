@@ -120,7 +120,8 @@ func TestOnlyTheFailedChannelIsRetried(t *testing.T) {
 		t.Errorf("the command saw %q", got)
 	}
 	var m message
-	if b.must(json.Unmarshal([]byte(b.file("stdin")), &m)); m.Text != text || m.Reason != "no luck" {
+	b.must(json.Unmarshal([]byte(b.file("stdin")), &m))
+	if m.Text != text || m.Reason != "no luck" {
 		t.Errorf("the command read %+v", m)
 	}
 }
@@ -147,7 +148,8 @@ func TestADeadClaimRunsOut(t *testing.T) {
 	b.hook(func(int32) int { return 200 })
 	_, err := b.claim()
 	b.must(err)
-	if b.deliver(); b.posts.Load() != 0 {
+	b.deliver()
+	if b.posts.Load() != 0 {
 		t.Error("a claimed notice was sent")
 	}
 	b.leap(claimFor)

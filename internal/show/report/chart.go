@@ -132,7 +132,8 @@ func plot(title, note string, rounds []*commit, pick figure) chart {
 			c.Dots = append(c.Dots, dot{x.place(p.round), y.place(p.value), fmt.Sprintf("round %.0f: %s", p.round, view.Number(p.value)), superseded})
 		}
 	}
-	if mark(givenUp, true); len(line) <= maxDots {
+	mark(givenUp, true)
+	if len(line) <= maxDots {
 		mark(line, false)
 	}
 	return c

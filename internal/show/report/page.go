@@ -171,7 +171,8 @@ func (r *Report) cards(all totals) (cards []card) {
 	attempts, failed := 0, 0
 	for _, w := range r.workers {
 		for _, a := range w.attempts {
-			if attempts++; a.Phase() == store.Errored {
+			attempts++
+			if a.Phase() == store.Errored {
 				failed++
 			}
 		}

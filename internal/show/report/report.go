@@ -76,20 +76,23 @@ func Read(r *store.Run) (*Report, error) {
 // the status before both, so that a run that it calls ended has all its rounds.
 func gather(r *store.Run) (f facts, err error) {
 	f.run = r
-	if f.status, err = view.Read(r); err != nil {
+	f.status, err = view.Read(r)
+	if err != nil {
 		return f, err
 	}
 	v, err := r.State().Read()
 	if err != nil {
 		return f, err
 	}
-	if f.state = v.Value; f.state.Rounds != nil {
+	f.state = v.Value
+	if f.state.Rounds != nil {
 		// An inbox that is gone belongs to a round that has just closed, or to a run that has ended.
 		if in, err := round.List(r, f.state.Rounds); err == nil {
 			f.open = in.Contributions()
 		}
 	}
-	if f.workers, err = r.ReadWorkers(); err != nil {
+	f.workers, err = r.ReadWorkers()
+	if err != nil {
 		return f, err
 	}
 	f.now = r.Home.Now()

@@ -140,7 +140,8 @@ func (r *Report) split(number int, part store.Contribution) []span {
 func (r *Report) lay(f facts, w *worker, tasks []span) {
 	var pen time.Duration
 	add := func(s span) {
-		if s.from = max(s.from, pen); s.to > s.from {
+		s.from = max(s.from, pen)
+		if s.to > s.from {
 			w.spans, pen = append(w.spans, s), s.to
 		}
 	}
@@ -165,7 +166,8 @@ func (r *Report) lay(f facts, w *worker, tasks []span) {
 			task := tasks[0]
 			task.from, task.to = max(task.from, start), min(task.to, end)
 			plain(idle, start, task.from)
-			if add(task); tasks[0].to > end {
+			add(task)
+			if tasks[0].to > end {
 				break // the next attempt has the rest
 			}
 		}

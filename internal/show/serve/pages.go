@@ -41,7 +41,8 @@ func (s *Server) index(w http.ResponseWriter, r *http.Request) error {
 	ended, all := 0, r.URL.Query().Has("all")
 	for _, listed := range runs {
 		if !listed.Active {
-			if ended++; ended > endedShown && !all {
+			ended++
+			if ended > endedShown && !all {
 				page.Older++
 				continue
 			}
@@ -84,7 +85,8 @@ func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	story, err := report.Read(run)
-	if <-s.reading; err != nil {
+	<-s.reading
+	if err != nil {
 		return err
 	}
 	if save {

@@ -73,7 +73,8 @@ func head(text string, width int) string {
 	rest, state := text, -1
 	for rest != "" {
 		_, after, w, next := uniseg.FirstGraphemeClusterInString(rest, state)
-		if width -= w; width < 0 {
+		width -= w
+		if width < 0 {
 			break
 		}
 		rest, state = after, next
@@ -90,7 +91,8 @@ func (s Style) Cut(l Line, width int) (cut Line) {
 	width -= uniseg.StringWidth(mark)
 	for _, part := range l {
 		text := head(part.text, width)
-		if cut = append(cut, span{text, part.colour}); text != part.text {
+		cut = append(cut, span{text, part.colour})
+		if text != part.text {
 			break
 		}
 		width -= uniseg.StringWidth(text)

@@ -76,7 +76,8 @@ func (b *Board) Look() (news []Item, err error) {
 		}
 		events := w.News()
 		if w.status == nil {
-			if events = last(thisLife(events), max(backlog/len(b.runs), 1)); status.State.Ended() && !status.Cleaning {
+			events = last(thisLife(events), max(backlog/len(b.runs), 1))
+			if status.State.Ended() && !status.Cleaning {
 				events = nil
 			}
 		}

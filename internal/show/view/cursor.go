@@ -82,7 +82,8 @@ func (c *cursor) feed(out io.Writer, data []byte) error {
 		if end == len(data) {
 			break
 		}
-		if c.returned = data[end] == '\r'; !c.returned {
+		c.returned = data[end] == '\r'
+		if !c.returned {
 			if err := c.print(out); err != nil {
 				return err
 			}
@@ -122,7 +123,8 @@ func (c *cursor) rewind(n int) (lines int) {
 		start := max(end-int64(len(buffer)), 0)
 		read, _ := f.ReadAt(buffer[:end-start], start)
 		for at := bytes.LastIndexByte(buffer[:read], '\n'); at >= 0; at = bytes.LastIndexByte(buffer[:at], '\n') {
-			if lines++; lines == n {
+			lines++
+			if lines == n {
 				c.offset = start + int64(at) + 1
 				return lines
 			}

@@ -75,7 +75,8 @@ func attemptEvents(id store.WorkerID, w *store.Worker, skip int) (events []Event
 			return events
 		default:
 			e.Time, e.State, e.Cause, e.ExitCode = a.End, a.Phase(), a.Cause, a.ExitCode
-			if e.Text = who + " " + cmp.Or(endings[a.Cause], "ended"); a.Reason != "" && a.Cause != store.Done {
+			e.Text = who + " " + cmp.Or(endings[a.Cause], "ended")
+			if a.Reason != "" && a.Cause != store.Done {
 				e.Text += ": " + withCode(a.Reason, a.ExitCode, a.Cause == store.Failed)
 			}
 		}

@@ -100,7 +100,8 @@ func (j *journal) skip(f *os.File, known, size int64) int64 {
 			if err != nil {
 				break
 			}
-			if n = entryNumber(line); n > 0 && n <= j.last {
+			n = entryNumber(line)
+			if n > 0 && n <= j.last {
 				return size - stride
 			}
 		}

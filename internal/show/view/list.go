@@ -102,7 +102,8 @@ func List(style tty.Style, runs []Summary, now time.Time) []tty.Line {
 			round = fmt.Sprintf("%d/%d", s.Round, s.Rounds)
 		}
 		if s.Cost > 0 {
-			if cost = money.Dollars(s.Cost); s.Pretend {
+			cost = money.Dollars(s.Cost)
+			if s.Pretend {
 				cost += " pretend"
 			}
 		}

@@ -62,7 +62,8 @@ func LastLines(path string, n int) []string {
 	for _, line := range slices.Backward(strings.Split(text, "\n")) {
 		line = strings.TrimRight(line, "\r")
 		line = line[strings.LastIndexByte(line, '\r')+1:]
-		if line = tty.CleanLine(line); strings.TrimSpace(line) != "" && len(lines) < n {
+		line = tty.CleanLine(line)
+		if strings.TrimSpace(line) != "" && len(lines) < n {
 			lines = append(lines, shorten(line, widest))
 		}
 	}

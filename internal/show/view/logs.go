@@ -54,7 +54,8 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 	var state store.Version[store.State]
 	home := l.Run.Home
 	for active, ending := home.Now(), false; ; {
-		if state, err = l.Run.State().Refresh(state); err != nil {
+		state, err = l.Run.State().Refresh(state)
+		if err != nil {
 			return found, err
 		}
 		s, live := state.Value, false
@@ -75,7 +76,8 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 				if err != nil && !errors.Is(err, fs.ErrNotExist) {
 					return found, errors.Join(err, out.Flush())
 				}
-				if found, live = true, live || growing; moved {
+				found, live = true, live || growing
+				if moved {
 					active = home.Now()
 				}
 			}
@@ -97,7 +99,8 @@ var prefixColours = []tty.Colour{tty.Cyan, tty.Green, tty.Yellow, tty.Blue, tty.
 // open gives the nth source a cursor for each new attempt that is wanted.
 func (l Logs) open(src *source, nth int) (err error) {
 	first := src.version.Value == nil
-	if src.version, err = l.Run.Worker(src.id).Refresh(src.version); err != nil {
+	src.version, err = l.Run.Worker(src.id).Refresh(src.version)
+	if err != nil {
 		return err
 	}
 	for _, a := range src.version.Value.Attempts[min(len(src.cursors), len(src.version.Value.Attempts)):] {

@@ -47,7 +47,8 @@ func SlurmNode(n slurm.Node) Node {
 		Name: n.Name, Kind: spec.Slurm, State: strings.ToLower(n.State), Usable: n.Usable, GPUTypes: n.GPUs, Partitions: n.Partitions, Features: n.Features,
 		CPUs: &n.CPUs, FreeCPUs: &n.FreeCPUs, MemoryMiB: &n.MemoryMiB, FreeMemoryMiB: &n.FreeMemoryMiB,
 	}
-	if node.GPUs, node.FreeGPUs = n.WholeGPUs(); !n.Usable { // a reason can outlive its fault
+	node.GPUs, node.FreeGPUs = n.WholeGPUs()
+	if !n.Usable { // a reason can outlive its fault
 		node.Reason = n.Reason
 	}
 	return node
@@ -114,7 +115,8 @@ func (l Load) Local(name string, cards []gpu.Card) Node {
 	}
 	for _, card := range cards {
 		ours := slices.Contains(l.cards, strconv.Itoa(card.Index)) || slices.Contains(l.cards, card.UUID)
-		if node.addGPU(card.Name, !card.Busy && !ours); card.Busy {
+		node.addGPU(card.Name, !card.Busy && !ours)
+		if card.Busy {
 			node.State, node.Reason = gpuBusy, heldByOthers
 		}
 	}
@@ -130,7 +132,8 @@ func (n *Node) addGPU(name string, free bool) {
 		at, n.GPUTypes = len(n.GPUTypes), append(n.GPUTypes, slurm.GPU{Type: name})
 	}
 	n.GPUs++
-	if n.GPUTypes[at].Total++; free {
+	n.GPUTypes[at].Total++
+	if free {
 		n.FreeGPUs++
 		n.GPUTypes[at].Free++
 	}
@@ -157,7 +160,8 @@ func (l Load) Host(name string, m store.Machine, away string) Node {
 	case m.Checked.IsZero():
 		node.Reason = "it has not been contacted yet"
 	}
-	if node.Usable = node.Usable && node.State != notConnected; node.Usable {
+	node.Usable = node.Usable && node.State != notConnected
+	if node.Usable {
 		node.FreeSlots = new(max(m.Slots-len(jobs), 0))
 	}
 	for card, model := range m.GPUs {
@@ -179,7 +183,8 @@ func busiest(jobs []*store.Remote) (state, detail string) {
 			own = notConnected
 		}
 		if slices.Index(order, own) > slices.Index(order, state) {
-			if state, detail = own, job.Doing; detail == state {
+			state, detail = own, job.Doing
+			if detail == state {
 				detail = ""
 			}
 		}

@@ -116,7 +116,8 @@ func Read(r *store.Run) (*Status, error) { return Watch(r).Read() }
 
 func worker(r *store.Run, s *store.State, id store.WorkerID, w *store.Worker) Worker {
 	out := Worker{WorkerID: id, Attempts: []Attempt{}, Metrics: map[string]float64{}, Progress: map[string]any{}}
-	if out.State, out.Reason = r.Standing(s, id, w); out.State == store.Pending {
+	out.State, out.Reason = r.Standing(s, id, w)
+	if out.State == store.Pending {
 		out.Reason = r.Waiting(s, id, w)
 	}
 	for _, a := range w.Attempts {
@@ -125,7 +126,8 @@ func worker(r *store.Run, s *store.State, id store.WorkerID, w *store.Worker) Wo
 			ExitCode: a.ExitCode, Log: r.Log(id, a.N), Start: a.Start, PID: a.PID,
 			GPUs: append([]string{}, a.GPUs...), Versions: map[string]string{},
 		}
-		if maps.Copy(attempt.Versions, a.Versions); !a.Live() {
+		maps.Copy(attempt.Versions, a.Versions)
+		if !a.Live() {
 			attempt.End = &a.End
 		}
 		out.Attempts = append(out.Attempts, attempt)

@@ -77,7 +77,8 @@ func (w *Watcher) Read() (*Status, error) {
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {
 		status.Troubles = append(status.Troubles, s.Troubles[subject])
 	}
-	if status.Troubles = append(status.Troubles, w.troubles...); !s.Clean {
+	status.Troubles = append(status.Troubles, w.troubles...)
+	if !s.Clean {
 		status.Reason = strings.Trim(strings.Join(append([]string{status.Reason}, status.Troubles...), "; "), "; ")
 	}
 	if w.ledger != nil {
@@ -115,7 +116,8 @@ func (w *Watcher) sweep(s *store.State) error {
 	w.failures, w.troubles, w.neglected = failures(r, s, w.workers), nil, false
 	if s.Budget > 0 {
 		var err error
-		if w.ledger, err = money.Read(r.Home, r.Market); err != nil {
+		w.ledger, err = money.Read(r.Home, r.Market)
+		if err != nil {
 			w.ledger, w.troubles = nil, append(w.troubles, "the cost is unknown: "+err.Error())
 		}
 	}
@@ -140,7 +142,8 @@ func (w *Watcher) sweep(s *store.State) error {
 func silent(r *store.Run, workers store.Workers, span time.Duration) (silent bool) {
 	for _, worker := range workers {
 		if a := worker.Last(); a.Live() {
-			if silent = r.Home.Now().Sub(a.Beat) > span; !silent {
+			silent = r.Home.Now().Sub(a.Beat) > span
+			if !silent {
 				return false
 			}
 		}
@@ -218,7 +221,8 @@ func (w *Watcher) worker(status *Status, id store.WorkerID) Worker {
 	case job != nil && job.Remote != nil && job.Remote.Doing != "" && job.Remote.Doing != string(store.Running):
 		out.Activity = job.Remote.Doing
 	case r.Trains(id.Group) && !round.Pooled(&r.Spec) && s.Rounds.Open() > 0:
-		if out.Activity = idle; slices.Contains(status.Owing, id.Rank) {
+		out.Activity = idle
+		if slices.Contains(status.Owing, id.Rank) {
 			out.Activity = training
 		}
 	}

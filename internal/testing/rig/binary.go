@@ -29,7 +29,8 @@ func Main(m *testing.M) {
 func Bin(t testing.TB) string {
 	t.Helper()
 	built.once.Do(func() {
-		if built.dir = os.Getenv("FEDSUB_TEST_BIN"); built.dir == "" {
+		built.dir = os.Getenv("FEDSUB_TEST_BIN")
+		if built.dir == "" {
 			built.dir, built.err = build()
 		}
 	})

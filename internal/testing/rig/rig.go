@@ -250,7 +250,8 @@ func (r *Rig) Await(id, what string, done func(*view.Status) bool) (status *view
 	run := r.Open(id)
 	testenv.Await(r.T, what, func() bool {
 		var err error
-		if status, err = view.Read(run); err != nil {
+		status, err = view.Read(run)
+		if err != nil {
 			return false
 		}
 		met := done(status)

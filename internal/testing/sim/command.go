@@ -97,7 +97,8 @@ func (r *runner) Check(ctx context.Context) error {
 	if err := r.connect(ctx); err != nil {
 		return err
 	}
-	if r.p.pause(r.p.w.between(0, time.Second)); r.box.unfit {
+	r.p.pause(r.p.w.between(0, time.Second))
+	if r.box.unfit {
 		return errors.New("no GPU answers")
 	}
 	return nil
@@ -114,13 +115,15 @@ func (r *runner) begin(task executor.Task) *command {
 	c := &command{runner: r, by: r.p, task: task, start: w.now, notice: func() {}}
 	c.end = w.now + r.run.length(w, r.id)
 	if task.Params != "" {
-		if c.params, _ = w.disk.ReadFile(task.Params); c.params == nil {
+		c.params, _ = w.disk.ReadFile(task.Params)
+		if c.params == nil {
 			c.end, c.code = w.now, 2
 		}
 	}
 	if r.run.failures[r.id] > 0 && w.chance(0.7) {
 		r.run.failures[r.id]--
-		if c.end, c.code = w.now+w.between(0, min(c.end-w.now, time.Minute)), 1; task.Timeout > 0 && w.chance(0.5) {
+		c.end, c.code = w.now+w.between(0, min(c.end-w.now, time.Minute)), 1
+		if task.Timeout > 0 && w.chance(0.5) {
 			c.end = never
 		}
 	}
@@ -134,7 +137,8 @@ func (r *runner) Run(ctx context.Context, task executor.Task) (outcome executor.
 	p, w := r.p, r.p.w
 	stopped := executor.Outcome{}
 	stopped.Stopped, stopped.Failure = true, "was stopped"
-	if p.brink(10); ctx.Err() != nil || r.connect(ctx) != nil {
+	p.brink(10)
+	if ctx.Err() != nil || r.connect(ctx) != nil {
 		return stopped
 	}
 	c, deadline := r.begin(task), never
@@ -164,7 +168,8 @@ func (r *runner) Run(ctx context.Context, task executor.Task) (outcome executor.
 	if code == 0 && r.write(c) != nil {
 		code = 1
 	}
-	if outcome.ExitCode, outcome.Saved = &code, c.saved; code != 0 {
+	outcome.ExitCode, outcome.Saved = &code, c.saved
+	if code != 0 {
 		outcome.Failure = fmt.Sprint("exited with code ", code)
 	}
 	return outcome

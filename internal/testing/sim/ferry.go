@@ -15,7 +15,8 @@ import (
 type ferries struct{ p *process }
 
 func (f ferries) Start(_ context.Context, r *store.Run, job *store.Job) error {
-	if f.p.brink(10); !job.Remote.Over && !backend.Served(r, job.Remote) {
+	f.p.brink(10)
+	if !job.Remote.Over && !backend.Served(r, job.Remote) {
 		run := f.p.w.runOf(r)
 		f.p.w.spawn(f.p.host, fmt.Sprintf("ferry %s/job%d", run.Spec.Name, job.N), func(p *process) { p.ferry(run, job.N) })
 	}
@@ -47,7 +48,8 @@ func (p *process) ferry(run *run, n int) {
 	hold := func(board, over bool) error {
 		_, err := r.Change(func(s *store.State) error {
 			j := s.Job(n)
-			if job = j; j == nil || j.Remote.Ferry != p.self() && (!board || j.Remote.Over || backend.Served(r, j.Remote)) {
+			job = j
+			if j == nil || j.Remote.Ferry != p.self() && (!board || j.Remote.Over || backend.Served(r, j.Remote)) {
 				return errNotMine
 			}
 			if !j.Remote.Over {

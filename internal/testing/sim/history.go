@@ -55,7 +55,8 @@ func (w *world) inspect() {
 func (w *world) follow(r *run) {
 	if r.cell == nil || w.disk.entries[r.record] == nil {
 		// A submit that fails takes its run back.
-		if r.history = (history{record: r.Path("run.json")}); w.disk.entries[r.record] == nil {
+		r.history = (history{record: r.Path("run.json")})
+		if w.disk.entries[r.record] == nil {
 			return
 		}
 		r.cell = new(r.State())
@@ -79,7 +80,8 @@ func (w *world) follow(r *run) {
 		}
 	}
 	for _, m := range s.Rounds.Models {
-		if whole(m.File, r.checkpoints[m.Round].model); m.Optimizer != "" {
+		whole(m.File, r.checkpoints[m.Round].model)
+		if m.Optimizer != "" {
 			whole(m.Optimizer, r.checkpoints[m.Round].optimizer)
 		}
 		if score, ok := m.Scores["score"]; ok && m.File != r.damaged && score != scoreOf(r.checkpoints[m.Round].model) {
@@ -175,7 +177,8 @@ func (w *world) closed(r *run, record *store.RoundRecord) {
 		return
 	}
 	var next checkpoint
-	if next.model, next.optimizer = step(before.model, before.optimizer, record.Round, updates, shares); r.Spec.Federate.Strategy.Momentum == 0 {
+	next.model, next.optimizer = step(before.model, before.optimizer, record.Round, updates, shares)
+	if r.Spec.Federate.Strategy.Momentum == 0 {
 		next.optimizer = nil
 	}
 	r.checkpoints[record.Round] = next

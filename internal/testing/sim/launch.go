@@ -84,7 +84,8 @@ func (w *world) supervise(h *host, run *run, n, task int) *process {
 					child := w.work(p, run, n, slot.ID, restarted)
 					w.agents[p] = append(w.agents[p], child)
 					p.atExit = append(p.atExit, child.kill)
-					if w.join(child.main); !child.killed {
+					w.join(child.main)
+					if !child.killed {
 						return
 					}
 					p.pause(100 * time.Millisecond)
@@ -175,7 +176,8 @@ func (l local) Cancel(_ context.Context, r *store.Run, job *store.Job) error {
 		if backend.LocalID(p.self()) != job.ID {
 			continue
 		}
-		if l.p.w.signalTask(p); !job.Cancelled.IsZero() {
+		l.p.w.signalTask(p)
+		if !job.Cancelled.IsZero() {
 			p.kill()
 		}
 	}

@@ -37,7 +37,8 @@ func (m mount) flaky(op, path string) error {
 // lookUp comes before a read. A name that was once missed stays missing for a while.
 func (m mount) lookUp(path string) error {
 	p, w := m.p, m.p.w
-	if p.alive(); w.chance(0.25) {
+	p.alive()
+	if w.chance(0.25) {
 		p.pause(w.between(0, w.weather.latency))
 	}
 	if err := m.flaky("open", path); err != nil || w.weather.missFor == 0 {

@@ -148,7 +148,8 @@ func (p *process) Now() time.Time { return epoch.Add(p.w.now + p.host.skew) }
 
 // Sleep implements sys.Clock. It oversleeps as a busy machine does, which also saves steps.
 func (p *process) Sleep(ctx context.Context, d time.Duration) error {
-	if p.alive(); ctx.Err() == nil {
+	p.alive()
+	if ctx.Err() == nil {
 		p.w.block(ctx, max(d, 0)+p.w.between(0, p.w.weather.oversleep))
 	}
 	return context.Cause(ctx)

@@ -17,7 +17,8 @@ type hasty struct{ backend.Backend }
 
 func (h hasty) Submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
 	_, err := r.Change(func(s *store.State) error {
-		if s.Drop(job.N); s.LastJob == job.N {
+		s.Drop(job.N)
+		if s.LastJob == job.N {
 			s.LastJob--
 		}
 		return nil

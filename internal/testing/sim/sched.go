@@ -118,7 +118,8 @@ func (s *scheduler) run(until time.Duration) {
 		if t != nil && (t.done || t.alarm != e.seq) {
 			continue
 		}
-		switch s.now = e.at; {
+		s.now = e.at
+		switch {
 		case t == nil:
 			e.do()
 			s.stepped(nil)
@@ -137,7 +138,8 @@ func (s *scheduler) stepped(p *process) {
 	if p != nil {
 		p.rouse()
 	}
-	if s.steps++; s.steps > maxSteps {
+	s.steps++
+	if s.steps > maxSteps {
 		s.fail(Ends, "the world is still busy after %d steps", maxSteps)
 	}
 	s.check()
@@ -159,10 +161,12 @@ func (s *scheduler) block(ctx context.Context, d time.Duration) {
 		s.now = at // nothing else happens meanwhile
 		return
 	}
-	if t.alarm = 0; d != never {
+	t.alarm = 0
+	if d != never {
 		s.wake(t, at)
 	}
-	if t.ctx = ctx; t.process.dead || !t.yield(struct{}{}) || t.process.dead {
+	t.ctx = ctx
+	if t.process.dead || !t.yield(struct{}{}) || t.process.dead {
 		panic(death{})
 	}
 }
@@ -181,7 +185,8 @@ func (s *scheduler) start(p *process, f func()) *task {
 			}
 			s.stepped(p)
 		}()
-		if t.yield = yield; !p.dead {
+		t.yield = yield
+		if !p.dead {
 			f()
 		}
 	})

@@ -134,7 +134,8 @@ func Run(seed uint64, options Options) Report {
 	w.brew()
 	w.live()
 	w.after(time.Hour, w.watchProgress)
-	if w.run(patience); w.violation == nil {
+	w.run(patience)
+	if w.violation == nil {
 		w.audit()
 	}
 	report := Report{Violation: w.violation, Fingerprint: w.fingerprint, Steps: w.steps}
@@ -173,7 +174,8 @@ func (w *world) build() {
 		w.cluster.nodes = append(w.cluster.nodes, &node{host: w.newHost(name)})
 	}
 	var err error
-	if w.home, err = store.Create(sys.System{FS: w.disk, Clock: stillClock{}, Nonce: w.nonce}, homeDir); err == nil {
+	w.home, err = store.Create(sys.System{FS: w.disk, Clock: stillClock{}, Nonce: w.nonce}, homeDir)
+	if err == nil {
 		err = w.disk.Create(firstFile, blend("first"), 0o600)
 	}
 	if err != nil {
@@ -188,7 +190,8 @@ func (w *world) mix(text string) {
 // note records a change to a file.
 func (w *world) note(p *process, op, path string, err error) {
 	w.fingerprint += uint64(p.pid)
-	if w.mix(path); w.files {
+	w.mix(path)
+	if w.files {
 		w.logf("%s: %s %s: %v", p, op, strings.TrimPrefix(path, homeDir), err)
 	}
 }

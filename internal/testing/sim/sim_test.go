@@ -64,7 +64,8 @@ func TestSeeds(t *testing.T) {
 	lines := make([]string, count)
 	sweep(*from, count, func(seed uint64, report Report) {
 		lines[seed-*from] = fmt.Sprintf("%d %016x %d\n", seed, report.Fingerprint, report.Steps)
-		if ran, steps = ran+1, steps+report.Steps; report.Violation != nil {
+		ran, steps = ran+1, steps+report.Steps
+		if report.Violation != nil {
 			failed++
 			t.Errorf("-seed %d: %v", seed, report.Violation)
 		}

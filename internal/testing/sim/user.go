@@ -61,7 +61,8 @@ func (u *user) errand(after time.Duration, name string, do func(*process) bool) 
 		done := false
 		p := u.spawn(u.login, name, func(p *process) { done = do(p) })
 		p.atExit = append(p.atExit, func() {
-			if u.errands--; !done {
+			u.errands--
+			if !done {
 				u.errand(2*time.Minute, name, do)
 			}
 		})
@@ -144,7 +145,8 @@ func (u *user) drive(p *process, a *app.App, runs []*run, until time.Duration) {
 			return
 		}
 		// Whatever a tick fails at, the next tries again.
-		if _ = a.Tick(ctx, control.Scope{Runs: ids, Eager: true}); turn%4 == 0 {
+		_ = a.Tick(ctx, control.Scope{Runs: ids, Eager: true})
+		if turn%4 == 0 {
 			_ = a.Exclusive(p.ctx, control.Scope{})
 		}
 		p.pause(u.between(0, 40*time.Second))

@@ -75,7 +75,8 @@ func (w *world) mishap(p float64) bool {
 
 // accident befalls a process, or the world around it, at the worst moment.
 func (w *world) accident(p *process) {
-	if w.weather.accidents--; w.chance(0.4) {
+	w.weather.accidents--
+	if w.chance(0.4) {
 		w.after(0, pick(&w.scheduler, w.faults...))
 	} else {
 		w.strike(p)
@@ -167,7 +168,8 @@ func (w *world) damage(r *run) {
 
 // anyOf does something to one of the things that pass the test, which may be nil.
 func anyOf[T any](w *world, things []T, test func(T) bool, do func(T)) {
-	if things = slices.DeleteFunc(slices.Clone(things), func(thing T) bool { return test != nil && !test(thing) }); len(things) > 0 {
+	things = slices.DeleteFunc(slices.Clone(things), func(thing T) bool { return test != nil && !test(thing) })
+	if len(things) > 0 {
 		do(pick(&w.scheduler, things...))
 	}
 }

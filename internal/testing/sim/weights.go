@@ -82,9 +82,11 @@ func (s scales) Run(ctx context.Context, r aggregate.Request) (result aggregate.
 	}
 	model, state := step(base, state, r.Step, updates, shares)
 	result = aggregate.Result{Format: "safetensors", Digest: digestOf(model)}
-	if err = mount(s).Create(r.Output, model, 0o600); err == nil && base != nil && r.Strategy.Momentum > 0 {
+	err = mount(s).Create(r.Output, model, 0o600)
+	if err == nil && base != nil && r.Strategy.Momentum > 0 {
 		result.StateDigest = new(digestOf(state))
-		if err = mount(s).Create(r.OutputState, state, 0o600); err != nil {
+		err = mount(s).Create(r.OutputState, state, 0o600)
+		if err != nil {
 			_ = mount(s).Remove(r.Output)
 		}
 	}

@@ -77,7 +77,8 @@ func Work() error {
 	}
 	model := make([]float64, size)
 	if path := os.Getenv("FEDSUB_PARAMS"); path != "" {
-		if model, err = Read(path); err != nil {
+		model, err = Read(path)
+		if err != nil {
 			return err
 		}
 	}

@@ -106,7 +106,8 @@ func (a *Agent) Work(ctx context.Context) {
 		wait := clock.Go(func() { a.beat(beating) })
 		for again := true; again; again = a.finish(end) {
 			// Nobody takes up the attempt of a job that is gone, and no tick may come to end it.
-			if end = a.serve(); end.detach && a.look().Job(a.Job) == nil {
+			end = a.serve()
+			if end.detach && a.look().Job(a.Job) == nil {
 				end = ending{cause: store.Lost, reason: "its job was taken for gone"}
 			}
 		}
@@ -127,7 +128,8 @@ func (a *Agent) halt(end ending) {
 	if a.halted != nil {
 		return
 	}
-	if a.halted = &end; end.detach {
+	a.halted = &end
+	if end.detach {
 		a.cancel(executor.ErrDetached)
 	} else {
 		a.cancel(command.Stop{Signal: end.signal})

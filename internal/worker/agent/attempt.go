@@ -101,7 +101,8 @@ func (a *Agent) finish(end ending) (again bool) {
 				if attempt := w.Attempts[mine.N-1]; attempt.Live() && attempt.Token == mine.Token {
 					attempt.Finish(home.Now(), end.cause, end.reason)
 					attempt.ExitCode, attempt.Progress, attempt.Versions = end.exitCode, attempt.Progress || mine.Progress, mine.Versions
-					if attempt.Final = end.final; end.cause == store.Failed {
+					attempt.Final = end.final
+					if end.cause == store.Failed {
 						a.follow(s, w, mine.Token)
 					}
 				}

@@ -43,7 +43,8 @@ func (a *Agent) score(exec executor.Executor, s *store.State, model *store.Model
 	if err := a.closer().Verify(s.Rounds, model); err != nil {
 		return nil, err
 	}
-	if task.Params, err = a.lend(model, dir); err != nil {
+	task.Params, err = a.lend(model, dir)
+	if err != nil {
 		return nil, err
 	}
 	task.Result = filepath.Join(dir, "result.json")

@@ -42,7 +42,8 @@ func (a *Agent) gather() (map[string]string, error) {
 	for i, id := range ids {
 		peers = append(peers, peer{id, job.Peers[i]})
 		if id.Group == a.ID.Group && job.Peers[i] == job.Peers[own] {
-			if localSize++; i < own {
+			localSize++
+			if i < own {
 				localRank++
 			}
 		}
@@ -72,8 +73,11 @@ func (a *Agent) rollCall(ids []store.WorkerID) error {
 	for start := home.Now(); len(hosts) < len(ids); {
 		if w, err := a.Run.Worker(ids[len(hosts)]).Read(); err == nil && w.Value.In(a.Job).Live() {
 			hosts = append(hosts, w.Value.In(a.Job).Host)
-		} else if a.look(); !a.pause(sys.Backoff(home.Now().Sub(start), 5*time.Millisecond)) {
-			return context.Cause(a.stopped)
+		} else {
+			a.look()
+			if !a.pause(sys.Backoff(home.Now().Sub(start), 5*time.Millisecond)) {
+				return context.Cause(a.stopped)
+			}
 		}
 	}
 	port := a.FreePort()

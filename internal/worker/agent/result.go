@@ -74,7 +74,8 @@ func unreadable(what string, err error) error {
 // parseResult is strict about samples, which weigh the model, and drops metrics that are no
 // finite numbers, which only inform.
 func parseResult(data []byte) (r result, err error) {
-	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	if len(data) == 0 {
 		return r, nil
 	} else if len(data) > maxResultBytes {
 		return r, errors.New("it is larger than 1 MiB")

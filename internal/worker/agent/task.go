@@ -73,7 +73,8 @@ func (a *Agent) batch(exec executor.Executor) ending {
 	task := executor.Task{Key: "batch", State: a.ID.String()}
 	if a.Run.Spec.Group(a.ID.Group).Gang != "" {
 		var err error
-		if task.Env, err = a.gather(); err != nil {
+		task.Env, err = a.gather()
+		if err != nil {
 			return a.or(ending{cause: store.Lost, reason: err.Error()})
 		}
 	}
@@ -152,7 +153,8 @@ func (a *Agent) trouble(subject string, err error) {
 func (a *Agent) awaitRoom(size int64) {
 	const subject = "writing updates"
 	for err := a.Run.Room(size); err != nil; err = a.Run.Room(size) {
-		if a.trouble(subject, err); !a.pause(min(a.Config.Beat(), 5*time.Second)) {
+		a.trouble(subject, err)
+		if !a.pause(min(a.Config.Beat(), 5*time.Second)) {
 			return
 		}
 	}

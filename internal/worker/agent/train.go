@@ -63,7 +63,8 @@ func (a *Agent) train(exec executor.Executor) ending {
 		in, client, found, err := t.next(s)
 		if found {
 			var end *ending
-			if end, err = t.turn(s, in, client); end != nil {
+			end, err = t.turn(s, in, client)
+			if end != nil {
 				return *end
 			}
 			active = home.Now()
@@ -100,7 +101,8 @@ func (a *Agent) train(exec executor.Executor) ending {
 
 // next finds a client to train.
 func (t *trainer) next(s *store.State) (in *round.Inbox, client int, found bool, err error) {
-	if in, err = round.List(t.Run, s.Rounds); err != nil {
+	in, err = round.List(t.Run, s.Rounds)
+	if err != nil {
 		return nil, 0, false, err
 	}
 	attempt := t.current()
@@ -114,7 +116,8 @@ func (t *trainer) next(s *store.State) (in *round.Inbox, client int, found bool,
 	if !found && err == nil && (in.Round > 0 || t.ID.Rank == 0 || t.Run.Home.Now().Sub(attempt.Start) > firstModelWait) {
 		client, found, err = in.Take(t.ID.Rank, attempt.N, round.PlaceOf(&attempt))
 	}
-	if t.unsure = err != nil; found {
+	t.unsure = err != nil
+	if found {
 		t.held, t.heldIn = client, in.Name
 	}
 	return in, client, found, err
@@ -170,7 +173,8 @@ func (t *trainer) task(s *store.State, in *round.Inbox, client int) (task execut
 	f, model := t.Run.Spec.Federate, s.Rounds.Newest()
 	task = executor.Task{Key: in.Key(client), Init: model == nil, State: fmt.Sprint(t.ID.Group, ".", client), Timeout: f.Timeout.D()}
 	task.Env = roundEnv(&t.Run.Spec, in.Round, client)
-	if dir, err = t.taskDir(task.Key); err != nil {
+	dir, err = t.taskDir(task.Key)
+	if err != nil {
 		return task, "", err
 	}
 	extension := "." + cmp.Or(f.Init.Format, "safetensors")
@@ -227,11 +231,13 @@ func (t *trainer) inspect(u *round.Update, task executor.Task, model *store.Mode
 func (t *trainer) persistWhile(moot func(*store.State) bool, what string, step func() error) (err error) {
 	tries := 0
 	_ = t.persist(t.stopped, what, func() error {
-		if err = step(); err != nil && moot(t.look()) {
+		err = step()
+		if err != nil && moot(t.look()) {
 			return nil
 		}
 		// Only room is worth waiting for. After any other fault the turn starts over.
-		if tries++; tries > 8 && !sys.Full(err) {
+		tries++
+		if tries > 8 && !sys.Full(err) {
 			return nil
 		}
 		return err

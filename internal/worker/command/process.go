@@ -45,7 +45,8 @@ func startProcess(s Setup, task map[string]string, agent string) (*process, erro
 	p := &process{exited: make(chan struct{})}
 	if s.Log != "" {
 		var pipe *os.File
-		if p.relay, pipe, err = startRelay(s.Log); err != nil {
+		p.relay, pipe, err = startRelay(s.Log)
+		if err != nil {
 			return nil, err
 		}
 		defer pipe.Close()
@@ -110,7 +111,8 @@ func (p *process) end(sig syscall.Signal, grace time.Duration, peers []int) {
 		signalGroup(group, sig)
 		signalGroup(group, syscall.SIGCONT) // a suspended process cannot act on sig
 	}
-	if groups = p.outlasting(groups, grace); len(groups) > 0 {
+	groups = p.outlasting(groups, grace)
+	if len(groups) > 0 {
 		for _, group := range groups {
 			signalGroup(group, syscall.SIGKILL)
 		}

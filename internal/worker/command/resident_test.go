@@ -217,7 +217,8 @@ func TestCloseStopsAResidentThatLingers(t *testing.T) {
 	go func() { r.Close(ctx); close(closed) }()
 	testenv.Await(t, "the code after the loop", func() bool { return b.log() != "" })
 	stop()
-	if <-closed; b.alive("pid") {
+	<-closed
+	if b.alive("pid") {
 		t.Error("it lives on")
 	}
 }

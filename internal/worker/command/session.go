@@ -66,10 +66,12 @@ func newSession() *session {
 }
 
 func (s *session) listen() (err error) {
-	if s.address, s.remove, err = socketAddress(); err != nil {
+	s.address, s.remove, err = socketAddress()
+	if err != nil {
 		return err
 	}
-	if s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: s.address}); err != nil {
+	s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: s.address})
+	if err != nil {
 		s.remove()
 		return err
 	}

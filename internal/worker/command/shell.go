@@ -16,7 +16,8 @@ func invocation(s Setup, env environment) (path string, argv []string, err error
 	var programs, args []string
 	switch {
 	case s.Container != nil:
-		if programs, args, err = contain(s, env); err != nil {
+		programs, args, err = contain(s, env)
+		if err != nil {
 			return "", nil, err
 		}
 	case len(s.Command.Argv) > 0:
@@ -28,7 +29,8 @@ func invocation(s Setup, env environment) (path string, argv []string, err error
 		return shell(s, env, execFirst(programs, args))
 	}
 	for _, program := range programs {
-		if path, err = env.find(program, s.Workdir); err == nil {
+		path, err = env.find(program, s.Workdir)
+		if err == nil {
 			return path, append([]string{program}, args...), nil
 		}
 	}
@@ -41,7 +43,8 @@ func invocation(s Setup, env environment) (path string, argv []string, err error
 // shell returns the call of bash, or else sh, that runs the setup lines and then script.
 func shell(s Setup, env environment, script string) (path string, argv []string, err error) {
 	for _, name := range []string{"bash", "/bin/bash"} {
-		if path, err = env.find(name, s.Workdir); err == nil {
+		path, err = env.find(name, s.Workdir)
+		if err == nil {
 			// Without --norc, bash reads ~/.bashrc when it believes that sshd started it.
 			return path, []string{"bash", "--norc", "-c", warningTraps + bashSetup(s.Setup) + script}, nil
 		}

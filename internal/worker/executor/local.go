@@ -184,8 +184,11 @@ func collect(path string) error {
 		return nil
 	} else if info.Mode().IsRegular() {
 		return nil
-	} else if info, err = os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return errors.New("it must be one file")
+	} else {
+		info, err = os.Stat(path)
+		if err != nil || !info.Mode().IsRegular() {
+			return errors.New("it must be one file")
+		}
 	}
 	source, err := os.Open(path)
 	if err != nil {
@@ -213,11 +216,13 @@ func fingerprint(paths []string) string {
 				return nil
 			}
 			if info, err := entry.Info(); err == nil {
-				if size += info.Size(); info.ModTime().After(newest) {
+				size += info.Size()
+				if info.ModTime().After(newest) {
 					newest = info.ModTime()
 				}
 			}
-			if files++; files >= 10000 {
+			files++
+			if files >= 10000 {
 				return fs.SkipAll
 			}
 			return nil

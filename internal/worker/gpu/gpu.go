@@ -95,11 +95,13 @@ func survey(ctx context.Context, env []string) (last vendor, t tool, cards []Car
 	}}
 	for _, v := range vendors {
 		var found bool
-		if t, found = findTool(v.program, env); !found {
+		t, found = findTool(v.program, env)
+		if !found {
 			continue
 		}
 		last = v
-		if cards, err = v.cards(ctx, t); len(cards) > 0 {
+		cards, err = v.cards(ctx, t)
+		if len(cards) > 0 {
 			return v, t, cards, err
 		}
 		failures = multierror.Append(failures, err)

@@ -73,7 +73,8 @@ func Supervise(ctx context.Context, argv []string, slots []Slot, grace time.Dura
 				if !errors.As(err, &exit) || exit.ExitCode() >= 0 {
 					quick++
 				}
-				if failures[i] = err; err == nil || ctx.Err() != nil || quick > maxRestarts {
+				failures[i] = err
+				if err == nil || ctx.Err() != nil || quick > maxRestarts {
 					return
 				}
 				log.WithError(err).Warnf("the agent of %s died, and is started again", slot.ID)

@@ -105,12 +105,14 @@ func Start(c Config) (*Machine, error) {
 		return nil, fmt.Errorf("a stand-in machine %w", err)
 	}
 	var err error
-	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
+	c.Dir, err = filepath.Abs(c.Dir)
+	if err != nil {
 		return nil, err
 	}
 	c.Hostname = cmp.Or(c.Hostname, "machine")
 	m := &Machine{config: c}
-	if err = m.format(); err == nil {
+	err = m.format()
+	if err == nil {
 		err = m.ports.listen()
 	}
 	if err == nil {
@@ -132,7 +134,8 @@ func (m *Machine) Restart() (err error) {
 	defer m.mu.Unlock()
 	m.stop()
 	for range 5 { // another process can take the port between its choice and sshd's bind
-		if err = m.boot(); err == nil || !strings.Contains(err.Error(), "Address already in use") {
+		err = m.boot()
+		if err == nil || !strings.Contains(err.Error(), "Address already in use") {
 			break
 		}
 	}
@@ -229,7 +232,8 @@ func (m *Machine) awaitSSHD() bool {
 
 func (m *Machine) hidden() (paths []string, err error) {
 	for _, path := range m.config.Hide {
-		if path, err = filepath.Abs(path); err != nil {
+		path, err = filepath.Abs(path)
+		if err != nil {
 			return nil, err
 		}
 		if _, err := os.Stat(path); err != nil {
@@ -237,7 +241,8 @@ func (m *Machine) hidden() (paths []string, err error) {
 				return nil, err
 			}
 		}
-		if path, err = filepath.EvalSymlinks(path); err != nil {
+		path, err = filepath.EvalSymlinks(path)
+		if err != nil {
 			return nil, err
 		}
 		if !strings.HasPrefix(path+"/", "/root/") { // which the machine's own /root covers

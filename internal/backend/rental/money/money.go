@@ -113,11 +113,13 @@ func (l *Ledger) Spend(run *store.Run, now time.Time) Spend {
 			continue
 		}
 		cost := r.cost(time.Time{}, now)
-		if s.Submission += cost; !r.Closed {
+		s.Submission += cost
+		if !r.Closed {
 			s.Open++
 		}
 		if r.Run == run.ID {
-			if s.Run += cost; !r.Closed {
+			s.Run += cost
+			if !r.Closed {
 				s.Rate += r.Rate
 			}
 		}
@@ -137,7 +139,8 @@ func (l *Ledger) past(submission string) (sum float64) {
 func (l *Ledger) Left(submission string, limits Limits, now time.Time) (float64, error) {
 	left, today := limits.Budget*(1-limits.Spare)-l.past(submission), limits.Daily*(1-limits.Spare)
 	for _, r := range l.Rentals {
-		if today -= r.cost(now.Add(-day), r.Until); r.Submission == submission {
+		today -= r.cost(now.Add(-day), r.Until)
+		if r.Submission == submission {
 			left -= r.cost(time.Time{}, r.Until)
 		}
 	}
@@ -166,7 +169,8 @@ func (l *Ledger) Renew(r *Rental, until time.Time, limits Limits, now time.Time)
 	wanted := max(until.Sub(r.Until), 0)
 	left, refusal := l.Left(r.Submission, limits, now)
 	granted := affordable(left, r.Rate, wanted)
-	if r.Until = r.Until.Add(granted); granted < wanted {
+	r.Until = r.Until.Add(granted)
+	if granted < wanted {
 		return refusal
 	}
 	return nil
@@ -187,7 +191,8 @@ func (l *Ledger) Charge(r *Rental, dollars float64, limits Limits, now time.Time
 
 // Close ends an account, and frees the rest of its lease.
 func (r *Rental) Close(now time.Time) {
-	if r.Closed = true; now.Before(r.Until) {
+	r.Closed = true
+	if now.Before(r.Until) {
 		r.Until = now
 	}
 }

@@ -33,7 +33,8 @@ func TestNoSequenceOfCallsPassesABudget(t *testing.T) {
 		for job := range rapid.IntRange(1, 80).Draw(t, "steps") {
 			var open *Rental
 			if len(all) > 0 {
-				if open = rapid.SampledFrom(all).Draw(t, "rental"); open.Closed || !open.Until.After(now) {
+				open = rapid.SampledFrom(all).Draw(t, "rental")
+				if open.Closed || !open.Until.After(now) {
 					open = nil
 				}
 			}
@@ -61,7 +62,8 @@ func TestNoSequenceOfCallsPassesABudget(t *testing.T) {
 			}
 			totals, today := map[string]float64{}, 0.0
 			for _, b := range bills {
-				if totals[b.submission] += b.dollars; !b.at.Before(now.Add(-day)) {
+				totals[b.submission] += b.dollars
+				if !b.at.Before(now.Add(-day)) {
 					today += b.dollars
 				}
 			}
