@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/launch"
 )
@@ -38,7 +39,7 @@ var _ = register(&cli.Command{
 		if err != nil {
 			return err
 		}
-		id := store.WorkerID{Group: c.Args().Get(3), Rank: number(c, 4)}
+		id := record.WorkerID{Group: c.Args().Get(3), Rank: number(c, 4)}
 		return a.Work(c.Context, r, job, id, c.Args().Get(5) == "true", watch)
 	},
 })

@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sys/unix"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -35,7 +36,7 @@ Examples:
 })
 
 // groupOutcome is empty unless the state could be read, and says that the group has ended.
-func groupOutcome(s *store.State, group string) store.Phase {
+func groupOutcome(s *record.State, group string) record.Phase {
 	if s == nil || s.Groups[group] == nil {
 		return ""
 	}
@@ -81,9 +82,9 @@ func cancelRuns(c *cli.Context) error {
 	}
 	ctx, stop := context.WithTimeout(c.Context, a.Config.StopGrace.D()+90*time.Second)
 	defer stop()
-	err = a.Drive(ctx, slices.Concat(ended, cancelled), func(s *store.State) bool {
-		return s.Clean || !s.Phase.Ended() && !slices.ContainsFunc(s.Jobs, func(job *store.Job) bool {
-			return slices.ContainsFunc(job.Parts, func(part store.Part) bool { return part.Group == group })
+	err = a.Drive(ctx, slices.Concat(ended, cancelled), func(s *record.State) bool {
+		return s.Clean || !s.Phase.Ended() && !slices.ContainsFunc(s.Jobs, func(job *record.Job) bool {
+			return slices.ContainsFunc(job.Parts, func(part record.Part) bool { return part.Group == group })
 		})
 	})
 	for _, r := range cancelled {

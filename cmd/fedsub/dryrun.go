@@ -8,7 +8,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -23,7 +23,7 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 	for _, p := range previews {
 		fmt.Fprintf(out, "# run %s, on backend %s\n", p.Run.ID, p.Run.Spec.Backend)
 		for _, job := range p.Jobs {
-			fmt.Fprintf(out, "# job %d, for %s: %s\n", job.N, control.Describe(job), prospect(job))
+			fmt.Fprintf(out, "# job %d, for %s: %s\n", job.N, job.DescribeWorkers(), prospect(job))
 			if job.Backend != spec.Slurm {
 				continue
 			}
@@ -48,7 +48,7 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 	return nil
 }
 
-func prospect(job *store.Job) string {
+func prospect(job *record.Job) string {
 	switch {
 	case job.Backend == spec.Local:
 		return "it would run locally"

@@ -10,7 +10,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
@@ -62,7 +64,7 @@ func listRuns(c *cli.Context) error {
 	summaries, ledgers := []view.Summary{}, map[string]*money.Ledger{}
 	for _, r := range runs {
 		if _, read := ledgers[r.Market]; !read {
-			ledgers[r.Market], err = money.Read(a.Home, r.Market)
+			ledgers[r.Market], err = rental.ReadLedger(a.Home, r.Market)
 			if err != nil {
 				ledgers[r.Market] = nil
 				log.Warnf("costs are unknown: %v", err)
@@ -89,12 +91,12 @@ func listRuns(c *cli.Context) error {
 	return nil
 }
 
-func chooseStates(c *cli.Context) (states []store.Phase, err error) {
-	active := []store.Phase{store.Initializing, store.Scheduling, store.Running, store.Restarting, store.Resizing}
-	ended := []store.Phase{store.Finished, store.Errored, store.Aborted}
+func chooseStates(c *cli.Context) (states []record.Phase, err error) {
+	active := []record.Phase{record.Initializing, record.Scheduling, record.Running, record.Restarting, record.Resizing}
+	ended := []record.Phase{record.Finished, record.Errored, record.Aborted}
 	for _, flag := range c.StringSlice("state") {
 		for name := range strings.SplitSeq(strings.ToLower(flag), ",") {
-			switch state := store.Phase(strings.TrimSpace(name)); {
+			switch state := record.Phase(strings.TrimSpace(name)); {
 			case state == "active":
 				states = append(states, active...)
 			case state == "ended":

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
@@ -76,14 +77,14 @@ func (w *noticedWriter) Write(data []byte) (int, error) {
 }
 
 // whyEmpty gives the failure, if there is one, of the workers' last or chosen attempt.
-func whyEmpty(r *store.Run, workers []store.WorkerID, attempt int) string {
+func whyEmpty(r *store.Run, workers []record.WorkerID, attempt int) string {
 	for _, id := range workers {
 		w, err := r.Worker(id).Read()
 		if err != nil {
 			continue
 		}
 		for _, a := range slices.Backward(w.Value.Attempts) {
-			if (attempt == 0 || a.N == attempt) && a.Phase() == store.Errored {
+			if (attempt == 0 || a.N == attempt) && a.Phase() == record.Errored {
 				return fmt.Sprintf("; %s failed: %s", id, a.Reason)
 			}
 		}
@@ -92,13 +93,13 @@ func whyEmpty(r *store.Run, workers []store.WorkerID, attempt int) string {
 }
 
 // chooseWorkers takes a rank without a group to mean that rank of every group but the evaluator's.
-func chooseWorkers(c *cli.Context, r *store.Run) ([]store.WorkerID, error) {
+func chooseWorkers(c *cli.Context, r *store.Run) ([]record.WorkerID, error) {
 	group := c.String("group")
 	if c.IsSet("group") && r.Spec.Group(group) == nil {
 		return nil, noSuchGroup(c, r, group)
 	}
 	highest := 0
-	workers := slices.DeleteFunc(r.Workers(), func(id store.WorkerID) bool {
+	workers := slices.DeleteFunc(r.Workers(), func(id record.WorkerID) bool {
 		if group != "" && id.Group != group || group == "" && c.IsSet("rank") && r.Evaluates(id.Group) {
 			return true
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/manage/cron"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -38,7 +39,7 @@ Examples:
 		if err != nil {
 			return err
 		}
-		r := &store.Run{Home: a.Home, Spec: specs[0]}
+		r := &store.Run{Home: a.Home, Run: record.Run{Spec: specs[0]}}
 		if !slices.Contains(r.Burst().To, spec.Vast) {
 			return usageError(c, "%s never rents; add a burst section with a budget", c.Args().First())
 		}

@@ -8,8 +8,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 var _ = register(&cli.Command{
@@ -49,7 +49,7 @@ Examples:
 		if err := a.Tick(ctx, control.Scope{Runs: []string{r.ID}, Eager: true}); err != nil {
 			log.Warn(err)
 		}
-		_ = a.Drive(ctx, runs, func(s *store.State) bool { return s.Clean || !s.Phase.Ended() })
+		_ = a.Drive(ctx, runs, func(s *record.State) bool { return s.Clean || !s.Phase.Ended() })
 		if err := a.Resume(r, int(rounds), budget); err != nil {
 			return err
 		}

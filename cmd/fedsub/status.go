@@ -48,7 +48,7 @@ func watchStatus(c *cli.Context, a *app.App, runs []*store.Run) error {
 	display := view.NewDisplay(runs, c.App.Writer)
 	for {
 		// A run that was removed meanwhile does not come back, whereas a filesystem's fault may pass.
-		if err := display.Show(); err != nil && !sys.Passing(err) || sys.Late(err) {
+		if err := display.Show(); err != nil && !sys.Transient(err) || sys.MaybeStale(err) {
 			return err
 		}
 		if len(display.Statuses) > 0 && display.Statuses[0].State.Ended() {

@@ -11,6 +11,7 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/manage/cron"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -149,7 +150,7 @@ func advise(a *app.App, runs []*store.Run) error {
 		if err != nil {
 			return err
 		}
-		if s := v.Value; s.Phase == store.Errored && s.Started.IsZero() {
+		if s := v.Value; s.Phase == record.Errored && s.Started.IsZero() {
 			return exitError{exitErrored, fmt.Sprintf("%s errored: %s", r.ID, s.Reason)}
 		} else if need == "" {
 			need = a.NeedsTicks(r, s)

@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -85,9 +86,9 @@ func follow(c *cli.Context, a *app.App, runs []*store.Run, timeout time.Duration
 		return cmp.Or(err, unread)
 	}
 	for _, ending := range []struct {
-		phase store.Phase
+		phase record.Phase
 		code  int
-	}{{store.Errored, exitErrored}, {store.Aborted, exitAborted}} {
+	}{{record.Errored, exitErrored}, {record.Aborted, exitAborted}} {
 		if slices.ContainsFunc(display.Statuses, func(s *view.Status) bool { return s.State == ending.phase }) {
 			return exitError{code: ending.code}
 		}
@@ -106,7 +107,7 @@ func conclude(display *view.Display, style tty.Style) {
 	}
 	for _, s := range display.Statuses {
 		level, state := logrus.InfoLevel, string(s.State)
-		if s.State == store.Errored {
+		if s.State == record.Errored {
 			level = logrus.ErrorLevel
 		} else if !s.State.Ended() {
 			state = "is " + state

@@ -104,7 +104,7 @@ func Patiently(ctx context.Context, read func() error) error {
 	const staleFor = 75 * time.Second
 	for start := time.Now(); ; {
 		err := read()
-		if !sys.Late(err) || time.Since(start) > staleFor {
+		if !sys.MaybeStale(err) || time.Since(start) > staleFor {
 			return err
 		}
 		select {

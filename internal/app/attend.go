@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
 // NeedsTicks says what about a run its own agents cannot see to, or nothing if they can do it all.
-func (a *App) NeedsTicks(r *store.Run, s *store.State) string {
+func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
 	switch {
 	case s.Phase.Ended():
 		return ""
@@ -19,16 +20,16 @@ func (a *App) NeedsTicks(r *store.Run, s *store.State) string {
 		return "nothing is there to drive this run's rentals"
 	case r.Spec.Burst != nil:
 		return "only ticks give work to your other machines"
-	case slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.ID == "" || !job.Released }):
+	case slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.ID == "" || !job.Released }):
 		return "a job's submission has yet to be settled by a tick"
-	case slices.ContainsFunc(s.Wants, func(want *store.Want) bool { return want.Backend != spec.Local }):
-		id := store.WorkerID{Group: s.Wants[0].Parts[0].Group, Rank: s.Wants[0].Parts[0].Ranks[0]}
-		return "some workers wait in fedsub's own queue for a tick (" + r.Waiting(s, id, &store.Worker{}) + ")"
+	case slices.ContainsFunc(s.Wants, func(want *record.Want) bool { return want.Backend != spec.Local }):
+		id := record.WorkerID{Group: s.Wants[0].Parts[0].Group, Rank: s.Wants[0].Parts[0].Ranks[0]}
+		return "some workers wait in fedsub's own queue for a tick (" + r.Waiting(s, id, &record.Worker{}, a.Home.Self.Host) + ")"
 	case a.cramped(r):
 		return "slurm.max_jobs or slurm.max_gpus will hold this run's later jobs until a tick comes"
 	case r.Spec.QueueTimeout > 0 && r.Spec.Backend == spec.Slurm:
 		return "only a tick can enforce queue_timeout"
-	case slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Pinned }):
+	case slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Pinned }):
 		return "only a tick can plan a pinned job again if it does not start"
 	}
 	return ""

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/agent"
 	"github.com/fedsub/fedsub/internal/worker/launch"
 )
 
 // findJob returns a job's record, or nil if the job is over.
-func findJob(ctx context.Context, r *store.Run, n int) (job *store.Job, err error) {
+func findJob(ctx context.Context, r *store.Run, n int) (job *record.Job, err error) {
 	err = Patiently(ctx, func() error {
 		v, err := r.State().Read()
 		if err == nil && v.Value.LastJob < n {
@@ -38,7 +39,7 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
 }
 
 // newAgent returns an agent that still lacks a machine to run on. own is the job that its process is part of.
-func (a *App) newAgent(r *store.Run, job int, id store.WorkerID, own int) *agent.Agent {
+func (a *App) newAgent(r *store.Run, job int, id record.WorkerID, own int) *agent.Agent {
 	log := a.Log.WithField("worker", id.String())
 	return &agent.Agent{
 		Run: r, Config: r.Settings(a.Config), Job: job, ID: id, Weights: a.Weights, Log: log,
@@ -53,7 +54,7 @@ func (a *App) newAgent(r *store.Run, job int, id store.WorkerID, own int) *agent
 }
 
 // Work is the agent of a worker on this machine, under a supervisor.
-func (a *App) Work(ctx context.Context, r *store.Run, job int, id store.WorkerID, restarted bool, watch func(pgid int)) error {
+func (a *App) Work(ctx context.Context, r *store.Run, job int, id record.WorkerID, restarted bool, watch func(pgid int)) error {
 	var frozen []string
 	if err := Patiently(ctx, func() (err error) { frozen, err = r.Env(); return err }); err != nil {
 		return err

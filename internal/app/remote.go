@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -14,7 +15,7 @@ import (
 )
 
 // ferryAgent is an agent whose ticks may end its own job, since it does not run in it.
-func (a *App) ferryAgent(r *store.Run, job int, id store.WorkerID) *agent.Agent {
+func (a *App) ferryAgent(r *store.Run, job int, id record.WorkerID) *agent.Agent {
 	return a.newAgent(r, job, id, 0)
 }
 

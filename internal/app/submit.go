@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -37,10 +38,10 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 				s.Backend = spec.Slurm
 			}
 		}
-		r := &store.Run{
-			Home: a.Home, ID: a.Home.NewID(s.Name), Spec: s, Build: build, Config: a.Config, ConfigPath: spec.ConfigPath(os.Getenv),
+		r := &store.Run{Home: a.Home, Run: record.Run{
+			ID: a.Home.NewID(s.Name), Spec: s, Build: build, Config: a.Config, ConfigPath: spec.ConfigPath(os.Getenv),
 			Market: a.MarketURL, Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",
-		}
+		}}
 		r.ConfigPath, _ = filepath.Abs(r.ConfigPath)
 		runs = append(runs, r)
 		r.Submission = runs[0].ID
@@ -80,7 +81,7 @@ func (a *App) Submit(ctx context.Context, runs []*store.Run, recorded func(*stor
 			r.ID = a.Home.NewID(r.Spec.Name) // the id was taken
 			err = a.Add(ctx, r, env)
 		}
-		if bad := (*aggregate.InputError)(nil); errors.As(err, &bad) && !sys.Passing(err) {
+		if bad := (*aggregate.InputError)(nil); errors.As(err, &bad) && !sys.Transient(err) {
 			return Refusal{err}
 		} else if err != nil {
 			return err

@@ -6,15 +6,16 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // Drive ticks until done says so of every run's state. It fails only if ctx ends, or if a run
 // cannot be read any more.
-func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*store.State) bool) error {
+func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*record.State) bool) error {
 	runs = slices.Clone(runs)
-	versions := map[string]store.Version[store.State]{}
+	versions := map[string]store.Version[record.State]{}
 	var ticked time.Time
 	swept, changed, complaint := time.Now(), time.Now(), ""
 	for {
@@ -23,7 +24,7 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*store.Sta
 		var ids []string
 		for _, r := range runs {
 			v, err := r.State().Refresh(versions[r.ID])
-			if err != nil && (!sys.Passing(err) || !exists(r.Path("run.json")) && sys.Late(err)) {
+			if err != nil && (!sys.Transient(err) || !exists(r.Path("run.json")) && sys.MaybeStale(err)) {
 				return err
 			}
 			if err == nil && v.Newer(versions[r.ID]) {
@@ -63,8 +64,8 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*store.Sta
 }
 
 // Clean is the condition for Drive that waits until nothing is left of a run.
-func Clean(s *store.State) bool { return s.Clean }
+func Clean(s *record.State) bool { return s.Clean }
 
-func ending(s *store.State) bool {
-	return s.Phase.Ended() || slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Spent || job.Stop != "" })
+func ending(s *record.State) bool {
+	return s.Phase.Ended() || slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Spent || job.Stop != "" })
 }

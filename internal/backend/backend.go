@@ -7,7 +7,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/vast"
@@ -18,13 +19,13 @@ type Backend interface {
 	// Submit requests a job under the name that Home.JobName gives it, and returns its id. It is
 	// not safe to repeat. An error that is none of those below means that the job may exist; an
 	// id may come with it.
-	Submit(ctx context.Context, r *store.Run, job *store.Job) (id string, err error)
+	Submit(ctx context.Context, r *store.Run, job *record.Job) (id string, err error)
 	// Start lets a job whose id has been recorded do its work. It is safe to repeat.
-	Start(ctx context.Context, r *store.Run, job *store.Job) error
+	Start(ctx context.Context, r *store.Run, job *record.Job) error
 	// Cancel ends a job, without waiting for that. It is safe to repeat, also once the job is gone.
-	Cancel(ctx context.Context, r *store.Run, job *store.Job) error
+	Cancel(ctx context.Context, r *store.Run, job *record.Job) error
 	// List tells what has become of jobs. A failed query is an error, never a short list.
-	List(ctx context.Context, q Query) ([]Seen, error)
+	List(ctx context.Context, q Query) ([]listing.Seen, error)
 }
 
 // Query says which jobs to list. Slurm and vast list all of the home's jobs at once, for every
@@ -33,11 +34,8 @@ type Query struct {
 	// Scopes are the clusters to ask. The local one is "".
 	Scopes []string
 	Run    *store.Run
-	Jobs   []*store.Job
+	Jobs   []*record.Job
 }
-
-// Scope is the cluster that a job's id belongs to.
-func Scope(id string) string { return slurm.JobID(id).Cluster() }
 
 // After these errors of Submit there is surely no job.
 var (
@@ -57,41 +55,12 @@ type classed struct {
 
 func (c classed) Unwrap() []error { return []error{c.error, c.class} }
 
-// Stage is how far a job has come.
-type Stage string
-
-// The stages of a job.
-const (
-	Held    Stage = "held"   // it waits for Start, or someone has put it on hold
-	Queued  Stage = "queued" // or booting
-	Running Stage = "running"
-	Ending  Stage = "ending" // it does no more work, but is not gone
-	Ended   Stage = "ended"
-)
-
-// Seen is what a backend says of a job.
-type Seen struct {
-	ID    string `json:"id"`
-	Name  string `json:"name"`
-	Stage Stage  `json:"stage"`
-	// Cause is why it ends, if the backend can tell. Done only says that no fault was noticed.
-	Cause store.Cause `json:"cause,omitempty"`
-	// Detail says in words why it waits or how it ended.
-	Detail string `json:"detail,omitempty"`
-	// Fatal means that a new job would fare no better.
-	Fatal bool          `json:"fatal,omitempty"`
-	Time  spec.Duration `json:"time,omitempty"` // its limit
-
-	Rate      float64          `json:"rate,omitempty"`
-	Endpoints []store.Endpoint `json:"endpoints,omitempty"`
-}
-
 // Cluster is what Slurm has beyond a Backend.
 type Cluster interface {
 	// Inventory lists nodes and partitions. Both are empty where the site hides them.
 	Inventory(ctx context.Context) ([]slurm.Node, []slurm.Partition, error)
 	// Recall asks the accounting database about jobs that have left the queue. It may know none.
-	Recall(ctx context.Context, ids []string) []Seen
+	Recall(ctx context.Context, ids []string) []listing.Seen
 }
 
 // Market is what vast.ai has beyond a Backend.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/backendtest"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -41,12 +42,12 @@ func subject(t *testing.T, kind string) backendtest.Subject {
 	must(t, err)
 	specs, err := spec.Parse("job.yaml", []byte("{command: work, count: 2, time: 10m, burst: {budget: 1}}"), dir, spec.Options{})
 	must(t, err)
-	r := &store.Run{ID: home.NewID("contract"), Spec: specs[0], Build: "test", Config: spec.DefaultConfig()}
-	must(t, home.Add(r, nil, func(*store.State) error { return nil }))
+	r := &store.Run{Run: record.Run{ID: home.NewID("contract"), Spec: specs[0], Build: "test", Config: spec.DefaultConfig()}}
+	must(t, home.Add(r, nil, func(*record.State) error { return nil }))
 	must(t, os.MkdirAll(filepath.Dir(r.Agent()), 0o700))
 	must(t, os.WriteFile(r.Agent(), []byte(standIn), 0o700))
 	t.Cleanup(func() { _ = os.Rename(home.Dir, home.Dir+".over") }) // so that a late start adds no file
-	return backendtest.Subject{Kind: kind, Run: r, Held: kind != spec.Local, Working: func(job *store.Job) bool {
+	return backendtest.Subject{Kind: kind, Run: r, Held: kind != spec.Local, Working: func(job *record.Job) bool {
 		_, err := os.Stat(home.Path(fmt.Sprint("working.", job.N)))
 		return err == nil
 	}}
@@ -56,12 +57,12 @@ func TestLocal(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		s := subject(t, spec.Local)
 		s.Backend = backend.Local{Env: os.Environ()}
-		s.Refusals = map[error]func(*store.Job) func(){
-			backend.ErrLater: func(job *store.Job) func() {
+		s.Refusals = map[error]func(*record.Job) func(){
+			backend.ErrLater: func(job *record.Job) func() {
 				must(t, os.WriteFile(s.Run.JobPath(job.N), nil, 0o600)) // in the way of its folder
 				return func() {}
 			},
-			backend.ErrRefused: func(*store.Job) func() {
+			backend.ErrRefused: func(*record.Job) func() {
 				must(t, os.Chmod(s.Run.Agent(), 0o600))
 				return func() {}
 			},
@@ -74,8 +75,8 @@ func TestHosts(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		s, slot := subject(t, spec.SSH), 0
 		s.Backend = backend.Hosts{Ferries: backend.Ferries{Config: s.Run.Config, Env: os.Environ()}}
-		s.Offer = func() store.Remote { slot++; return store.Remote{Host: "box", Slot: slot} }
-		s.Leave = func(job *store.Job) { job.Remote.Over = true }
+		s.Offer = func() record.Remote { slot++; return record.Remote{Host: "box", Slot: slot} }
+		s.Leave = func(job *record.Job) { job.Remote.Over = true }
 		return s
 	})
 }
@@ -94,10 +95,10 @@ func TestVast(t *testing.T) {
 			Key: func() (string, error) { return "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA== test", nil },
 		}
 		s.Backend = market
-		s.Offer = func() store.Remote {
+		s.Offer = func() record.Remote {
 			offers, err := market.Search(t.Context(), vast.Query{GPUs: 1})
 			must(t, err)
-			return store.Remote{Offer: int64(offers[0].ID)}
+			return record.Remote{Offer: int64(offers[0].ID)}
 		}
 		s.Foreign = func(name string) func() bool {
 			id := server.AddForeign(name)
@@ -115,14 +116,14 @@ func TestVast(t *testing.T) {
 			server.Inject(vasttest.Destroy, vasttest.Unavailable, vasttest.Always)
 			return server.Heal
 		}
-		create := func(fault vasttest.Fault) func(*store.Job) func() {
-			return func(*store.Job) func() {
+		create := func(fault vasttest.Fault) func(*record.Job) func() {
+			return func(*record.Job) func() {
 				server.Inject(vasttest.Create, fault, vasttest.Always)
 				return server.Heal
 			}
 		}
 		s.LoseAnswer = func() func() { return create(vasttest.GatewayAfter)(nil) }
-		s.Refusals = map[error]func(*store.Job) func(){
+		s.Refusals = map[error]func(*record.Job) func(){
 			backend.ErrLater: create(vasttest.BadKey401), backend.ErrTaken: create(vasttest.OfferGone), backend.ErrRefused: create(vasttest.NoCredit),
 		}
 		return s
@@ -149,9 +150,9 @@ func TestSlurm(t *testing.T) {
 			cluster.Freeze(t)
 			return func() { cluster.Thaw(t) }
 		}
-		s.Refusals = map[error]func(*store.Job) func(){
-			backend.ErrLater: func(*store.Job) func() { return s.Outage() },
-			backend.ErrRefused: func(*store.Job) func() {
+		s.Refusals = map[error]func(*record.Job) func(){
+			backend.ErrLater: func(*record.Job) func() { return s.Outage() },
+			backend.ErrRefused: func(*record.Job) func() {
 				s.Run.Spec.Groups[0].Slurm.Partition = "nowhere"
 				return func() {}
 			},

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
@@ -23,7 +25,7 @@ type Local struct {
 func LocalID(p sys.Process) string { return strconv.Itoa(p.PID) + "@" + p.Birth }
 
 // process undoes LocalID. Jobs are made in their submitter's place.
-func process(job *store.Job) sys.Process {
+func process(job *record.Job) sys.Process {
 	p := job.By
 	pid, birth, _ := strings.Cut(job.ID, "@")
 	p.PID, _ = strconv.Atoi(pid)
@@ -32,7 +34,7 @@ func process(job *store.Job) sys.Process {
 }
 
 // Submit implements Backend.
-func (l Local) Submit(_ context.Context, r *store.Run, job *store.Job) (string, error) {
+func (l Local) Submit(_ context.Context, r *store.Run, job *record.Job) (string, error) {
 	if err := os.MkdirAll(r.JobPath(job.N), 0o700); err != nil {
 		return "", classed{err, ErrLater}
 	}
@@ -47,10 +49,10 @@ func (l Local) Submit(_ context.Context, r *store.Run, job *store.Job) (string, 
 }
 
 // Start implements Backend.
-func (Local) Start(context.Context, *store.Run, *store.Job) error { return nil }
+func (Local) Start(context.Context, *store.Run, *record.Job) error { return nil }
 
 // Cancel implements Backend. A second call kills.
-func (Local) Cancel(_ context.Context, r *store.Run, job *store.Job) error {
+func (Local) Cancel(_ context.Context, r *store.Run, job *record.Job) error {
 	p := process(job)
 	if !r.Home.Self.Near(p) {
 		return errors.New("it can be ended only from " + p.Host)
@@ -69,17 +71,17 @@ func (Local) Cancel(_ context.Context, r *store.Run, job *store.Job) error {
 }
 
 // List implements Backend. From another host a job is taken to run until its agents have left.
-func (Local) List(_ context.Context, q Query) ([]Seen, error) {
+func (Local) List(_ context.Context, q Query) ([]listing.Seen, error) {
 	home := q.Run.Home
-	var seen []Seen
+	var seen []listing.Seen
 	for _, job := range q.Jobs {
 		if job.ID == "" {
 			continue
 		}
-		s := Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: Running}
+		s := listing.Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: listing.Running}
 		abandoned := job.Stop != "" && home.Now().Sub(job.Stopped) > q.Run.Config.HeartbeatTimeout.D()
 		if p := process(job); home.Gone(p) || !home.Self.Near(p) && abandoned {
-			s.Stage, s.Detail = Ended, "is gone"
+			s.Stage, s.Detail = listing.Ended, "is gone"
 		}
 		seen = append(seen, s)
 	}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -22,14 +24,9 @@ type Ferries struct {
 	Env []string
 }
 
-// Served reports whether a live ferry serves the job.
-func Served(r *store.Run, remote *store.Remote) bool {
-	return remote.Ferry != sys.Process{} && !r.Home.Gone(remote.Ferry) && r.Home.Now().Sub(remote.Beat) < r.Config.HeartbeatTimeout.D()/2
-}
-
 // Start implements Backend for both kinds of remote job. Of two ferries, the second leaves at once.
-func (f Ferries) Start(_ context.Context, r *store.Run, job *store.Job) error {
-	if job.Remote.Over || Served(r, job.Remote) {
+func (f Ferries) Start(_ context.Context, r *store.Run, job *record.Job) error {
+	if job.Remote.Over || r.Served(job.Remote) {
 		return nil
 	}
 	if err := os.MkdirAll(r.JobPath(job.N), 0o700); err != nil {
@@ -43,17 +40,17 @@ func (f Ferries) Start(_ context.Context, r *store.Run, job *store.Job) error {
 type Hosts struct{ Ferries }
 
 // Submit implements Backend.
-func (Hosts) Submit(_ context.Context, _ *store.Run, job *store.Job) (string, error) {
+func (Hosts) Submit(_ context.Context, _ *store.Run, job *record.Job) (string, error) {
 	return job.Remote.Host + "/" + strconv.Itoa(job.Remote.Slot), nil
 }
 
 // Start implements Backend. A joined machine's desk has the connection, so it does the ferrying.
-func (h Hosts) Start(ctx context.Context, r *store.Run, job *store.Job) error {
+func (h Hosts) Start(ctx context.Context, r *store.Run, job *record.Job) error {
 	if !job.Remote.Joined {
 		return h.Ferries.Start(ctx, r, job)
 	}
-	_, err := r.Home.Machine(job.Remote.Host).Update(func(m *store.Machine) error {
-		if ref := (store.JobRef{Run: r.ID, N: job.N}); !slices.Contains(m.Jobs, ref) && !job.Remote.Over {
+	_, err := r.Home.Machine(job.Remote.Host).Update(func(m *record.Machine) error {
+		if ref := (record.JobRef{Run: r.ID, N: job.N}); !slices.Contains(m.Jobs, ref) && !job.Remote.Over {
 			m.Jobs = append(m.Jobs, ref)
 		}
 		return nil
@@ -62,20 +59,20 @@ func (h Hosts) Start(ctx context.Context, r *store.Run, job *store.Job) error {
 }
 
 // Cancel implements Backend. The ferry follows the job's record by itself.
-func (Hosts) Cancel(context.Context, *store.Run, *store.Job) error { return nil }
+func (Hosts) Cancel(context.Context, *store.Run, *record.Job) error { return nil }
 
 // List implements Backend. A stopped job ends when its ferry has cleaned up, or has had time to.
-func (Hosts) List(_ context.Context, q Query) ([]Seen, error) {
+func (Hosts) List(_ context.Context, q Query) ([]listing.Seen, error) {
 	home := q.Run.Home
-	var seen []Seen
+	var seen []listing.Seen
 	for _, job := range q.Jobs {
 		if job.ID == "" {
 			continue
 		}
-		s := Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: Running}
+		s := listing.Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: listing.Running}
 		patience := q.Run.Config.StopGrace.D() + q.Run.Config.HeartbeatTimeout.D()
 		if job.Remote.Over || job.Stop != "" && home.Now().Sub(job.Stopped) > patience {
-			s.Stage, s.Detail = Ended, strings.TrimSuffix("is over: "+job.Remote.Doing, ": ")
+			s.Stage, s.Detail = listing.Ended, strings.TrimSuffix("is over: "+job.Remote.Doing, ": ")
 		}
 		seen = append(seen, s)
 	}
@@ -93,7 +90,7 @@ type Vast struct {
 }
 
 // Submit implements Backend.
-func (v Vast) Submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
+func (v Vast) Submit(ctx context.Context, r *store.Run, job *record.Job) (string, error) {
 	key, err := v.Key()
 	if err != nil {
 		return "", classed{err, ErrLater}
@@ -123,7 +120,7 @@ func (v Vast) Submit(ctx context.Context, r *store.Run, job *store.Job) (string,
 }
 
 // Cancel implements Backend.
-func (v Vast) Cancel(ctx context.Context, _ *store.Run, job *store.Job) error {
+func (v Vast) Cancel(ctx context.Context, _ *store.Run, job *record.Job) error {
 	id, err := strconv.ParseInt(job.ID, 10, 64)
 	if err != nil {
 		return err
@@ -137,27 +134,27 @@ func (v Vast) Search(ctx context.Context, q vast.Query) ([]vast.Offer, error) {
 }
 
 // List implements Backend. An instance is never Ended: it bills for as long as it is listed.
-func (v Vast) List(ctx context.Context, _ Query) ([]Seen, error) {
+func (v Vast) List(ctx context.Context, _ Query) ([]listing.Seen, error) {
 	instances, err := v.Client.List(ctx)
-	var seen []Seen
+	var seen []listing.Seen
 	for _, instance := range instances {
 		if _, _, ok := v.Home.ParseJobName(instance.Label); !ok {
 			continue
 		}
-		s := Seen{
-			ID: strconv.FormatInt(int64(instance.ID), 10), Name: instance.Label, Stage: Queued, Detail: "it is booting",
+		s := listing.Seen{
+			ID: strconv.FormatInt(int64(instance.ID), 10), Name: instance.Label, Stage: listing.Queued, Detail: "it is booting",
 			Rate: instance.Cost(vast.Usage{DiskGB: instance.DiskGB}),
 		}
 		switch phase, reason := instance.Phase(); phase {
 		case vast.Running:
-			s.Stage, s.Detail = Running, ""
+			s.Stage, s.Detail = listing.Running, ""
 			for _, e := range instance.Endpoints() {
-				s.Endpoints = append(s.Endpoints, store.Endpoint(e))
+				s.Endpoints = append(s.Endpoints, record.Endpoint(e))
 			}
 		case vast.Dead:
-			s.Stage, s.Cause, s.Detail = Ending, store.Lost, "is dead: "+reason
+			s.Stage, s.Cause, s.Detail = listing.Ending, record.Lost, "is dead: "+reason
 			if instance.Bid {
-				s.Cause = store.Preempted
+				s.Cause = record.Preempted
 			}
 		}
 		seen = append(seen, s)

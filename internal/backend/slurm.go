@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
@@ -22,7 +24,7 @@ type Slurm struct {
 }
 
 // Render returns the files of a job.
-func Render(r *store.Run, job *store.Job) (templates.Files, error) {
+func Render(r *store.Run, job *record.Job) (templates.Files, error) {
 	first := r.Spec.Group(job.Parts[0].Group)
 	rendered := templates.Job{
 		Name: r.Home.JobName(r.ID, job.N), Dir: r.JobPath(job.N), Log: r.JobLog(job.N),
@@ -50,12 +52,12 @@ func Render(r *store.Run, job *store.Job) (templates.Files, error) {
 }
 
 // AgentArgv is the command that starts a job's agents.
-func AgentArgv(r *store.Run, job *store.Job) []string {
+func AgentArgv(r *store.Run, job *record.Job) []string {
 	return []string{r.Agent(), "agent", r.Home.Dir, r.ID, strconv.Itoa(job.N)}
 }
 
 // Submit implements Backend.
-func (s Slurm) Submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
+func (s Slurm) Submit(ctx context.Context, r *store.Run, job *record.Job) (string, error) {
 	files, err := Render(r, job)
 	if err != nil {
 		return "", classed{err, ErrRefused}
@@ -97,23 +99,23 @@ func (s Slurm) advise(ctx context.Context, refusal error) error {
 }
 
 // Start implements Backend.
-func (s Slurm) Start(ctx context.Context, _ *store.Run, job *store.Job) error {
+func (s Slurm) Start(ctx context.Context, _ *store.Run, job *record.Job) error {
 	return s.Client.Release(ctx, slurm.JobID(job.ID))
 }
 
 // Cancel implements Backend.
-func (s Slurm) Cancel(ctx context.Context, _ *store.Run, job *store.Job) error {
+func (s Slurm) Cancel(ctx context.Context, _ *store.Run, job *record.Job) error {
 	return s.Client.Cancel(ctx, slurm.JobID(job.ID))
 }
 
 // List implements Backend.
-func (s Slurm) List(ctx context.Context, q Query) ([]Seen, error) {
+func (s Slurm) List(ctx context.Context, q Query) ([]listing.Seen, error) {
 	jobs, err := s.Client.Queue(ctx, q.Scopes...)
 	return s.ours(jobs), err
 }
 
 // Recall implements Cluster.
-func (s Slurm) Recall(ctx context.Context, ids []string) []Seen {
+func (s Slurm) Recall(ctx context.Context, ids []string) []listing.Seen {
 	var jobIDs []slurm.JobID
 	for _, id := range ids {
 		jobIDs = append(jobIDs, slurm.JobID(id))
@@ -133,8 +135,8 @@ func (s Slurm) Inventory(ctx context.Context) ([]slurm.Node, []slurm.Partition, 
 }
 
 // ours keeps the jobs that this home made. Going by name also sees through a reused id.
-func (s Slurm) ours(jobs []slurm.Job) []Seen {
-	var seen []Seen
+func (s Slurm) ours(jobs []slurm.Job) []listing.Seen {
+	var seen []listing.Seen
 	for _, job := range jobs {
 		if _, _, ok := s.Home.ParseJobName(job.Name); ok {
 			seen = append(seen, readJob(job))
@@ -143,17 +145,17 @@ func (s Slurm) ours(jobs []slurm.Job) []Seen {
 	return seen
 }
 
-var slurmCauses = map[slurm.State]store.Cause{
-	slurm.Completed: store.Done, slurm.Cancelled: store.Cancelled, slurm.Timeout: store.Limit,
-	slurm.Preempted: store.Preempted, slurm.NodeFail: store.Lost, slurm.BootFail: store.Lost,
-	slurm.OutOfMemory: store.Failed,
+var slurmCauses = map[slurm.State]record.Cause{
+	slurm.Completed: record.Done, slurm.Cancelled: record.Cancelled, slurm.Timeout: record.Limit,
+	slurm.Preempted: record.Preempted, slurm.NodeFail: record.Lost, slurm.BootFail: record.Lost,
+	slurm.OutOfMemory: record.Failed,
 }
 
-func readJob(job slurm.Job) Seen {
-	seen := Seen{ID: string(job.ID), Name: job.Name, Stage: Running}
+func readJob(job slurm.Job) listing.Seen {
+	seen := listing.Seen{ID: string(job.ID), Name: job.Name, Stage: listing.Running}
 	switch {
 	case job.State.Ended():
-		seen.Stage, seen.Cause, seen.Fatal = Ended, slurmCauses[job.State], job.State == slurm.Deadline
+		seen.Stage, seen.Cause, seen.Fatal = listing.Ended, slurmCauses[job.State], job.State == slurm.Deadline
 		seen.Detail = "ended as " + string(job.State)
 		if job.KilledStep != "" {
 			seen.Detail += ", with a step that was killed: " + job.KilledStep
@@ -162,27 +164,27 @@ func readJob(job slurm.Job) Seen {
 		}
 	case job.State == slurm.Completing:
 		// Only the reason tells these from a scancel, and the job's own agents will see nothing later.
-		seen.Stage = Ending
+		seen.Stage = listing.Ending
 		switch job.Reason {
 		case "TimeLimit":
-			seen.Cause, seen.Detail = store.Limit, "was ended by Slurm at its time limit"
+			seen.Cause, seen.Detail = record.Limit, "was ended by Slurm at its time limit"
 		case "NodeDown":
-			seen.Cause, seen.Detail = store.Lost, "lost a node"
+			seen.Cause, seen.Detail = record.Lost, "lost a node"
 		}
 	case job.State == slurm.Running:
 		if job.End.After(job.Start) && !job.Start.IsZero() {
 			seen.Time = spec.Duration(job.End.Sub(job.Start))
 		}
 	case job.State == slurm.Pending || job.State == "CONFIGURING":
-		seen.Stage, seen.Detail = Queued, explain(job.Reason)
+		seen.Stage, seen.Detail = listing.Queued, explain(job.Reason)
 		if strings.HasPrefix(job.Reason, "JobHeld") {
-			seen.Stage = Held
+			seen.Stage = listing.Held
 		}
 		// A job that is submitted on hold skips some of Slurm's checks, and would pend for ever.
 		seen.Fatal = job.Stuck()
 	}
 	if job.Preempted {
-		seen.Cause, seen.Detail = store.Preempted, "was preempted"
+		seen.Cause, seen.Detail = record.Preempted, "was preempted"
 	}
 	return seen
 }

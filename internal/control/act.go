@@ -7,7 +7,9 @@ import (
 
 	"github.com/hashicorp/go-multierror"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -33,7 +35,7 @@ func (p *pass) cancel(ctx context.Context, v *view, rentalsOnly bool) error {
 			continue
 		}
 		if !rentalsOnly {
-			problems = multierror.Append(problems, p.note(v.run, job.N, func(j *store.Job) { j.Cancelled = p.Home.Now() }))
+			problems = multierror.Append(problems, p.note(v.run, job.N, func(j *record.Job) { j.Cancelled = p.Home.Now() }))
 		}
 	}
 	return problems.ErrorOrNil()
@@ -53,19 +55,19 @@ func (p *pass) start(ctx context.Context, v *view) error {
 	return problems.ErrorOrNil()
 }
 
-func (p *pass) release(ctx context.Context, r *store.Run, job *store.Job) error {
+func (p *pass) release(ctx context.Context, r *store.Run, job *record.Job) error {
 	if err := p.Backends[job.Backend].Start(ctx, r, job); err != nil {
 		return fmt.Errorf("start %s: %w", job, err)
 	}
 	if job.Released {
 		return nil
 	}
-	return p.note(r, job.N, func(j *store.Job) { j.Released = true })
+	return p.note(r, job.N, func(j *record.Job) { j.Released = true })
 }
 
 // note changes a job's record, if that is still there.
-func (p *pass) note(r *store.Run, n int, change func(*store.Job)) error {
-	_, err := r.Change(func(s *store.State) error {
+func (p *pass) note(r *store.Run, n int, change func(*record.Job)) error {
+	_, err := r.Change(func(s *record.State) error {
 		if job := s.Job(n); job != nil {
 			change(job)
 		}
@@ -80,12 +82,12 @@ func (p *pass) tend(ctx context.Context, v *view) error {
 	if s.Rounds == nil || s.Phase.Ended() || s.Rounds.Complete() || s.Started.IsZero() {
 		return nil
 	}
-	if round.Pooled(&v.run.Spec) || s.Rounds.Open() == 0 {
+	if clients.Pooled(&v.run.Spec) || s.Rounds.Open() == 0 {
 		in, err := round.List(v.run, s.Rounds)
 		if err == nil {
 			err = in.Free()
 		}
-		if err != nil && !sys.Late(err) {
+		if err != nil && !sys.MaybeStale(err) {
 			return err
 		}
 	}
@@ -93,7 +95,7 @@ func (p *pass) tend(ctx context.Context, v *view) error {
 	if closing.State != nil {
 		s = closing.State
 	}
-	if sys.Late(err) {
+	if sys.MaybeStale(err) {
 		return nil
 	}
 	return errors.Join(err, round.Tidy(v.run, s))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedsub/fedsub/allocate"
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -35,10 +36,10 @@ func (c *Controller) gather() (demands []*demand, l *load, err error) {
 	return demands, l, err
 }
 
-func (c *Controller) demands(r *store.Run, s *store.State) (demands []*demand) {
+func (c *Controller) demands(r *store.Run, s *record.State) (demands []*demand) {
 	for _, want := range s.Wants {
 		name := want.Backend
-		if name == store.Elsewhere {
+		if name == record.Elsewhere {
 			name = spec.SSH
 		}
 		_, held := s.Holds[want.Backend]
@@ -145,9 +146,9 @@ func (c *Controller) plan(ctx context.Context, demands []*demand, l *load, forei
 		}
 	}
 	planLocal(by[spec.Local], c.LocalGPUs, l)
-	if len(by[store.Elsewhere]) > 0 {
+	if len(by[record.Elsewhere]) > 0 {
 		hosts, _ := c.Hosts()
-		planHosts(by[store.Elsewhere], hosts, l)
+		planHosts(by[record.Elsewhere], hosts, l)
 	}
 }
 
@@ -157,7 +158,7 @@ var errOutdated = errors.New("no longer wanted")
 // record makes a demand's jobs durable, before any is requested. Each leaves the want in the same
 // commit, so two processes that plan at once cannot both go on.
 func (p *pass) record(d *demand, mark string) error {
-	_, err := d.run.Change(func(s *store.State) error {
+	_, err := d.run.Change(func(s *record.State) error {
 		i := slices.IndexFunc(s.Wants, d.want.Same)
 		if i < 0 {
 			return errOutdated
@@ -169,7 +170,7 @@ func (p *pass) record(d *demand, mark string) error {
 			p.enlist(s, job, now)
 		}
 		if d.refusal != nil {
-			s.Enter(now, store.Errored, d.neverRuns().Error())
+			s.Enter(now, record.Errored, d.neverRuns().Error())
 		}
 		return nil
 	})
@@ -183,12 +184,12 @@ func (p *pass) record(d *demand, mark string) error {
 }
 
 // enlist numbers a job, adds it to the state, and takes its workers off the want that it serves.
-func (c *Controller) enlist(s *store.State, job *store.Job, now time.Time) {
+func (c *Controller) enlist(s *record.State, job *record.Job, now time.Time) {
 	s.LastJob++
 	job.N, job.Created, job.By, job.Immediate = s.LastJob, now, c.Home.Self, !s.Started.IsZero()
 	s.Jobs = append(s.Jobs, job)
-	s.Wants = slices.DeleteFunc(s.Wants, func(want *store.Want) bool {
-		if (want.Backend == store.Elsewhere) != (job.Remote != nil) || want.After != job.After || want.Parts[0].Group != job.Parts[0].Group {
+	s.Wants = slices.DeleteFunc(s.Wants, func(want *record.Want) bool {
+		if (want.Backend == record.Elsewhere) != (job.Remote != nil) || want.After != job.After || want.Parts[0].Group != job.Parts[0].Group {
 			return false
 		}
 		part := &want.Parts[0]

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // wantElsewhere picks the workers to send to hosts or rentals, highest rank first.
@@ -14,7 +14,7 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 	burst, trains := v.run.Burst(), v.run.Trains(g.Name)
 	room := burst.MaxWorkers - len(cover.remote)
 	for _, want := range v.state.Wants {
-		if want.Backend == store.Elsewhere {
+		if want.Backend == record.Elsewhere {
 			room -= len(want.Parts[0].Ranks)
 		}
 	}
@@ -23,7 +23,7 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 	for _, id := range slices.Backward(v.members(g)) {
 		home := cover.home[id]
 		switch {
-		case !v.open(id) || cover.remote[id] != nil || !v.mayLeave(id) || resting[id.Rank] != store.Rest{}:
+		case !v.open(id) || cover.remote[id] != nil || !v.mayLeave(id) || resting[id.Rank] != record.Rest{}:
 		case !v.atHome(id):
 			// max_workers does not hold back a worker that has no other place.
 			if room > 0 || !v.reserved(id) && (v.run.Spec.Backend != spec.Vast || v.run.Evaluates(g.Name)) {
@@ -35,21 +35,21 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 			waited, room = append(waited, id.Rank), room-1
 		}
 	}
-	want := &store.Want{Backend: store.Elsewhere, To: burst.To, Min: 1}
+	want := &record.Want{Backend: record.Elsewhere, To: burst.To, Min: 1}
 	if trains {
 		crew := v.crew()
 		for id, job := range cover.remote {
 			if id.Group == g.Name && job.Stop == "" {
-				crew[id.Rank] = round.Place{Backend: job.Backend, Host: job.Remote.Host}
+				crew[id.Rank] = clients.Place{Backend: job.Backend, Host: job.Remote.Host}
 			}
 		}
 		for rank := range resting {
-			crew[rank] = round.Place{}
+			crew[rank] = clients.Place{}
 		}
 		added := 0
 		for _, rank := range slices.Concat(sure, waited) {
 			if !v.quorate(crew) {
-				crew[rank] = round.Place{}
+				crew[rank] = clients.Place{}
 				added++
 			}
 		}
@@ -67,18 +67,18 @@ func (v *view) wantElsewhere(g *spec.Group, cover cover) {
 		}
 	}
 	if ranks := slices.Sorted(slices.Values(slices.Concat(sure, waited))); len(ranks) > 0 {
-		want.Parts = []store.Part{{Group: g.Name, Ranks: ranks}}
+		want.Parts = []record.Part{{Group: g.Name, Ranks: ranks}}
 		v.state.Wants = append(v.state.Wants, want)
 	}
 }
 
 // savedAtHome reports a batch worker that has left state or outputs on the run's own backend.
-func (v *view) savedAtHome(id store.WorkerID) bool {
-	return v.run.Batch(id.Group) && slices.ContainsFunc(v.workers[id].Attempts, func(a *store.Attempt) bool { return a.Progress && !isRemote(a.Backend) })
+func (v *view) savedAtHome(id record.WorkerID) bool {
+	return v.run.Batch(id.Group) && slices.ContainsFunc(v.workers[id].Attempts, func(a *record.Attempt) bool { return a.Progress && !isRemote(a.Backend) })
 }
 
 // queuedSince is when a worker began to wait for the cluster. A rental's end does not restart that.
-func (v *view) queuedSince(id store.WorkerID) time.Time {
+func (v *view) queuedSince(id record.WorkerID) time.Time {
 	since := v.state.Groups[id.Group].Ready
 	for _, a := range v.workers[id].Attempts {
 		if !isRemote(a.Backend) {
@@ -90,7 +90,7 @@ func (v *view) queuedSince(id store.WorkerID) time.Time {
 
 // reserved reports whether a worker is among the min_workers highest ranks, which go elsewhere
 // at once. They return to the cluster's queue when the money has run out.
-func (v *view) reserved(id store.WorkerID) bool {
+func (v *view) reserved(id record.WorkerID) bool {
 	s, left := &v.run.Spec, v.run.Burst().MinWorkers
 	if left == 0 || v.state.Holds[spec.Vast].Final || s.Federate != nil && !v.run.Trains(id.Group) {
 		return false
@@ -98,7 +98,7 @@ func (v *view) reserved(id store.WorkerID) bool {
 	for i := len(s.Groups) - 1; i >= 0; i-- {
 		g := &s.Groups[i]
 		for rank := g.Count - 1; rank >= 0 && left > 0 && (s.Federate == nil || v.run.Trains(g.Name)); rank-- {
-			if other := (store.WorkerID{Group: g.Name, Rank: rank}); v.mayLeave(other) {
+			if other := (record.WorkerID{Group: g.Name, Rank: rank}); v.mayLeave(other) {
 				left--
 				if other == id {
 					return true
@@ -110,12 +110,12 @@ func (v *view) reserved(id store.WorkerID) bool {
 }
 
 // mayLeave reports whether any of the places in burst.to could take the worker.
-func (v *view) mayLeave(id store.WorkerID) bool {
+func (v *view) mayLeave(id record.WorkerID) bool {
 	s := &v.run.Spec
 	switch {
 	case s.Group(id.Group).Gang != "" || v.run.Evaluates(id.Group) && !isRemote(s.Backend):
 		return false
-	case !v.run.Trains(id.Group) || round.Pooled(s):
+	case !v.run.Trains(id.Group) || clients.Pooled(s):
 		return s.Burst != nil
 	}
 	pin, pinned := s.Federate.Pin[id.Rank]

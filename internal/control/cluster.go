@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/allocate"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
@@ -15,17 +16,17 @@ import (
 // maxReplans is how often a pinned job is planned again before Slurm is left to choose.
 const maxReplans = 3
 
-func requestID(r *store.Run, parts []store.Part) string { return r.ID + "/" + parts[0].Group }
+func requestID(r *store.Run, parts []record.Part) string { return r.ID + "/" + parts[0].Group }
 
 // slurmPart describes workers as Slurm tasks. Workers that share a GPU are one task.
-func slurmPart(r *store.Run, part store.Part) allocate.Part {
+func slurmPart(r *store.Run, part record.Part) allocate.Part {
 	g := r.Spec.Group(part.Group)
 	sharing := min(g.Resources.Sharing(), len(part.Ranks))
 	return allocate.Part{Tasks: len(part.Tasks(&r.Spec)), Shape: allocate.Shape{
 		CPUs: g.Resources.CPUs * sharing, MemoryMiB: g.Resources.MemoryMiB * sharing,
 		GPUs: g.Resources.WholeGPUs(), GPUType: g.Resources.GPUType,
 		Partition: g.Slurm.Partition, Constraint: g.Slurm.Constraint, Nodelist: g.Slurm.Nodelist, Exclude: g.Slurm.Exclude,
-		Time: r.JobTime([]store.Part{part}).D(),
+		Time: r.JobTime([]record.Part{part}).D(),
 	}}
 }
 

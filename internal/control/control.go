@@ -67,7 +67,7 @@ type Scope struct {
 type pass struct {
 	*Controller
 	Scope
-	listings map[string]*listing
+	listings map[string]*snapshotListing
 	// wanting are the runs with work that has no job.
 	wanting []string
 	// freed means that a job has given up what another run may be waiting for.
@@ -84,7 +84,7 @@ func (c *Controller) Tick(ctx context.Context, scope Scope) error {
 	if err := c.Home.Sync(); err != nil {
 		c.Log.WithError(err).Debug("cannot read the filesystem's clock")
 	}
-	p := &pass{Controller: c, Scope: scope, listings: map[string]*listing{}}
+	p := &pass{Controller: c, Scope: scope, listings: map[string]*snapshotListing{}}
 	var problems *multierror.Error
 	ids, lives := scope.Runs, map[string][]int(nil)
 	if ids == nil {

@@ -5,16 +5,17 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
 // demand is one run's want, and what is decided for it.
 type demand struct {
 	run   *store.Run
-	state *store.State
-	want  *store.Want
+	state *record.State
+	want  *record.Want
 
-	jobs []*store.Job
+	jobs []*record.Job
 	// reason says why the workers that got no job wait, and refusal why they never could run.
 	reason  string
 	refusal error
@@ -40,8 +41,8 @@ func (d *demand) minTasks(whole bool) int {
 }
 
 // take makes a job of the first tasks of each part that have none yet.
-func (d *demand) take(tasks []int) *store.Job {
-	job := &store.Job{Backend: d.want.Backend, After: d.want.After}
+func (d *demand) take(tasks []int) *record.Job {
+	job := &record.Job{Backend: d.want.Backend, After: d.want.After}
 	for i, part := range d.want.Parts {
 		taken := 0
 		for _, earlier := range d.jobs {
@@ -49,7 +50,7 @@ func (d *demand) take(tasks []int) *store.Job {
 		}
 		rest := part.Ranks[taken:]
 		n := min(tasks[i]*d.run.Spec.Group(part.Group).Resources.Sharing(), len(rest))
-		job.Parts = append(job.Parts, store.Part{Group: part.Group, Ranks: slices.Clone(rest[:n])})
+		job.Parts = append(job.Parts, record.Part{Group: part.Group, Ranks: slices.Clone(rest[:n])})
 	}
 	d.jobs = append(d.jobs, job)
 	return job

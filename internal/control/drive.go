@@ -11,6 +11,8 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -86,7 +88,7 @@ func (p *pass) decide(ctx context.Context, r *store.Run) (*view, error) {
 	unrecorded := p.amend(v)
 	leases := p.renew(v)
 	shape := outline(v.state)
-	_, err = r.Change(func(s *store.State) error {
+	_, err = r.Change(func(s *record.State) error {
 		// Rounds may commit meanwhile, but the workers as read say nothing about other jobs.
 		if outline(s) != shape {
 			return errMoved
@@ -102,7 +104,7 @@ func (p *pass) decide(ctx context.Context, r *store.Run) (*view, error) {
 	return v, errors.Join(err, unrecorded)
 }
 
-func outline(s *store.State) string {
+func outline(s *record.State) string {
 	var b strings.Builder
 	fmt.Fprint(&b, s.Life, s.LastJob, s.Clean)
 	for _, job := range s.Jobs {
@@ -118,11 +120,11 @@ func outline(s *store.State) string {
 
 // observe fills in what the backends say. It reports whether any job has ended.
 func (p *pass) observe(ctx context.Context, v *view) (ended bool) {
-	v.listings, v.recalled, v.orphans = map[string]*listing{}, map[int]backend.Seen{}, map[int]bool{}
+	v.listings, v.recalled, v.orphans = map[string]*snapshotListing{}, map[int]listing.Seen{}, map[int]bool{}
 	queries := map[string]backend.Query{}
 	for _, job := range v.state.Jobs {
 		q := queries[job.Backend]
-		if scope := backend.Scope(job.ID); !slices.Contains(q.Scopes, scope) {
+		if scope := listing.Scope(job.ID); !slices.Contains(q.Scopes, scope) {
 			q.Scopes = append(q.Scopes, scope)
 		}
 		q.Run, q.Jobs = v.run, append(q.Jobs, job)
@@ -132,7 +134,7 @@ func (p *pass) observe(ctx context.Context, v *view) (ended bool) {
 	for _, name := range []string{spec.Slurm, spec.Vast, spec.Local, spec.SSH} {
 		q := queries[name]
 		// A request that waits for an answer is not worth a query yet.
-		ripe := slices.ContainsFunc(q.Jobs, func(job *store.Job) bool { return job.ID != "" || !job.Unclear.IsZero() })
+		ripe := slices.ContainsFunc(q.Jobs, func(job *record.Job) bool { return job.ID != "" || !job.Unclear.IsZero() })
 		if ripe && (name != spec.Vast || v.run.Market == p.MarketURL) {
 			v.listings[name] = p.survey(ctx, name, q, v.awaited(name))
 		}
@@ -169,7 +171,7 @@ func (p *pass) amend(v *view) (problem error) {
 		if trial := *last; !v.judge(&trial) {
 			continue
 		}
-		changed, err := v.run.Worker(id).Update(func(w *store.Worker) error {
+		changed, err := v.run.Worker(id).Update(func(w *record.Worker) error {
 			v.judge(w.Last())
 			return nil
 		})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -19,7 +20,7 @@ func (p *pass) finish(v *view, lives []int) error {
 		}
 		life := s.Life
 		var err error
-		s, err = r.Change(func(s *store.State) error {
+		s, err = r.Change(func(s *record.State) error {
 			if s.Life == life {
 				s.Clean, s.Troubles, s.Holds = true, nil, nil
 			}
@@ -29,8 +30,8 @@ func (p *pass) finish(v *view, lives []int) error {
 			return err
 		}
 	}
-	undelivered := slices.ContainsFunc(s.Notices, func(n *store.Notice) bool { return !n.Done })
-	if undelivered && p.Notify != nil && slices.ContainsFunc(s.Notices, func(n *store.Notice) bool { return !n.Done && !v.now.Before(n.Next) }) {
+	undelivered := slices.ContainsFunc(s.Notices, func(n *record.Notice) bool { return !n.Done })
+	if undelivered && p.Notify != nil && slices.ContainsFunc(s.Notices, func(n *record.Notice) bool { return !n.Done && !v.now.Before(n.Next) }) {
 		p.Notify(r)
 	}
 	if s.Clean && !undelivered && !slices.Contains(lives, s.Life) {
@@ -47,7 +48,7 @@ func (p *pass) finish(v *view, lives []int) error {
 }
 
 // sweepUp removes the passing files that killed processes left behind.
-func (p *pass) sweepUp(r *store.Run, s *store.State) error {
+func (p *pass) sweepUp(r *store.Run, s *record.State) error {
 	if s.Rounds != nil {
 		if err := round.Seal(r); err != nil {
 			return err

@@ -10,15 +10,15 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // Host is one of the user's own machines, listed or joined, as a tick sees it.
 type Host struct {
 	Name string
-	store.Machine
+	record.Machine
 	// Away says why it takes no work at present, if that is so.
 	Away string
 }
@@ -30,7 +30,7 @@ func (c *Controller) Hosts() ([]Host, error) {
 		return nil, err
 	}
 	now := c.Home.Now()
-	read := func(name string) (m store.Machine) {
+	read := func(name string) (m record.Machine) {
 		if slices.Contains(known, name) {
 			if v, err := c.Home.Machine(name).Read(); err == nil {
 				m = *v.Value
@@ -66,15 +66,15 @@ func (c *Controller) Hosts() ([]Host, error) {
 }
 
 // fit finds room for one worker on a host that has these jobs, or says why there is none.
-func (h Host) fit(taken []*store.Remote, resources spec.Resources) (*store.Remote, string) {
+func (h Host) fit(taken []*record.Remote, resources spec.Resources) (*record.Remote, string) {
 	if h.Away != "" {
 		return nil, h.Away
 	}
 	if len(taken) >= h.Slots {
 		return nil, fmt.Sprintf("%d of %d slots are in use", len(taken), h.Slots)
 	}
-	remote := &store.Remote{Host: h.Name, Joined: h.Joined}
-	for slices.ContainsFunc(taken, func(other *store.Remote) bool { return other.Slot == remote.Slot }) {
+	remote := &record.Remote{Host: h.Name, Joined: h.Joined}
+	for slices.ContainsFunc(taken, func(other *record.Remote) bool { return other.Slot == remote.Slot }) {
 		remote.Slot++
 	}
 	need := resources.WholeGPUs()
@@ -112,13 +112,13 @@ func planHosts(demands []*demand, hosts []Host, l *load) {
 	inTurn(demands)
 	for _, d := range demands {
 		part, s := d.want.Parts[0], &d.run.Spec
-		trial := load{hosts: map[string][]*store.Remote{}}
+		trial := load{hosts: map[string][]*record.Remote{}}
 		var reasons []string
 		for _, rank := range slices.Backward(part.Ranks) {
 			for _, h := range hosts {
-				place := round.Place{Backend: spec.SSH, Host: h.Name}
-				pinned := d.run.Trains(part.Group) && !round.Pooled(s) && len(s.Federate.Pin[rank]) > 0
-				if !pinned && !slices.Contains(d.want.To, spec.ToHosts) || d.run.Trains(part.Group) && !round.Fits(s, rank, place) {
+				place := clients.Place{Backend: spec.SSH, Host: h.Name}
+				pinned := d.run.Trains(part.Group) && !clients.Pooled(s) && len(s.Federate.Pin[rank]) > 0
+				if !pinned && !slices.Contains(d.want.To, spec.ToHosts) || d.run.Trains(part.Group) && !clients.Fits(s, rank, place) {
 					continue
 				}
 				remote, why := h.fit(slices.Concat(l.hosts[h.Name], trial.hosts[h.Name]), s.Group(part.Group).Resources)
@@ -129,7 +129,7 @@ func planHosts(demands []*demand, hosts []Host, l *load) {
 					}
 					continue
 				}
-				job := &store.Job{Backend: spec.SSH, Parts: []store.Part{{Group: part.Group, Ranks: []int{rank}}}, Remote: remote}
+				job := &record.Job{Backend: spec.SSH, Parts: []record.Part{{Group: part.Group, Ranks: []int{rank}}}, Remote: remote}
 				d.jobs = append(d.jobs, job)
 				trial.addJob(d.run, job)
 				break
@@ -147,8 +147,8 @@ func planHosts(demands []*demand, hosts []Host, l *load) {
 			reasons = []string{"there is no host: list one under `hosts` in the configuration, or run `fedsub join` on it"}
 		}
 		for _, rank := range part.Ranks {
-			placed := slices.ContainsFunc(d.jobs, func(job *store.Job) bool { return job.Parts[0].Ranks[0] == rank })
-			if len(reasons) == 0 && !placed && d.run.Trains(part.Group) && !round.Fits(s, rank, round.Place{Backend: spec.Vast}) {
+			placed := slices.ContainsFunc(d.jobs, func(job *record.Job) bool { return job.Parts[0].Ranks[0] == rank })
+			if len(reasons) == 0 && !placed && d.run.Trains(part.Group) && !clients.Fits(s, rank, clients.Place{Backend: spec.Vast}) {
 				reasons = []string{fmt.Sprintf("rank %d is pinned to a host that is neither listed nor joined", rank)}
 			}
 		}

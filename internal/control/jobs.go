@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 const (
@@ -42,7 +43,7 @@ func (v *view) followJobs() {
 	}
 	for _, name := range []string{spec.Slurm, spec.Vast} {
 		// With no job there, nothing would ever find out that the trouble is over.
-		if !slices.ContainsFunc(v.state.Jobs, func(job *store.Job) bool { return job.Backend == name }) {
+		if !slices.ContainsFunc(v.state.Jobs, func(job *record.Job) bool { return job.Backend == name }) {
 			delete(v.state.Troubles, subjects[name])
 		} else if l := v.listings[name]; l != nil {
 			v.state.Trouble(v.now, subjects[name], l.Trouble)
@@ -50,20 +51,20 @@ func (v *view) followJobs() {
 	}
 }
 
-func (v *view) follow(job *store.Job, seen *backend.Seen) {
+func (v *view) follow(job *record.Job, seen *listing.Seen) {
 	if job.ID == "" {
 		job.ID, job.Recorded = seen.ID, v.now
 		v.state.Log(v.now, "job", "found %s by its name", job)
 	}
 	job.Missing = time.Time{}
-	job.Released = job.Released || seen.Stage != backend.Held
+	job.Released = job.Released || seen.Stage != listing.Held
 	switch seen.Stage {
-	case backend.Held, backend.Queued:
+	case listing.Held, listing.Queued:
 		job.Wait = strings.Trim(job.Forecast+"; "+seen.Detail, "; ")
 		if seen.Fatal && job.Stop == "" && job.After == 0 && !job.Pinned {
-			v.state.Enter(v.now, store.Errored, fmt.Sprintf("%s will never start: %s", job, seen.Detail))
+			v.state.Enter(v.now, record.Errored, fmt.Sprintf("%s will never start: %s", job, seen.Detail))
 		}
-	case backend.Running:
+	case listing.Running:
 		job.Wait = ""
 		if job.Running.IsZero() {
 			job.Running = v.now
@@ -77,7 +78,7 @@ func (v *view) follow(job *store.Job, seen *backend.Seen) {
 	if len(seen.Endpoints) > 0 {
 		remote.Endpoints = seen.Endpoints
 	}
-	if seen.Stage == backend.Ending {
+	if seen.Stage == listing.Ending {
 		job.Halt(v.now, "%s %s", job, seen.Detail)
 		remote.Faulty = true
 	} else if seen.Rate > remote.Rate*1.02+0.0005 {
@@ -88,7 +89,7 @@ func (v *view) follow(job *store.Job, seen *backend.Seen) {
 
 // seek handles a request that has no answer. It is given up only when it is surely over and later
 // listings lack its name. Should the job appear even so, it never works, and the sweep ends it.
-func (v *view) seek(job *store.Job, absent bool) {
+func (v *view) seek(job *record.Job, absent bool) {
 	switch {
 	case job.Unclear.IsZero():
 		patience := backend.SubmitTimeout + time.Minute
@@ -106,7 +107,7 @@ func (v *view) seek(job *store.Job, absent bool) {
 	}
 }
 
-func (v *view) missedTwice(job *store.Job) bool {
+func (v *view) missedTwice(job *record.Job) bool {
 	began := v.listings[job.Backend].Began
 	if job.Missing.IsZero() {
 		job.Missing = began
@@ -115,9 +116,9 @@ func (v *view) missedTwice(job *store.Job) bool {
 }
 
 // bury forgets a job that has ended, once its attempts are settled, and draws the consequences.
-func (v *view) bury(job *store.Job, end backend.Seen) {
+func (v *view) bury(job *record.Job, end listing.Seen) {
 	t := v.tally(job)
-	if t.live > 0 || t.causes[store.Signalled] != nil {
+	if t.live > 0 || t.causes[record.Signalled] != nil {
 		return
 	}
 	v.state.Drop(job.N)
@@ -130,31 +131,31 @@ func (v *view) bury(job *store.Job, end backend.Seen) {
 	default:
 		v.state.Log(v.now, "job", "%s %s", job, end.Detail)
 	}
-	needed := slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool { return !v.standing(id).Ended() })
+	needed := slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool { return !v.standing(id).Ended() })
 	own := job.Stop == "" && needed
 	switch {
-	case t.causes[store.Cancelled] != nil:
-		v.state.Enter(v.now, store.Aborted, t.causes[store.Cancelled].Reason)
-	case own && end.Cause == store.Cancelled:
-		v.state.Enter(v.now, store.Aborted, fmt.Sprintf("%s was cancelled outside fedsub", job))
+	case t.causes[record.Cancelled] != nil:
+		v.state.Enter(v.now, record.Aborted, t.causes[record.Cancelled].Reason)
+	case own && end.Cause == record.Cancelled:
+		v.state.Enter(v.now, record.Aborted, fmt.Sprintf("%s was cancelled outside fedsub", job))
 	case own && end.Detail == vanished && job.Started.IsZero():
-		v.state.Enter(v.now, store.Aborted, fmt.Sprintf("%s left the queue without starting, most likely by scancel; `fedsub resume` submits it again", job))
+		v.state.Enter(v.now, record.Aborted, fmt.Sprintf("%s left the queue without starting, most likely by scancel; `fedsub resume` submits it again", job))
 	case own && end.Fatal:
-		v.state.Enter(v.now, store.Errored, fmt.Sprintf("%s %s: it could not be run before slurm.deadline", job, end.Detail))
+		v.state.Enter(v.now, record.Errored, fmt.Sprintf("%s %s: it could not be run before slurm.deadline", job, end.Detail))
 	}
 	g := v.state.Groups[job.Parts[0].Group]
 	faulty := job.Remote != nil && job.Remote.Faulty
 	switch {
-	case t.attempts > 0 && t.causes[store.Unfit] == nil:
-		delete(g.Duds, job.Backend)
+	case t.attempts > 0 && t.causes[record.Unfit] == nil:
+		delete(g.FalseStarts, job.Backend)
 	case job.Backend == spec.Vast && faulty:
 		if v.dud(g, job) >= maxRentalDuds {
-			v.state.Pause(v.now, spec.Vast, store.Hold{Final: true, Until: v.now.Add(time.Hour),
+			v.state.Pause(v.now, spec.Vast, record.Hold{Final: true, Until: v.now.Add(time.Hour),
 				Reason: fmt.Sprintf("%d rentals in a row were of no use; the last because %s", maxRentalDuds, job.Stop)})
 		}
-	case t.attempts == 0 && own && job.Remote == nil && end.Cause != store.Preempted && v.anyPending(job):
+	case t.attempts == 0 && own && job.Remote == nil && end.Cause != record.Preempted && v.anyPending(job):
 		if v.dud(g, job) >= maxDuds {
-			v.state.Enter(v.now, store.Errored, fmt.Sprintf(
+			v.state.Enter(v.now, record.Errored, fmt.Sprintf(
 				"%d jobs in a row ended before a worker started; the last, %s, %s. Its output is in %s, and `fedsub doctor --submit` tests the nodes",
 				maxDuds, job, end.Detail, v.run.JobLog(job.N)))
 		}
@@ -163,16 +164,16 @@ func (v *view) bury(job *store.Job, end backend.Seen) {
 
 // declined reports a job that only found its host busy or away. That can go on for weeks, so such
 // a job leaves no trace but the reason in the host's record.
-func declined(job *store.Job) bool { return job.Backend == spec.SSH && job.Started.IsZero() }
+func declined(job *record.Job) bool { return job.Backend == spec.SSH && job.Started.IsZero() }
 
-func (v *view) anyPending(job *store.Job) bool {
-	return slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool { return v.standing(id) == store.Pending })
+func (v *view) anyPending(job *record.Job) bool {
+	return slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool { return v.standing(id) == record.Pending })
 }
 
-func (v *view) dud(g *store.Group, job *store.Job) int {
-	if g.Duds == nil {
-		g.Duds = map[string]int{}
+func (v *view) dud(g *record.Group, job *record.Job) int {
+	if g.FalseStarts == nil {
+		g.FalseStarts = map[string]int{}
 	}
-	g.Duds[job.Backend]++
-	return g.Duds[job.Backend]
+	g.FalseStarts[job.Backend]++
+	return g.FalseStarts[job.Backend]
 }

@@ -3,10 +3,11 @@ package control
 import (
 	"slices"
 
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // nearBudget is the share of a budget at which the user is told.
@@ -14,9 +15,9 @@ const nearBudget = 0.8
 
 // renew extends, in the ledger, the leases of the run's useful rentals. It returns what copies them
 // into the state, from where the ferries pass them on.
-func (p *pass) renew(v *view) func(*store.State) {
+func (p *pass) renew(v *view) func(*record.State) {
 	if !hasRental(v.state) || p.backendFor(v.run, spec.Vast) == nil {
-		return func(*store.State) {}
+		return func(*record.State) {}
 	}
 	r, lease := v.run, p.Config.Vast.Lease.D()
 	limits := leaseLimits(v.state, p.Latest())
@@ -38,14 +39,14 @@ func (p *pass) renew(v *view) func(*store.State) {
 			return false
 		}
 		seen, _ := v.look(v.state.Job(account.Job))
-		return seen != nil && seen.Stage == backend.Running && v.listings[spec.Vast].Began.After(account.Until)
+		return seen != nil && seen.Stage == listing.Running && v.listings[spec.Vast].Began.After(account.Until)
 	}, func(_ *money.Ledger, account *money.Rental) { account.Until = v.listings[spec.Vast].Began })
-	ledger, err := money.Read(p.Home, v.run.Market)
+	ledger, err := rental.ReadLedger(p.Home, v.run.Market)
 	if err != nil {
-		return func(s *store.State) { s.Trouble(v.now, "the ledger", "no lease can be renewed: "+err.Error()) }
+		return func(s *record.State) { s.Trouble(v.now, "the ledger", "no lease can be renewed: "+err.Error()) }
 	}
-	spend := ledger.Spend(r, v.now)
-	return func(s *store.State) {
+	spend := ledger.Spend(&r.Run, v.now)
+	return func(s *record.State) {
 		s.Trouble(v.now, "the ledger", "")
 		for _, job := range s.Jobs {
 			account := ledger.Find(r.ID, job.N)
@@ -90,7 +91,7 @@ func (p *pass) blameMachines(v *view) error {
 		if job.Backend != spec.Vast || !job.Remote.Faulty || !job.Cancelled.IsZero() {
 			continue
 		}
-		_, err := money.Cell(p.Home, v.run.Market).Update(func(l *money.Ledger) error {
+		_, err := rental.LedgerCell(p.Home, v.run.Market).Update(func(l *money.Ledger) error {
 			l.Blame(job.Remote.Machine, v.now)
 			return nil
 		})
@@ -103,11 +104,11 @@ func (p *pass) blameMachines(v *view) error {
 
 // changeLedger applies change to the accounts that match. It writes only if there are any.
 func (p *pass) changeLedger(market string, match func(*money.Rental) bool, change func(*money.Ledger, *money.Rental)) error {
-	ledger, err := money.Read(p.Home, market)
+	ledger, err := rental.ReadLedger(p.Home, market)
 	if err != nil || !slices.ContainsFunc(ledger.Rentals, match) {
 		return err
 	}
-	_, err = money.Cell(p.Home, market).Update(func(l *money.Ledger) error {
+	_, err = rental.LedgerCell(p.Home, market).Update(func(l *money.Ledger) error {
 		for _, account := range l.Rentals {
 			if match(account) {
 				change(l, account)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/fedsub/fedsub/allocate"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -15,11 +16,11 @@ type load struct {
 	// localGPUs says how much of each of this machine's cards is handed out.
 	localGPUs map[string]int
 	// hosts are the jobs on each of the user's own machines.
-	hosts map[string][]*store.Remote
+	hosts map[string][]*record.Remote
 }
 
 // add counts a run's jobs.
-func (l *load) add(r *store.Run, s *store.State) {
+func (l *load) add(r *store.Run, s *record.State) {
 	for _, job := range s.Jobs {
 		if job.Started.IsZero() && s.Job(job.After) != nil {
 			l.used.Jobs++ // a successor will have the GPUs of the job before it
@@ -29,11 +30,11 @@ func (l *load) add(r *store.Run, s *store.State) {
 	}
 }
 
-func (l *load) addJob(r *store.Run, job *store.Job) {
+func (l *load) addJob(r *store.Run, job *record.Job) {
 	switch job.Backend {
 	case spec.SSH:
 		if l.hosts == nil {
-			l.hosts = map[string][]*store.Remote{}
+			l.hosts = map[string][]*record.Remote{}
 		}
 		l.hosts[job.Remote.Host] = append(l.hosts[job.Remote.Host], job.Remote)
 	case spec.Local:

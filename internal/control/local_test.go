@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -28,14 +29,14 @@ func TestPlanLocalSharesCards(t *testing.T) {
 	} {
 		var demands []*demand
 		for i, a := range c.asks {
-			part := store.Part{Group: "main"}
+			part := record.Part{Group: "main"}
 			for rank := range a.count {
 				part.Ranks = append(part.Ranks, rank)
 			}
 			group := spec.Group{Name: "main", Count: a.count, Resources: spec.Resources{GPUs: a.gpus}}
 			demands = append(demands, &demand{
-				run:   &store.Run{ID: fmt.Sprint("run", i), Spec: spec.Spec{Groups: []spec.Group{group}}},
-				state: &store.State{}, want: &store.Want{Backend: spec.Local, Parts: []store.Part{part}},
+				run:   &store.Run{Run: record.Run{ID: fmt.Sprint("run", i), Spec: spec.Spec{Groups: []spec.Group{group}}}},
+				state: &record.State{}, want: &record.Want{Backend: spec.Local, Parts: []record.Part{part}},
 			})
 		}
 		planLocal(demands, func(*store.Run) []string { return []string{"a", "b"} }, &load{})

@@ -8,7 +8,8 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/allocate"
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -16,8 +17,8 @@ import (
 // Preview is what a first tick would do for a run.
 type Preview struct {
 	Run   *store.Run
-	State *store.State
-	Jobs  []*store.Job
+	State *record.State
+	Jobs  []*record.Job
 	// Waits say why workers would get no job yet.
 	Waits []string
 }
@@ -51,8 +52,8 @@ func (c *Controller) Preview(ctx context.Context, runs []*store.Run) ([]Preview,
 		}
 		p.Jobs = p.State.Jobs
 		for _, g := range p.Run.Spec.Groups {
-			if id := (store.WorkerID{Group: g.Name}); p.State.Groups[g.Name].Ready.IsZero() || p.Run.Evaluates(g.Name) {
-				p.Waits = append(p.Waits, g.Name+": "+p.Run.Waiting(p.State, id, &store.Worker{}))
+			if id := (record.WorkerID{Group: g.Name}); p.State.Groups[g.Name].Ready.IsZero() || p.Run.Evaluates(g.Name) {
+				p.Waits = append(p.Waits, g.Name+": "+p.Run.Waiting(p.State, id, &record.Worker{}, c.Home.Self.Host))
 			}
 		}
 	}
@@ -62,12 +63,12 @@ func (c *Controller) Preview(ctx context.Context, runs []*store.Run) ([]Preview,
 // unborn is the view of a run that has not been recorded.
 func (c *Controller) unborn(r *store.Run) *view {
 	r.Home = c.Home
-	v := &view{run: r, state: new(firstState(r, c.Home.Now())), workers: store.Workers{}, config: c.Config, now: c.Home.Now()}
+	v := &view{run: r, state: new(firstState(r, c.Home.Now())), workers: record.Workers{}, config: c.Config, now: c.Home.Now()}
 	for _, id := range r.Workers() {
-		v.workers[id] = &store.Worker{}
+		v.workers[id] = &record.Worker{}
 	}
 	if f := r.Spec.Federate; f != nil {
-		v.state.Rounds = &store.Rounds{Target: f.Rounds}
+		v.state.Rounds = &record.Rounds{Target: f.Rounds}
 	}
 	return v
 }
@@ -77,14 +78,14 @@ func (c *Controller) Vet(ctx context.Context, r *store.Run) error {
 	problems := &multierror.Error{ErrorFormat: lines}
 	v := c.unborn(r)
 	if v.state.Rounds != nil {
-		v.state.Rounds.Models = []*store.Model{{Unscored: true}} // so that the evaluator is wanted too
+		v.state.Rounds.Models = []*record.Model{{Unscored: true}} // so that the evaluator is wanted too
 		problems = multierror.Append(problems, vetPins(r))
 	}
 	for _, g := range v.state.Groups {
 		g.Ready = v.now
 	}
 	v.findWants()
-	demands := slices.DeleteFunc(c.demands(r, v.state), func(d *demand) bool { return d.want.Backend == store.Elsewhere })
+	demands := slices.DeleteFunc(c.demands(r, v.state), func(d *demand) bool { return d.want.Backend == record.Elsewhere })
 	var snapshot allocate.Snapshot
 	if r.Spec.Backend == spec.Slurm && len(demands) > 0 {
 		snapshot.Nodes, snapshot.Partitions, _ = c.Cluster.Inventory(ctx)
@@ -106,7 +107,7 @@ func (c *Controller) Vet(ctx context.Context, r *store.Run) error {
 // vetPins finds clients that are pinned to places where the run never goes.
 func vetPins(r *store.Run) error {
 	s := &r.Spec
-	for client := range round.Clients(s) {
+	for client := range clients.Count(s) {
 		pin, pinned := s.Federate.Pin[client]
 		reachable := slices.ContainsFunc(pin, func(place string) bool {
 			switch place {
@@ -117,7 +118,7 @@ func vetPins(r *store.Run) error {
 			case spec.Vast:
 				return slices.Contains(r.Burst().To, spec.Vast)
 			}
-			return !round.Pooled(s) || s.Burst != nil && slices.Contains(s.Burst.To, spec.ToHosts)
+			return !clients.Pooled(s) || s.Burst != nil && slices.Contains(s.Burst.To, spec.ToHosts)
 		})
 		if pinned && !reachable {
 			return fmt.Errorf("federate.pin: client %d may train only on %v, where this run has no workers; change `backend` or `burst.to`", client, pin)

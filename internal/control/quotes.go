@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
-	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/backend/rental"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/vast"
@@ -31,11 +32,11 @@ type Quote struct {
 }
 
 // Quotes searches for machines that could run one worker of a group, the cheapest for this run first.
-func (c *Controller) Quotes(ctx context.Context, r *store.Run, s *store.State, group string) ([]Quote, error) {
+func (c *Controller) Quotes(ctx context.Context, r *store.Run, s *record.State, group string) ([]Quote, error) {
 	if c.Market == nil {
 		return nil, errors.New(c.Absent[spec.Vast])
 	}
-	ledger, err := money.Read(c.Home, c.MarketURL)
+	ledger, err := rental.ReadLedger(c.Home, c.MarketURL)
 	if err != nil {
 		return nil, err
 	}
@@ -63,14 +64,14 @@ func (c *Controller) Estimate(ctx context.Context, r *store.Run) ([]Quote, error
 	if f := r.Spec.Federate; f != nil {
 		group = f.Group
 		if info, err := os.Stat(f.Init.File); err == nil {
-			s.Rounds.Models = []*store.Model{{Digest: weights.Digest{Size: info.Size()}}}
+			s.Rounds.Models = []*record.Model{{Digest: weights.Digest{Size: info.Size()}}}
 		}
 	}
 	return c.Quotes(ctx, r, s, group)
 }
 
 // usageOf estimates what one worker asks of a rental: a model down and an update up in each round.
-func usageOf(r *store.Run, s *store.State, group string) vast.Usage {
+func usageOf(r *store.Run, s *record.State, group string) vast.Usage {
 	usage := vast.Usage{DiskGB: r.Burst().DiskGB, SetupGB: imageGB}
 	if s.Rounds == nil || s.Rounds.Newest() == nil || r.Batch(group) {
 		return usage

@@ -13,20 +13,17 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// Limits are the budgets that bound a run's rentals.
-func Limits(s *store.State, config spec.Config) money.Limits {
-	return money.Limits{Budget: s.Budget, Daily: config.Vast.DailyBudget}
-}
-
 // leaseLimits leave a twentieth of each budget to traffic, since a lease cannot be taken back.
-func leaseLimits(s *store.State, config spec.Config) money.Limits {
-	limits := Limits(s, config)
+func leaseLimits(s *record.State, config spec.Config) money.Limits {
+	limits := money.LimitsOf(s, config)
 	limits.Spare = 0.05
 	return limits
 }
@@ -50,12 +47,12 @@ func (p *pass) rentAll(ctx context.Context) error {
 }
 
 // rentable returns the first want that may be rented for, and those of its workers that may, highest rank first.
-func rentable(r *store.Run, s *store.State) (*store.Want, []store.WorkerID) {
+func rentable(r *store.Run, s *record.State) (*record.Want, []record.WorkerID) {
 	for _, want := range s.Wants {
-		var ids []store.WorkerID
+		var ids []record.WorkerID
 		for _, rank := range slices.Backward(want.Parts[0].Ranks) {
-			id := store.WorkerID{Group: want.Parts[0].Group, Rank: rank}
-			if want.Backend == store.Elsewhere && (!r.Trains(id.Group) || round.Fits(&r.Spec, rank, round.Place{Backend: spec.Vast})) {
+			id := record.WorkerID{Group: want.Parts[0].Group, Rank: rank}
+			if want.Backend == record.Elsewhere && (!r.Trains(id.Group) || clients.Fits(&r.Spec, rank, clients.Place{Backend: spec.Vast})) {
 				ids = append(ids, id)
 			}
 		}
@@ -69,15 +66,15 @@ func rentable(r *store.Run, s *store.State) (*store.Want, []store.WorkerID) {
 func (p *pass) rent(ctx context.Context, r *store.Run) error {
 	// The hold keeps other ticks from searching too, and this run from searching again too soon.
 	pause := max(2*p.Config.Vast.PollInterval.D(), time.Second)
-	s, err := r.Change(func(s *store.State) error {
+	s, err := r.Change(func(s *record.State) error {
 		want, _ := rentable(r, s)
 		if _, held := s.Holds[spec.Vast]; held || want == nil || want.Planned.IsZero() || s.Troubles[subjects[spec.Vast]] != "" {
 			return errOutdated
 		}
 		if s.Holds == nil {
-			s.Holds = map[string]store.Hold{}
+			s.Holds = map[string]record.Hold{}
 		}
-		s.Holds[spec.Vast] = store.Hold{Until: p.Home.Now().Add(pause), Reason: cmp.Or(s.Searched, "it is looking for a rental")}
+		s.Holds[spec.Vast] = record.Hold{Until: p.Home.Now().Add(pause), Reason: cmp.Or(s.Searched, "it is looking for a rental")}
 		return nil
 	})
 	if err != nil {
@@ -92,7 +89,7 @@ func (p *pass) rent(ctx context.Context, r *store.Run) error {
 	if hold.Final {
 		hold.Until = p.Home.Now().Add(time.Hour)
 	}
-	_, holdErr := r.Change(func(s *store.State) error {
+	_, holdErr := r.Change(func(s *record.State) error {
 		s.Pause(p.Home.Now(), spec.Vast, hold)
 		s.Searched = hold.Reason
 		if hold.Final && r.Notify {
@@ -103,8 +100,8 @@ func (p *pass) rent(ctx context.Context, r *store.Run) error {
 	return errors.Join(err, holdErr)
 }
 
-func hasRental(s *store.State) bool {
-	return slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Backend == spec.Vast })
+func hasRental(s *record.State) bool {
+	return slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Backend == spec.Vast })
 }
 
 // spareOffers is how many taken offers one tick falls through. vast allows a create every few seconds.
@@ -114,27 +111,27 @@ const allRefused = "the best offers on vast.ai were all refused: "
 
 // rentFor rents for as many of the workers as it can, but for none unless it can for least.
 // The hold says why some are left.
-func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []store.WorkerID, least int) (store.Hold, error) {
+func (p *pass) rentFor(ctx context.Context, r *store.Run, s *record.State, ids []record.WorkerID, least int) (record.Hold, error) {
 	if len(ids) < least {
-		return store.Hold{Reason: fmt.Sprintf("nothing is rented, as a quorum needs %s and `pin` lets %d be rented", moreWorkers(least), len(ids))}, nil
+		return record.Hold{Reason: fmt.Sprintf("nothing is rented, as a quorum needs %s and `pin` lets %d be rented", moreWorkers(least), len(ids))}, nil
 	}
-	ledger, err := money.Read(p.Home, p.MarketURL)
+	ledger, err := rental.ReadLedger(p.Home, p.MarketURL)
 	if err != nil {
-		return store.Hold{Reason: "nothing is rented: " + err.Error()}, err
+		return record.Hold{Reason: "nothing is rented: " + err.Error()}, err
 	}
 	now := p.Home.Now()
 	left, refusal := ledger.Left(r.Submission, leaseLimits(s, p.Latest()), now)
 	// Money that open leases hold may yet come back.
-	spent := store.Hold{Reason: "nothing more is rented: " + refusal.Error(), Final: ledger.Spend(r, now).Open == 0}
+	spent := record.Hold{Reason: "nothing more is rented: " + refusal.Error(), Final: ledger.Spend(&r.Run, now).Open == 0}
 	if left == 0 {
 		return spent, nil
 	}
 	quotes, err := p.Quotes(ctx, r, s, ids[0].Group)
 	if err != nil {
-		return store.Hold{Reason: "cannot search vast.ai: " + err.Error()}, nil
+		return record.Hold{Reason: "cannot search vast.ai: " + err.Error()}, nil
 	}
 	if len(quotes) < least {
-		return store.Hold{Reason: fmt.Sprintf("vast.ai has %s, and the run needs %d; `fedsub offers` shows them", english.Plural(len(quotes), "matching offer", "matching offers"), least)}, nil
+		return record.Hold{Reason: fmt.Sprintf("vast.ai has %s, and the run needs %d; `fedsub offers` shows them", english.Plural(len(quotes), "matching offer", "matching offers"), least)}, nil
 	}
 	// The first leases share what is left, so that one rental does not take it all from the next.
 	lease := p.Config.Vast.Lease.D()
@@ -164,26 +161,26 @@ func (p *pass) rentFor(ctx context.Context, r *store.Run, s *store.State, ids []
 			if strings.HasPrefix(s.Searched, allRefused) {
 				polls = 60
 			}
-			return store.Hold{Until: now.Add(polls * p.Config.Vast.PollInterval.D()), Reason: allRefused + err.Error()}, nil
+			return record.Hold{Until: now.Add(polls * p.Config.Vast.PollInterval.D()), Reason: allRefused + err.Error()}, nil
 		case errors.Is(err, money.ErrSpent):
 			spent.Final = false
 			return spent, nil
 		case errors.Is(err, backend.ErrLater), errors.Is(err, backend.ErrRefused):
-			return store.Hold{}, nil // answered has set the hold
+			return record.Hold{}, nil // answered has set the hold
 		case err != nil:
-			return store.Hold{}, err
+			return record.Hold{}, err
 		}
 	}
-	return store.Hold{}, nil
+	return record.Hold{}, nil
 }
 
 // rentOne records a job, reserves its cost, and only then rents.
-func (p *pass) rentOne(ctx context.Context, r *store.Run, id store.WorkerID, quote Quote, lease time.Duration) error {
-	job := &store.Job{Backend: spec.Vast, Parts: []store.Part{{Group: id.Group, Ranks: []int{id.Rank}}}, Remote: &store.Remote{
+func (p *pass) rentOne(ctx context.Context, r *store.Run, id record.WorkerID, quote Quote, lease time.Duration) error {
+	job := &record.Job{Backend: spec.Vast, Parts: []record.Part{{Group: id.Group, Ranks: []int{id.Rank}}}, Remote: &record.Remote{
 		Offer: int64(quote.ID), Machine: int64(quote.Machine), Model: fmt.Sprintf("%d x %s", quote.GPUs, quote.GPUName),
 		Rate: quote.Rate, Bid: quote.Bid, DownCost: quote.Down, UpCost: quote.Up,
 	}}
-	s, err := r.Change(func(s *store.State) error {
+	s, err := r.Change(func(s *record.State) error {
 		if _, ids := rentable(r, s); !slices.Contains(ids, id) {
 			return errOutdated
 		}
@@ -194,7 +191,7 @@ func (p *pass) rentOne(ctx context.Context, r *store.Run, id store.WorkerID, quo
 	if err != nil {
 		return err
 	}
-	cell, limits := money.Cell(p.Home, p.MarketURL), leaseLimits(s, p.Latest())
+	cell, limits := rental.LedgerCell(p.Home, p.MarketURL), leaseLimits(s, p.Latest())
 	err = cell.Init()
 	if err == nil {
 		_, err = cell.Update(func(l *money.Ledger) error {

@@ -9,12 +9,13 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/vast"
 )
 
-func (p *pass) submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
+func (p *pass) submit(ctx context.Context, r *store.Run, job *record.Job) (string, error) {
 	// Others give a request up once it is old enough, so one that waited too long is not made.
 	if p.Home.Now().Sub(job.Created) > time.Minute {
 		return "", fmt.Errorf("the request waited too long for its turn: %w", backend.ErrLater)
@@ -26,8 +27,8 @@ func (p *pass) submit(ctx context.Context, r *store.Run, job *store.Job) (string
 }
 
 // answered records how a request went, and lets the job start.
-func (p *pass) answered(ctx context.Context, r *store.Run, job *store.Job, id string, failure error) error {
-	s, err := r.Change(func(s *store.State) error {
+func (p *pass) answered(ctx context.Context, r *store.Run, job *record.Job, id string, failure error) error {
+	s, err := r.Change(func(s *record.State) error {
 		now, j := p.Home.Now(), s.Job(job.N)
 		switch {
 		case j == nil || j.ID != "":
@@ -46,14 +47,14 @@ func (p *pass) answered(ctx context.Context, r *store.Run, job *store.Job, id st
 		case errors.Is(failure, backend.ErrTaken):
 			s.Drop(j.N)
 			if !s.Phase.Ended() {
-				s.Wants = slices.Insert(s.Wants, 0, &store.Want{Backend: store.Elsewhere, To: r.Burst().To, Parts: j.Parts, Min: 1, Planned: now})
+				s.Wants = slices.Insert(s.Wants, 0, &record.Want{Backend: record.Elsewhere, To: r.Burst().To, Parts: j.Parts, Min: 1, Planned: now})
 			}
 		case errors.Is(failure, backend.ErrLater), errors.Is(failure, backend.ErrRefused) && (j.After != 0 || j.Backend == spec.Vast):
 			s.Drop(j.N)
 			s.Pause(now, j.Backend, p.hold(j, failure, now))
 		case errors.Is(failure, backend.ErrRefused):
 			s.Drop(j.N)
-			s.Enter(now, store.Errored, fmt.Sprintf("the job for %s was not accepted: %v", Describe(j), failure))
+			s.Enter(now, record.Errored, fmt.Sprintf("the job for %s was not accepted: %v", Describe(j), failure))
 		default:
 			j.Unclear = now
 			s.Log(now, "job", "%s got no clear answer, and will be looked for by name: %v", j, failure)
@@ -82,8 +83,8 @@ func (p *pass) answered(ctx context.Context, r *store.Run, job *store.Job, id st
 	return nil
 }
 
-func (p *pass) hold(job *store.Job, failure error, now time.Time) store.Hold {
-	hold := store.Hold{Until: now.Add(p.Config.Slurm.PollInterval.D()), Reason: failure.Error()}
+func (p *pass) hold(job *record.Job, failure error, now time.Time) record.Hold {
+	hold := record.Hold{Until: now.Add(p.Config.Slurm.PollInterval.D()), Reason: failure.Error()}
 	if job.Backend == spec.Vast {
 		hold.Until, hold.Final = now.Add(p.Config.Vast.PollInterval.D()), errors.Is(failure, backend.ErrRefused)
 	}
@@ -98,7 +99,7 @@ func (p *pass) hold(job *store.Job, failure error, now time.Time) store.Hold {
 }
 
 // Describe names a job's workers, as in "train.0-3 and master.0".
-func Describe(job *store.Job) string {
+func Describe(job *record.Job) string {
 	text := ""
 	for i, part := range job.Parts {
 		if i > 0 {

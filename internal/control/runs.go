@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -16,12 +17,12 @@ import (
 // ErrMisuse means that what the user asked for makes no sense as things stand.
 var ErrMisuse = errors.New("nothing was changed")
 
-func firstState(r *store.Run, now time.Time) store.State {
-	s := store.State{Since: now, Host: r.Home.Self.Host, Groups: map[string]*store.Group{}, Budget: r.Burst().Budget}
+func firstState(r *store.Run, now time.Time) record.State {
+	s := record.State{Since: now, Host: r.Home.Self.Host, Groups: map[string]*record.Group{}, Budget: r.Burst().Budget}
 	for _, g := range r.Spec.Groups {
-		s.Groups[g.Name] = &store.Group{}
+		s.Groups[g.Name] = &record.Group{}
 	}
-	s.Enter(now, store.Initializing, "submitted")
+	s.Enter(now, record.Initializing, "submitted")
 	return s
 }
 
@@ -31,7 +32,7 @@ func (c *Controller) Add(ctx context.Context, r *store.Run, env []string) error 
 		return err
 	}
 	r.Home, r.Created, r.Host = c.Home, c.Home.Now(), c.Home.Self.Host
-	return c.Home.Add(r, env, func(s *store.State) (err error) {
+	return c.Home.Add(r, env, func(s *record.State) (err error) {
 		*s = firstState(r, r.Created)
 		if r.Spec.Federate != nil {
 			s.Rounds, err = c.closer(r).Begin(ctx)
@@ -46,7 +47,7 @@ func (c *Controller) Cancel(ctx context.Context, r *store.Run, group string, sig
 		return fmt.Errorf("run %s has no group %q; %w", r.ID, group, ErrMisuse)
 	}
 	_ = c.Home.Sync() // only the stamps are at stake
-	s, err := r.Change(func(s *store.State) error {
+	s, err := r.Change(func(s *record.State) error {
 		now := c.Home.Now()
 		for _, g := range r.Spec.Groups {
 			gs := s.Groups[g.Name]
@@ -55,12 +56,12 @@ func (c *Controller) Cancel(ctx context.Context, r *store.Run, group string, sig
 				gs.Signal = signal
 			}
 			if gs.Outcome == "" && named {
-				gs.Outcome, gs.Reason = store.Aborted, g.Name+" was cancelled"
+				gs.Outcome, gs.Reason = record.Aborted, g.Name+" was cancelled"
 				s.Log(now, "group", "%s", gs.Reason)
 			}
 		}
 		if group == "" {
-			s.Enter(now, store.Aborted, "cancelled")
+			s.Enter(now, record.Aborted, "cancelled")
 		}
 		return nil
 	})
@@ -93,16 +94,16 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 	if err := c.Home.Activate(r.ID, life); err != nil {
 		return err
 	}
-	_, err = r.Change(func(s *store.State) error {
+	_, err = r.Change(func(s *record.State) error {
 		if s.Life >= life {
 			return nil // someone else has just resumed it
 		} else if err := resumable(r, s, rounds); err != nil {
 			return err
 		}
 		now := c.Home.Now()
-		s.Life, s.Phase, s.Reason, s.Clean = life, store.Initializing, "resumed", false
+		s.Life, s.Phase, s.Reason, s.Clean = life, record.Initializing, "resumed", false
 		s.Host, s.Since, s.Started, s.Ended = c.Home.Self.Host, now, time.Time{}, time.Time{}
-		s.Notices = slices.DeleteFunc(s.Notices, func(n *store.Notice) bool { return n.Done })
+		s.Notices = slices.DeleteFunc(s.Notices, func(n *record.Notice) bool { return n.Done })
 		if budget > 0 {
 			s.Budget = budget
 		}
@@ -112,8 +113,8 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 			s.Rounds.Target, s.Rounds.First, s.Rounds.Opened = cmp.Or(rounds, s.Rounds.Target), true, now
 		}
 		for name, g := range s.Groups {
-			if g.Outcome != store.Finished || extended && !r.Batch(name) {
-				s.Groups[name] = &store.Group{}
+			if g.Outcome != record.Finished || extended && !r.Batch(name) {
+				s.Groups[name] = &record.Group{}
 			}
 		}
 		s.Log(now, "resumed", "what has not finished runs again")
@@ -122,7 +123,7 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 	return err
 }
 
-func resumable(r *store.Run, s *store.State, rounds int) error {
+func resumable(r *store.Run, s *record.State, rounds int) error {
 	switch {
 	case !s.Phase.Ended():
 		return fmt.Errorf("run %s is still %s", r.ID, s.Phase)
@@ -134,9 +135,9 @@ func resumable(r *store.Run, s *store.State, rounds int) error {
 		return fmt.Errorf("run %s has no rounds", r.ID)
 	case rounds > 0 && rounds <= s.Rounds.Committed():
 		return fmt.Errorf("run %s has done %d rounds, and --rounds is the new total, so it must be more", r.ID, s.Rounds.Committed())
-	case s.Phase == store.Finished && rounds == 0 && s.Rounds != nil:
+	case s.Phase == record.Finished && rounds == 0 && s.Rounds != nil:
 		return fmt.Errorf("run %s has finished; --rounds %d would extend it", r.ID, 2*s.Rounds.Committed())
-	case s.Phase == store.Finished && rounds == 0:
+	case s.Phase == record.Finished && rounds == 0:
 		return fmt.Errorf("run %s has finished, so there is nothing to run again", r.ID)
 	}
 	return nil

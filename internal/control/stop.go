@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // linger is how long a job whose workers have left gets to end by itself.
@@ -21,9 +21,9 @@ func (v *view) stopJobs() {
 		}
 		t, g := v.tally(job), v.state.Groups[job.Parts[0].Group]
 		switch {
-		case g.Outcome != "" && (g.Outcome != store.Finished || t.live > 0 || job.Started.IsZero()):
+		case g.Outcome != "" && (g.Outcome != record.Finished || t.live > 0 || job.Started.IsZero()):
 			job.Halt(v.now, "%s", g.Reason)
-		case t.causes[store.Signalled] != nil:
+		case t.causes[record.Signalled] != nil:
 			// Stopping it now would pass a user's scancel off as fedsub's own.
 		case job.Remote != nil:
 			v.stopRemote(job, t)
@@ -33,7 +33,7 @@ func (v *view) stopJobs() {
 			v.stopSuccessor(job)
 		case t.live == 0 && v.useless(job):
 			// A job ends by itself when its agents leave. One that went silent may never.
-			if job.Started.IsZero() || t.causes[store.Lost] != nil || v.now.Sub(latest(t.lastEnd, job.Started)) > linger {
+			if job.Started.IsZero() || t.causes[record.Lost] != nil || v.now.Sub(latest(t.lastEnd, job.Started)) > linger {
 				job.Halt(v.now, "none of its workers needs it")
 			}
 		case v.stuck(job):
@@ -44,8 +44,8 @@ func (v *view) stopJobs() {
 }
 
 // useless reports that a job with no live attempt will never have one.
-func (v *view) useless(job *store.Job) bool {
-	return !slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool {
+func (v *view) useless(job *record.Job) bool {
+	return !slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool {
 		elsewhere := v.live(id) && (job.Remote != nil || !v.run.Trains(id.Group))
 		return !elsewhere && !v.standing(id).Ended() && !v.vacated(job, id)
 	})
@@ -53,31 +53,31 @@ func (v *view) useless(job *store.Job) bool {
 
 // overtaken reports that another job at home runs some of a job's workers. If that one stayed queued,
 // its other workers could wait for GPUs that those hold, and those for a quorum.
-func (v *view) overtaken(job *store.Job) bool {
-	return slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool {
+func (v *view) overtaken(job *record.Job) bool {
+	return slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool {
 		last := v.workers[id].Last()
 		return last.Live() && last.Job != job.N && last.Job != job.After && !isRemote(last.Backend)
 	})
 }
 
-func (v *view) stopSuccessor(job *store.Job) {
+func (v *view) stopSuccessor(job *record.Job) {
 	if _, failed := v.failure(job.Workers()); failed > 0 || v.overtaken(job) {
 		job.Halt(v.now, "some of its workers are no longer in the job that it was to succeed")
 	}
 }
 
 // stuck reports a pinned job that the cluster has had time to start.
-func (v *view) stuck(job *store.Job) bool {
+func (v *view) stuck(job *record.Job) bool {
 	seen, _ := v.look(job)
 	begins := v.run.Spec.Group(job.Parts[0].Group).Slurm.Begin != "" && !job.Immediate
-	return job.Pinned && job.Fits && !begins && job.Started.IsZero() && seen != nil && seen.Stage == backend.Queued &&
+	return job.Pinned && job.Fits && !begins && job.Started.IsZero() && seen != nil && seen.Stage == listing.Queued &&
 		v.listings[job.Backend].Began.Sub(job.Recorded) > max(2*v.config.Slurm.PollInterval.D(), 10*time.Second)
 }
 
-func (v *view) stopRemote(job *store.Job, t tally) {
+func (v *view) stopRemote(job *record.Job, t tally) {
 	id, remote := job.Workers()[0], job.Remote
 	// The cluster's job has begun, so the rank moves back once its present task is delivered.
-	back := slices.ContainsFunc(v.state.Jobs, func(home *store.Job) bool {
+	back := slices.ContainsFunc(v.state.Jobs, func(home *record.Job) bool {
 		return home.Remote == nil && home.Stop == "" && !home.Started.IsZero() && slices.Contains(home.Workers(), id) && !v.vacated(home, id)
 	})
 	job.Drain = back && v.run.Trains(id.Group)
@@ -91,7 +91,7 @@ func (v *view) stopRemote(job *store.Job, t tally) {
 	case t.attempts > 0:
 		last := v.workers[id].In(job.N)
 		job.Halt(v.now, "%s", cmp.Or(last.Reason, "its worker has finished"))
-		remote.Faulty = last.Cause == store.Unfit || last.Cause == store.Lost
+		remote.Faulty = last.Cause == record.Unfit || last.Cause == record.Lost
 	case remote.Over:
 		job.Halt(v.now, "%s", cmp.Or(remote.Doing, "its worker did not need it"))
 	case back || v.useless(job):
@@ -103,7 +103,7 @@ func (v *view) stopRemote(job *store.Job, t tally) {
 }
 
 // stopIdle ends a rental that waits on and on for its round to close, whatever holds that up.
-func (v *view) stopIdle(job *store.Job) {
+func (v *view) stopIdle(job *record.Job) {
 	const restFor = 4 // idle timeouts, in case the round does need the rank again
 	timeout, id := v.run.Spec.Federate.IdleTimeout.D(), job.Workers()[0]
 	if v.now.Sub(latest(job.Remote.Idle, v.state.Rounds.Opened)) <= timeout || !v.state.Groups[id.Group].Starved.IsZero() {
@@ -112,9 +112,9 @@ func (v *view) stopIdle(job *store.Job) {
 	job.Halt(v.now, "it had nothing to do for idle_timeout (%s)", timeout)
 	g := v.state.Groups[id.Group]
 	if g.Resting == nil {
-		g.Resting = map[int]store.Rest{}
+		g.Resting = map[int]record.Rest{}
 	}
-	g.Resting[id.Rank] = store.Rest{Serial: v.state.Rounds.Serial, Until: v.now.Add(restFor * timeout)}
+	g.Resting[id.Rank] = record.Rest{Serial: v.state.Rounds.Serial, Until: v.now.Add(restFor * timeout)}
 }
 
 // leaseMargin is how long before its lease ends a rental is told to stop.
@@ -122,17 +122,17 @@ func (v *view) leaseMargin() time.Duration { return min(v.config.Vast.Lease.D()/
 
 // cancelDue reports whether to ask the backend to end a job now. Agents that can stop by
 // themselves get the time to, so that commands see the signal that the user chose.
-func (v *view) cancelDue(job *store.Job) bool {
+func (v *view) cancelDue(job *record.Job) bool {
 	if job.Stop == "" || job.ID == "" {
 		return false
 	}
 	seen, _ := v.look(job)
 	if !job.Cancelled.IsZero() {
-		again := v.config.StopGrace.D() + 2*store.ClockSlack
+		again := v.config.StopGrace.D() + 2*record.ClockSlack
 		if job.Backend == spec.Vast {
-			again = store.ClockSlack
+			again = record.ClockSlack
 		}
-		return seen != nil && (seen.Stage != backend.Ending || job.Backend == spec.Vast) &&
+		return seen != nil && (seen.Stage != listing.Ending || job.Backend == spec.Vast) &&
 			v.listings[job.Backend].Began.After(job.Cancelled.Add(again))
 	}
 	t, patience := v.tally(job), v.config.StopGrace.D()+5*time.Second
@@ -145,7 +145,7 @@ func (v *view) cancelDue(job *store.Job) bool {
 	case job.Backend == spec.Vast:
 		return t.live == 0 || job.Remote.Lease.Sub(v.now) < v.leaseMargin()*2/3
 	}
-	return t.live == 0 && (t.causes[store.Lost] != nil || v.now.Sub(t.lastEnd) > 5*time.Second)
+	return t.live == 0 && (t.causes[record.Lost] != nil || v.now.Sub(t.lastEnd) > 5*time.Second)
 }
 
 // awaited is the time of the last thing that should soon show in a backend's listing: an end, or

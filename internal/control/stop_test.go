@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -20,14 +21,14 @@ func TestAQueuedJobGivesWayToOneThatRunsItsWorkers(t *testing.T) {
 		"a rental's twin": {0, spec.Vast, false},
 	} {
 		now := time.Unix(1e9, 0)
-		queued := &store.Job{N: 2, ID: "2", Backend: spec.Slurm, After: c.after, Parts: []store.Part{{Group: "main", Ranks: []int{0, 1}}}}
+		queued := &record.Job{N: 2, ID: "2", Backend: spec.Slurm, After: c.after, Parts: []record.Part{{Group: "main", Ranks: []int{0, 1}}}}
 		v := &view{
-			run: &store.Run{Spec: spec.Spec{
+			run: &store.Run{Run: record.Run{Spec: spec.Spec{
 				Backend: spec.Slurm, Groups: []spec.Group{{Name: "main", Count: 2}}, Federate: &spec.Federate{Group: "main"},
-			}},
-			state: &store.State{Groups: map[string]*store.Group{"main": {Ready: now}}, Jobs: []*store.Job{queued}, Rounds: &store.Rounds{Target: 9}},
-			workers: store.Workers{
-				{Group: "main", Rank: 0}: {Attempts: []*store.Attempt{{N: 1, Job: 3, Backend: c.backend}}},
+			}}},
+			state: &record.State{Groups: map[string]*record.Group{"main": {Ready: now}}, Jobs: []*record.Job{queued}, Rounds: &record.Rounds{Target: 9}},
+			workers: record.Workers{
+				{Group: "main", Rank: 0}: {Attempts: []*record.Attempt{{N: 1, Job: 3, Backend: c.backend}}},
 				{Group: "main", Rank: 1}: {},
 			},
 			now: now,

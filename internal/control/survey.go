@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -19,10 +20,10 @@ const extraQueries = 8
 
 // listing is the last good answer of a backend. For Slurm and vast it is kept in a cell, where
 // every process shares it and takes turns to renew it.
-type listing struct {
+type snapshotListing struct {
 	Began  time.Time      `json:"began,omitzero"`
 	Scopes []string       `json:"scopes,omitempty"`
-	Jobs   []backend.Seen `json:"jobs,omitempty"`
+	Jobs   []listing.Seen `json:"jobs,omitempty"`
 	// Asked is when the last query began, and Trouble how that one failed.
 	Asked   time.Time `json:"asked,omitzero"`
 	Trouble string    `json:"trouble,omitempty"`
@@ -31,13 +32,13 @@ type listing struct {
 	// Sought is when the last request went unanswered. Its job may yet appear, when its run is long over.
 	Sought time.Time `json:"sought,omitzero"`
 
-	byName  map[string][]*backend.Seen
+	byName  map[string][]*listing.Seen
 	renewed bool // by this process
 }
 
-func (l *listing) named(name string) []*backend.Seen {
+func (l *snapshotListing) named(name string) []*listing.Seen {
 	if l.byName == nil {
-		l.byName = map[string][]*backend.Seen{}
+		l.byName = map[string][]*listing.Seen{}
 		for i := range l.Jobs {
 			l.byName[l.Jobs[i].Name] = append(l.byName[l.Jobs[i].Name], &l.Jobs[i])
 		}
@@ -47,7 +48,7 @@ func (l *listing) named(name string) []*backend.Seen {
 
 // due decides whether to ask again now, and if so books the query. awaited is when something
 // happened that a listing should soon show, or zero.
-func (l *listing) due(now time.Time, poll time.Duration, awaited time.Time) bool {
+func (l *snapshotListing) due(now time.Time, poll time.Duration, awaited time.Time) bool {
 	age, waited := now.Sub(l.Asked), now.Sub(awaited)
 	extra := !awaited.IsZero() && waited >= 300*time.Millisecond && age >= 500*time.Millisecond &&
 		(l.Asked.Before(awaited) || waited < poll && age >= waited/2) && l.Earned.Sub(now) < poll
@@ -63,17 +64,17 @@ func (l *listing) due(now time.Time, poll time.Duration, awaited time.Time) bool
 }
 
 // survey returns what is known of a run's jobs on one backend, or nil if this process cannot ask.
-func (p *pass) survey(ctx context.Context, name string, q backend.Query, awaited time.Time) *listing {
+func (p *pass) survey(ctx context.Context, name string, q backend.Query, awaited time.Time) *snapshotListing {
 	b := p.Backends[name]
 	if b == nil {
 		if why := p.Absent[name]; why != "" {
-			return &listing{Trouble: why}
+			return &snapshotListing{Trouble: why}
 		}
 		return nil
 	}
 	poll := map[string]spec.Duration{spec.Slurm: p.Config.Slurm.PollInterval, spec.Vast: p.Config.Vast.PollInterval}[name].D()
 	if poll == 0 {
-		l := &listing{Asked: p.Home.Now()}
+		l := &snapshotListing{Asked: p.Home.Now()}
 		p.ask(ctx, name, l, q)
 		return l
 	}
@@ -87,15 +88,15 @@ func (p *pass) survey(ctx context.Context, name string, q backend.Query, awaited
 	return p.listings[name]
 }
 
-func (p *pass) listingCell(name string) store.Cell[listing] {
+func (p *pass) listingCell(name string) store.Cell[snapshotListing] {
 	if name == spec.Vast {
 		name = store.MarketFile(name, p.MarketURL)
 	}
-	return store.NewCell[listing](p.Home.System, p.Home.Path("cache", name))
+	return store.NewCell[snapshotListing](p.Home.System, p.Home.Path("cache", name))
 }
 
 // share reads the shared listing, and renews it if that is due and no other process is doing so.
-func (p *pass) share(ctx context.Context, name string, q backend.Query, poll time.Duration, awaited time.Time) *listing {
+func (p *pass) share(ctx context.Context, name string, q backend.Query, poll time.Duration, awaited time.Time) *snapshotListing {
 	cell := p.listingCell(name)
 	v, err := cell.Read()
 	exists := false
@@ -108,7 +109,7 @@ func (p *pass) share(ctx context.Context, name string, q backend.Query, poll tim
 		v, err = cell.Read()
 	}
 	if exists && errors.Is(err, fs.ErrNotExist) {
-		return &listing{} // another host has just made it and asked, which this one is slow to see
+		return &snapshotListing{} // another host has just made it and asked, which this one is slow to see
 	}
 	if err == nil {
 		if !v.Value.due(p.Home.Now(), poll, awaited) {
@@ -122,9 +123,9 @@ func (p *pass) share(ctx context.Context, name string, q backend.Query, poll tim
 	l := v.Value
 	if err != nil {
 		// With no room to book the query, this process at least keeps to the interval by itself.
-		l = &listing{}
+		l = &snapshotListing{}
 		if kept, ok := p.unshared.Load(name); ok {
-			*l = kept.(listing)
+			*l = kept.(snapshotListing)
 			l.renewed = false
 		}
 		if !l.due(p.Home.Now(), poll, awaited) {
@@ -135,12 +136,12 @@ func (p *pass) share(ctx context.Context, name string, q backend.Query, poll tim
 	// The clusters of other runs' jobs are known from the last answer.
 	scopes := slices.Clone(q.Scopes)
 	for _, job := range l.Jobs {
-		scopes = append(scopes, backend.Scope(job.ID))
+		scopes = append(scopes, listing.Scope(job.ID))
 	}
 	slices.Sort(scopes)
 	q.Scopes = slices.Compact(scopes)
 	p.ask(ctx, name, l, q)
-	_, _ = cell.Update(func(shared *listing) error {
+	_, _ = cell.Update(func(shared *snapshotListing) error {
 		if !shared.Began.After(l.Asked) {
 			shared.Began, shared.Scopes, shared.Jobs, shared.Trouble = l.Began, l.Scopes, l.Jobs, l.Trouble
 		}
@@ -150,7 +151,7 @@ func (p *pass) share(ctx context.Context, name string, q backend.Query, poll tim
 }
 
 // ask makes one query. A failure leaves the last good answer in place.
-func (p *pass) ask(ctx context.Context, name string, l *listing, q backend.Query) {
+func (p *pass) ask(ctx context.Context, name string, l *snapshotListing, q backend.Query) {
 	jobs, err := p.Backends[name].List(ctx, q)
 	if err != nil && ctx.Err() != nil {
 		return // this process is leaving, which says nothing about the backend

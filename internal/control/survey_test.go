@@ -6,7 +6,7 @@ import (
 )
 
 func queriesInAnHour(awaited func(now time.Time) time.Time) (queries int) {
-	var l listing
+	var l snapshotListing
 	start := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	for now := start; now.Sub(start) < time.Hour; now = now.Add(100 * time.Millisecond) {
 		if l.due(now, time.Minute, awaited(now)) {

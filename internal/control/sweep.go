@@ -11,7 +11,10 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -21,7 +24,7 @@ import (
 func (p *pass) sweep(ctx context.Context) error {
 	problems := &multierror.Error{ErrorFormat: lines}
 	if p.Backends[spec.Vast] != nil && p.listings[spec.Vast] == nil && (p.Runs == nil || p.Sweep) {
-		ledger, err := money.Read(p.Home, p.MarketURL)
+		ledger, err := rental.ReadLedger(p.Home, p.MarketURL)
 		if err != nil || p.Sweep || ledger.Lately(p.Home.Now()) {
 			p.survey(ctx, spec.Vast, backend.Query{Scopes: []string{""}}, p.Home.Now().Add(-time.Second))
 		}
@@ -34,14 +37,14 @@ func (p *pass) sweep(ctx context.Context) error {
 	for _, name := range []string{spec.Slurm, spec.Vast} {
 		l := p.listings[name]
 		if l == nil || !l.renewed && !p.Sweep {
-			continue // the process that made the listing sweeps by it
+			continue // the process that made the snapshotListing sweeps by it
 		}
 		for _, seen := range l.Jobs {
 			// A Slurm job that was never recorded was never released.
-			if name == spec.Slurm && seen.Stage != backend.Held || !p.stray(name, seen) {
+			if name == spec.Slurm && seen.Stage != listing.Held || !p.stray(name, seen) {
 				continue
 			}
-			job := &store.Job{Backend: name, ID: seen.ID}
+			job := &record.Job{Backend: name, ID: seen.ID}
 			if err := p.Backends[name].Cancel(ctx, nil, job); err != nil {
 				problems = multierror.Append(problems, fmt.Errorf("end stray %s: %w", job, err))
 			} else {
@@ -60,24 +63,24 @@ func (p *pass) sweep(ctx context.Context) error {
 const lateness = 48 * time.Hour
 
 func (p *pass) expectStray(since time.Time) {
-	_, _ = p.listingCell(spec.Slurm).Update(func(l *listing) error { // a job on hold costs nothing
+	_, _ = p.listingCell(spec.Slurm).Update(func(l *snapshotListing) error { // a job on hold costs nothing
 		l.Sought = latest(l.Sought, since)
 		return nil
 	})
 }
 
 // mayHaveStrays reports that Slurm is worth asking though no run has a job there.
-func (l *listing) mayHaveStrays() bool {
+func (l *snapshotListing) mayHaveStrays() bool {
 	return !l.Sought.IsZero() && l.Began.Sub(l.Sought) < lateness ||
-		slices.ContainsFunc(l.Jobs, func(seen backend.Seen) bool { return seen.Stage == backend.Held })
+		slices.ContainsFunc(l.Jobs, func(seen listing.Seen) bool { return seen.Stage == listing.Held })
 }
 
 // stray reads the run after the listing, and every job is recorded before it is requested.
-func (p *pass) stray(name string, seen backend.Seen) bool {
+func (p *pass) stray(name string, seen listing.Seen) bool {
 	id, n, _ := p.Home.ParseJobName(seen.Name)
 	r, err := p.Home.Run(id)
 	if err == nil {
-		var v store.Version[store.State]
+		var v store.Version[record.State]
 		v, err = r.State().Read()
 		if err == nil {
 			job := v.Value.Job(n)
@@ -97,7 +100,7 @@ func (p *pass) lapsed(name, run string, n int) bool {
 	if name != spec.Vast {
 		return false
 	}
-	ledger, err := money.Read(p.Home, p.MarketURL)
+	ledger, err := rental.ReadLedger(p.Home, p.MarketURL)
 	if err != nil {
 		return false
 	}
@@ -106,7 +109,7 @@ func (p *pass) lapsed(name, run string, n int) bool {
 }
 
 // closeLapsed closes the accounts that no run will: their lease is over and their rental is gone.
-func (p *pass) closeLapsed(l *listing) error {
+func (p *pass) closeLapsed(l *snapshotListing) error {
 	lapsed := func(account *money.Rental) bool {
 		return !account.Closed && l.Began.After(account.Until) && len(l.named(p.Home.JobName(account.Run, account.Job))) == 0
 	}

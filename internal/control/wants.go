@@ -4,9 +4,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // suspectAfter is how many jobs must lose a worker on a node before the run avoids it.
@@ -16,7 +16,7 @@ const suspectAfter = 2
 func (v *view) findWants() {
 	old := v.state.Wants
 	v.state.Wants = nil
-	maps.DeleteFunc(v.state.Holds, func(_ string, h store.Hold) bool { return !v.now.Before(h.Until) })
+	maps.DeleteFunc(v.state.Holds, func(_ string, h record.Hold) bool { return !v.now.Before(h.Until) })
 	if v.state.Phase.Ended() {
 		return
 	}
@@ -39,7 +39,7 @@ func (v *view) findWants() {
 	v.wantSuccessors()
 	unfit, suspect := v.badNodes()
 	for _, want := range v.state.Wants {
-		if want.Backend != store.Elsewhere {
+		if want.Backend != record.Elsewhere {
 			want.Unfit, want.Suspect = unfit, suspect
 		}
 		if i := slices.IndexFunc(old, want.Same); i >= 0 {
@@ -49,10 +49,12 @@ func (v *view) findWants() {
 }
 
 // cover says which job, at home and elsewhere, has or will run each worker.
-type cover struct{ home, remote map[store.WorkerID]*store.Job }
+type cover struct {
+	home, remote map[record.WorkerID]*record.Job
+}
 
 func (v *view) cover() cover {
-	c := cover{map[store.WorkerID]*store.Job{}, map[store.WorkerID]*store.Job{}}
+	c := cover{map[record.WorkerID]*record.Job{}, map[record.WorkerID]*record.Job{}}
 	for _, job := range v.state.Jobs {
 		// A rental that is being destroyed still counts, so that a rank never has two.
 		if job.Remote != nil {
@@ -73,26 +75,26 @@ func (v *view) cover() cover {
 }
 
 // holdsOn reports that a job is not about to end.
-func (v *view) holdsOn(job *store.Job) bool {
+func (v *view) holdsOn(job *record.Job) bool {
 	t := v.tally(job)
-	return t.live > 0 && t.causes[store.Limit] == nil && t.causes[store.Preempted] == nil && t.causes[store.Signalled] == nil
+	return t.live > 0 && t.causes[record.Limit] == nil && t.causes[record.Preempted] == nil && t.causes[record.Signalled] == nil
 }
 
 // open reports that a worker needs to be started.
-func (v *view) open(id store.WorkerID) bool {
+func (v *view) open(id record.WorkerID) bool {
 	last := v.workers[id].Last()
-	shut := last != nil && last.Life == v.state.Life && (last.Cause == store.Signalled || last.Cause == store.Cancelled)
-	return v.standing(id) == store.Pending && !shut
+	shut := last != nil && last.Life == v.state.Life && (last.Cause == record.Signalled || last.Cause == record.Cancelled)
+	return v.standing(id) == record.Pending && !shut
 }
 
 // atHome reports whether a worker may be queued on the run's own backend.
-func (v *view) atHome(id store.WorkerID) bool {
+func (v *view) atHome(id record.WorkerID) bool {
 	s := &v.run.Spec
-	return !isRemote(s.Backend) && (!v.run.Trains(id.Group) || round.Fits(s, id.Rank, round.Place{Backend: s.Backend})) && !v.reserved(id)
+	return !isRemote(s.Backend) && (!v.run.Trains(id.Group) || clients.Fits(s, id.Rank, clients.Place{Backend: s.Backend})) && !v.reserved(id)
 }
 
 func (v *view) wantHome(g *spec.Group, cover cover) {
-	want := &store.Want{Backend: v.run.Spec.Backend, Min: 1, Parts: []store.Part{{Group: g.Name}}}
+	want := &record.Want{Backend: v.run.Spec.Backend, Min: 1, Parts: []record.Part{{Group: g.Name}}}
 	coming, spare := 0, 0
 	for _, id := range v.members(g) {
 		// A trainer that works elsewhere keeps a place in the queue, to move back to.
@@ -115,9 +117,9 @@ func (v *view) wantHome(g *spec.Group, cover cover) {
 		if burst := v.run.Burst(); !v.state.Holds[spec.Vast].Final {
 			coming += min(spare, max(burst.MaxWorkers-max(burst.MinWorkers, len(cover.remote)), 0))
 		}
-		want.Min, want.Whole = min(max(round.Needed(&v.run.Spec)-coming, 1), n), v.state.Groups[g.Name].Whole
+		want.Min, want.Whole = min(max(clients.Needed(&v.run.Spec)-coming, 1), n), v.state.Groups[g.Name].Whole
 		// While the group is leaving its jobs, wait for all of it, so that it is queued as one.
-		leaving := slices.ContainsFunc(v.state.Jobs, func(job *store.Job) bool {
+		leaving := slices.ContainsFunc(v.state.Jobs, func(job *record.Job) bool {
 			live := v.tally(job).live > 0
 			return job.Parts[0].Group == g.Name && job.Remote == nil && live && (job.Stop != "" || !v.holdsOn(job))
 		})
@@ -134,13 +136,13 @@ func (v *view) wantGang(g *spec.Group) {
 		return
 	}
 	for _, job := range v.state.Jobs {
-		if job.Parts[0].Group == g.Name && job.Stop == "" && slices.ContainsFunc(job.Workers(), func(id store.WorkerID) bool { return !v.vacated(job, id) }) {
+		if job.Parts[0].Group == g.Name && job.Stop == "" && slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool { return !v.vacated(job, id) }) {
 			return
 		}
 	}
-	want := &store.Want{Backend: v.run.Spec.Backend}
+	want := &record.Want{Backend: v.run.Spec.Backend}
 	for _, member := range gang {
-		part := store.Part{Group: member.Name}
+		part := record.Part{Group: member.Name}
 		for _, id := range v.members(member) {
 			if !v.open(id) {
 				return
@@ -167,14 +169,14 @@ func (v *view) wantSuccessors() {
 		if limit := v.run.Spec.Group(part.Group).Time.D(); limit > 0 {
 			delay = min(delay, limit/4)
 		}
-		has := slices.ContainsFunc(v.state.Jobs, func(next *store.Job) bool { return next.After == job.N && next.Stop == "" })
+		has := slices.ContainsFunc(v.state.Jobs, func(next *record.Job) bool { return next.After == job.N && next.Stop == "" })
 		if has || v.now.Sub(job.Started) < delay {
 			continue
 		}
 		ranks := slices.DeleteFunc(slices.Clone(part.Ranks), func(rank int) bool {
-			return v.vacated(job, store.WorkerID{Group: part.Group, Rank: rank})
+			return v.vacated(job, record.WorkerID{Group: part.Group, Rank: rank})
 		})
-		v.state.Wants = append(v.state.Wants, &store.Want{Backend: spec.Slurm, After: job.N, Parts: []store.Part{{Group: part.Group, Ranks: ranks}}})
+		v.state.Wants = append(v.state.Wants, &record.Want{Backend: spec.Slurm, After: job.N, Parts: []record.Part{{Group: part.Group, Ranks: ranks}}})
 	}
 }
 
@@ -186,9 +188,9 @@ func (v *view) badNodes() (unfit, suspect []string) {
 		for _, a := range w.Attempts {
 			switch {
 			case a.Life != v.state.Life || isRemote(a.Backend):
-			case a.Cause == store.Unfit && !slices.Contains(unfit, a.Host):
+			case a.Cause == record.Unfit && !slices.Contains(unfit, a.Host):
 				unfit = append(unfit, a.Host)
-			case a.Cause == store.Lost && !slices.Contains(losses[a.Host], a.Job):
+			case a.Cause == record.Lost && !slices.Contains(losses[a.Host], a.Job):
 				losses[a.Host] = append(losses[a.Host], a.Job)
 				if len(losses[a.Host]) == suspectAfter {
 					suspect = append(suspect, a.Host)

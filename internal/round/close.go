@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -24,7 +25,7 @@ type Closer struct {
 // Closing is what came of a try at closing a round.
 type Closing struct {
 	// State is the run's state after this process changed it, or nil.
-	State *store.State
+	State *record.State
 	// Again, if set, is when another try may succeed though no update has arrived.
 	Again time.Time
 }
@@ -37,32 +38,32 @@ type badRound struct{ error }
 
 // Close commits the open round if it is due and nobody else is at it. An error leaves the round
 // open and whole. The caller should Tidy after a commit.
-func (c Closer) Close(ctx context.Context, s *store.State) (Closing, error) {
+func (c Closer) Close(ctx context.Context, s *record.State) (Closing, error) {
 	if s.Phase.Ended() || s.Rounds.Complete() {
 		return Closing{}, nil
 	}
 	closing, err := c.close(ctx, s)
 	var bad badRound
 	if errors.As(err, &bad) {
-		closing.State, err = c.reopen(s.Rounds, func(s *store.State, now time.Time) {
-			s.Enter(now, store.Errored, fmt.Sprintf("round %d failed: %v", s.Rounds.Open(), bad.error))
+		closing.State, err = c.reopen(s.Rounds, func(s *record.State, now time.Time) {
+			s.Enter(now, record.Errored, fmt.Sprintf("round %d failed: %v", s.Rounds.Open(), bad.error))
 		})
 	}
-	if errors.Is(err, errSuperseded) || sys.Late(err) && c.superseded(s.Rounds) {
+	if errors.Is(err, errSuperseded) || sys.MaybeStale(err) && c.superseded(s.Rounds) {
 		return Closing{}, nil
 	}
 	return closing, err
 }
 
-func (c Closer) superseded(rounds *store.Rounds) bool {
+func (c Closer) superseded(rounds *record.Rounds) bool {
 	v, err := c.Run.State().Read()
 	return err == nil && v.Value.Rounds.Inbox != rounds.Inbox
 }
 
-func (c Closer) close(ctx context.Context, s *store.State) (Closing, error) {
+func (c Closer) close(ctx context.Context, s *record.State) (Closing, error) {
 	in, err := List(c.Run, s.Rounds)
 	if errors.Is(err, fs.ErrNotExist) && c.overdue(s.Rounds.Opened) {
-		state, err := c.reopen(s.Rounds, func(s *store.State, now time.Time) {
+		state, err := c.reopen(s.Rounds, func(s *record.State, now time.Time) {
 			s.Log(now, "trouble", "the inbox of round %d is missing, so the round starts again", s.Rounds.Open())
 		})
 		return Closing{State: state}, err
@@ -86,7 +87,7 @@ func (c Closer) overdue(published time.Time) bool {
 	return c.Run.Home.Now().Sub(published) > max(c.Config.HeartbeatTimeout.D()/2, 20*time.Second)
 }
 
-func (c Closer) average(ctx context.Context, rounds *store.Rounds, in *Inbox) (*store.State, error) {
+func (c Closer) average(ctx context.Context, rounds *record.Rounds, in *Inbox) (*record.State, error) {
 	var updates []Update
 	for _, client := range in.selected {
 		if !in.slots[client].done {
@@ -100,7 +101,7 @@ func (c Closer) average(ctx context.Context, rounds *store.Rounds, in *Inbox) (*
 		}
 		updates = append(updates, u)
 	}
-	record, shares, err := summarize(in.Round, updates)
+	summary, shares, err := summarize(in.Round, updates)
 	if err != nil {
 		return nil, badRound{err}
 	}
@@ -109,11 +110,11 @@ func (c Closer) average(ctx context.Context, rounds *store.Rounds, in *Inbox) (*
 	var fault *aggregate.InputError
 	switch {
 	case err == nil:
-		record.Norm, record.ChangeNorm = result.Norm, result.ChangeNorm
-		return c.commit(rounds, request, result, record)
+		summary.Norm, summary.ChangeNorm = result.Norm, result.ChangeNorm
+		return c.commit(rounds, request, result, summary)
 	case ctx.Err() != nil:
 		return nil, err
-	case !errors.As(err, &fault) && !sys.Passing(err):
+	case !errors.As(err, &fault) && !sys.Transient(err):
 		return nil, badRound{err}
 	case fault != nil && fault.Index < 0 && c.damaged(fault, rounds.Opened):
 		return c.FallBack(rounds, err)
@@ -126,10 +127,10 @@ func (c Closer) average(ctx context.Context, rounds *store.Rounds, in *Inbox) (*
 // damaged tells a bad file from a bad view of a good one. Every file is written and closed, under a
 // name of its own, before anyone hears of it, so a stale cache can hide it but cannot show other bytes.
 func (c Closer) damaged(err error, published time.Time) bool {
-	return !sys.Passing(err) || errors.Is(err, fs.ErrNotExist) && c.overdue(published)
+	return !sys.Transient(err) || errors.Is(err, fs.ErrNotExist) && c.overdue(published)
 }
 
-func (c Closer) request(rounds *store.Rounds, in *Inbox, updates []Update, shares []int64) (aggregate.Request, []Update) {
+func (c Closer) request(rounds *record.Rounds, in *Inbox, updates []Update, shares []int64) (aggregate.Request, []Update) {
 	f := c.Run.Spec.Federate
 	stem := c.stem(rounds)
 	request := aggregate.Request{Output: stem + "model", Step: in.Round, Sync: true, Format: weights.Format(f.Init.Format)}
@@ -153,7 +154,7 @@ func (c Closer) request(rounds *store.Rounds, in *Inbox, updates []Update, share
 }
 
 // discard has a client trained again, unless that has not helped before.
-func (c Closer) discard(in *Inbox, client int, why error) (*store.State, error) {
+func (c Closer) discard(in *Inbox, client int, why error) (*record.State, error) {
 	const tries = 8
 	if in.slots[client].try >= tries {
 		return nil, badRound{fmt.Errorf("client %d's update was unusable again and again: %w", client, why)}

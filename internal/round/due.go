@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -14,9 +16,9 @@ import (
 const queuedGrace = 30 * time.Second
 
 // due reports whether the round may close now. If only time stands in the way, again says when to ask next.
-func (in *Inbox) due(s *store.State) (due bool, again time.Time, err error) {
+func (in *Inbox) due(s *record.State) (due bool, again time.Time, err error) {
 	reported, selected := in.Progress()
-	if reported == selected || reported < Quorum(&in.run.Spec, selected) {
+	if reported == selected || reported < clients.Quorum(&in.run.Spec, selected) {
 		return reported == selected, again, nil
 	}
 	live, queued, err := in.owed(s)
@@ -39,10 +41,10 @@ func (in *Inbox) due(s *store.State) (due bool, again time.Time, err error) {
 
 // owed reports whether a live worker still owes an update, and if not, whether a queued one does.
 // It stops at the first live one, so that it seldom reads more than one worker.
-func (in *Inbox) owed(s *store.State) (live, queued bool, err error) {
+func (in *Inbox) owed(s *record.State) (live, queued bool, err error) {
 	r, owing := in.run, in.Owing()
 	ranks := owing
-	if Pooled(&r.Spec) {
+	if clients.Pooled(&r.Spec) {
 		ranks = make([]int, r.Spec.Group(r.Spec.Federate.Group).Count)
 		for i := range ranks {
 			ranks[i] = i
@@ -53,26 +55,18 @@ func (in *Inbox) owed(s *store.State) (live, queued bool, err error) {
 		if err != nil {
 			return false, false, err
 		}
-		switch phase, _ := r.Standing(s, store.WorkerID{Group: r.Spec.Federate.Group, Rank: rank}, w.Value); phase {
-		case store.Pending:
+		switch phase, _ := r.Standing(s, record.WorkerID{Group: r.Spec.Federate.Group, Rank: rank}, w.Value); phase {
+		case record.Pending:
 			queued = true
-		case store.Running:
+		case record.Running:
 			for _, client := range owing {
-				if (Pooled(&r.Spec) || client == rank) && Allowed(&r.Spec, client, PlaceOf(w.Value.Last())) {
+				if (clients.Pooled(&r.Spec) || client == rank) && clients.Allowed(&r.Spec, client, clients.PlaceOf(w.Value.Last())) {
 					return true, false, nil
 				}
 			}
 		}
 	}
 	return false, queued, nil
-}
-
-// PlaceOf is where an attempt runs.
-func PlaceOf(a *store.Attempt) Place {
-	if a.Backend == spec.SSH {
-		return Place{a.Backend, a.Host}
-	}
-	return Place{Backend: a.Backend}
 }
 
 func (in *Inbox) quorateSince() (since time.Time, err error) {

@@ -1,3 +1,5 @@
+// Package round runs federated rounds through the shared filesystem: where updates go, who closes a
+// round, and how it commits. Any process may do any of it.
 package round
 
 import (
@@ -11,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
@@ -42,7 +46,7 @@ type slot struct {
 
 // Update is a client's report.
 type Update struct {
-	store.Contribution
+	record.Contribution
 	// File is empty if the client had no samples.
 	File    string         `json:"file,omitempty"`
 	Digest  weights.Digest `json:"digest,omitzero"`
@@ -56,13 +60,13 @@ type take struct {
 }
 
 // List reads the open round's inbox. The error matches fs.ErrNotExist if it has been retired.
-func List(r *store.Run, rounds *store.Rounds) (*Inbox, error) {
+func List(r *store.Run, rounds *record.Rounds) (*Inbox, error) {
 	names, err := r.Home.FS.List(r.Models(rounds.Inbox))
 	if err != nil {
 		return nil, err
 	}
 	in := &Inbox{run: r, Name: rounds.Inbox, Round: rounds.Open(), slots: map[int]slot{}}
-	in.selected = Selected(&r.Spec, in.Round)
+	in.selected = clients.Selected(&r.Spec, in.Round)
 	for _, name := range names {
 		in.note(name)
 	}
@@ -133,7 +137,7 @@ func (in *Inbox) Owing() []int {
 }
 
 // Contributions returns the parts of the clients that have reported, but for any that cannot be read.
-func (in *Inbox) Contributions() (parts []store.Contribution) {
+func (in *Inbox) Contributions() (parts []record.Contribution) {
 	for _, client := range in.selected {
 		var u Update
 		if in.slots[client].done && in.read(in.name(client, "done"), &u) == nil {
@@ -145,13 +149,13 @@ func (in *Inbox) Contributions() (parts []store.Contribution) {
 
 // Take finds the next client for a worker to train, and keeps others from training it too.
 // After an error it may have taken one, which Held finds.
-func (in *Inbox) Take(rank, attempt int, place Place) (client int, ok bool, err error) {
+func (in *Inbox) Take(rank, attempt int, place clients.Place) (client int, ok bool, err error) {
 	s := &in.run.Spec
-	if !Pooled(s) && in.Round > 0 {
+	if !clients.Pooled(s) && in.Round > 0 {
 		_, selected := slices.BinarySearch(in.selected, rank)
-		return rank, selected && !in.slots[rank].done && Allowed(s, rank, place), nil
+		return rank, selected && !in.slots[rank].done && clients.Allowed(s, rank, place), nil
 	}
-	free := slices.DeleteFunc(in.Owing(), func(c int) bool { return in.slots[c].taken || !Allowed(s, c, place) })
+	free := slices.DeleteFunc(in.Owing(), func(c int) bool { return in.slots[c].taken || !clients.Allowed(s, c, place) })
 	// Workers start at different clients, so that they seldom race, and take first the pinned
 	// ones, which others may not be able to.
 	if len(free) > 0 {
@@ -160,7 +164,7 @@ func (in *Inbox) Take(rank, attempt int, place Place) (client int, ok bool, err 
 	}
 	slices.SortStableFunc(free, func(a, b int) int { return min(len(s.Federate.Pin[b]), 1) - min(len(s.Federate.Pin[a]), 1) })
 	for _, client := range free {
-		if err := in.publish(in.name(client, "take"), take{rank, attempt}); !errors.Is(err, fs.ErrExist) || sys.Late(err) {
+		if err := in.publish(in.name(client, "take"), take{rank, attempt}); !errors.Is(err, fs.ErrExist) || sys.MaybeStale(err) {
 			return client, err == nil, err
 		}
 	}
@@ -202,11 +206,11 @@ func (in *Inbox) Deliver(u *Update, path string) error {
 
 // void discards a client's present try, so that it is trained again. The entry in the journal is
 // also what wakes idle workers.
-func (in *Inbox) void(client int, why string) (*store.State, error) {
+func (in *Inbox) void(client int, why string) (*record.State, error) {
 	if err := in.publish(in.name(client, "void"), struct{}{}); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	return in.run.Change(func(s *store.State) error {
+	return in.run.Change(func(s *record.State) error {
 		s.Log(in.run.Home.Now(), "trouble", "client %d trains round %d again: %s", client, in.Round, why)
 		return nil
 	})
@@ -221,7 +225,7 @@ func (in *Inbox) Free() error {
 		var t take
 		err := in.read(in.name(client, "take"), &t)
 		if err == nil {
-			var w store.Version[store.Worker]
+			var w store.Version[record.Worker]
 			w, err = in.worker(t.Rank)
 			if err != nil {
 				return err
@@ -248,6 +252,6 @@ func (in *Inbox) Free() error {
 	return nil
 }
 
-func (in *Inbox) worker(rank int) (store.Version[store.Worker], error) {
-	return in.run.Worker(store.WorkerID{Group: in.run.Spec.Federate.Group, Rank: rank}).Read()
+func (in *Inbox) worker(rank int) (store.Version[record.Worker], error) {
+	return in.run.Worker(record.WorkerID{Group: in.run.Spec.Federate.Group, Rank: rank}).Read()
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -19,9 +20,9 @@ const (
 )
 
 // keep returns the models that stay on disk, oldest first.
-func keep(models []*store.Model, f *spec.Federate) []*store.Model {
+func keep(models []*record.Model, f *spec.Federate) []*record.Model {
 	best := best(models, f)
-	var kept []*store.Model
+	var kept []*record.Model
 	unscored := 0
 	for age := range models {
 		m := models[len(models)-1-age]
@@ -41,14 +42,14 @@ func keep(models []*store.Model, f *spec.Federate) []*store.Model {
 }
 
 // checkMetric says so if the first metrics lack the one by which the best models are to be kept.
-func checkMetric(s *store.State, f *spec.Federate, now time.Time, metrics map[string]float64) {
+func checkMetric(s *record.State, f *spec.Federate, now time.Time, metrics map[string]float64) {
 	if _, ok := metrics[f.Keep.Metric]; !ok && f.Keep.Best > 0 {
 		s.Log(now, "trouble", "keep.metric is %q, which was not reported, so no best model is kept; there are: %s", f.Keep.Metric, cmp.Or(formatMetrics(metrics), "none"))
 	}
 }
 
 // Best returns the kept model with the best value of keep.metric, or nil.
-func Best(rounds *store.Rounds, f *spec.Federate) *store.Model {
+func Best(rounds *record.Rounds, f *spec.Federate) *record.Model {
 	if models := best(rounds.Models, f); len(models) > 0 {
 		return models[0]
 	}
@@ -56,15 +57,15 @@ func Best(rounds *store.Rounds, f *spec.Federate) *store.Model {
 }
 
 // best ranks by the evaluation's metric if that reports it, and else by the workers' own.
-func best(models []*store.Model, f *spec.Federate) []*store.Model {
-	metrics := func(m *store.Model) map[string]float64 { return m.Scores }
-	lacks := func(m *store.Model) bool { _, ok := metrics(m)[f.Keep.Metric]; return !ok || m.Round == 0 }
+func best(models []*record.Model, f *spec.Federate) []*record.Model {
+	metrics := func(m *record.Model) map[string]float64 { return m.Scores }
+	lacks := func(m *record.Model) bool { _, ok := metrics(m)[f.Keep.Metric]; return !ok || m.Round == 0 }
 	ranked := slices.DeleteFunc(slices.Clone(models), lacks)
 	if len(ranked) == 0 {
-		metrics = func(m *store.Model) map[string]float64 { return m.Metrics }
+		metrics = func(m *record.Model) map[string]float64 { return m.Metrics }
 		ranked = slices.DeleteFunc(slices.Clone(models), lacks)
 	}
-	slices.SortStableFunc(ranked, func(a, b *store.Model) int {
+	slices.SortStableFunc(ranked, func(a, b *record.Model) int {
 		if f.Keep.Mode == "max" {
 			a, b = b, a
 		}
@@ -76,7 +77,7 @@ func best(models []*store.Model, f *spec.Federate) []*store.Model {
 // Tidy removes used updates, old models, and what closers staged in vain. It is safe with a stale
 // state: it leaves alone whatever was staged for a later commit, and a model that a state has
 // dropped never comes back. Workers read a model through a link of their own, which outlives this.
-func Tidy(r *store.Run, s *store.State) error {
+func Tidy(r *store.Run, s *record.State) error {
 	names, err := r.Home.FS.List(r.Models())
 	if err != nil {
 		return err
@@ -99,7 +100,7 @@ func Tidy(r *store.Run, s *store.State) error {
 // Seal is Tidy for a run that has ended. It first moves the serial on, so that what a closer had
 // staged when it was killed goes too.
 func Seal(r *store.Run) error {
-	s, err := r.Change(func(s *store.State) error {
+	s, err := r.Change(func(s *record.State) error {
 		if s.Phase.Ended() {
 			s.Rounds.Serial++
 		}

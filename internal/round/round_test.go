@@ -7,8 +7,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 func federated(f spec.Federate) *spec.Spec {
@@ -19,10 +20,10 @@ func federated(f spec.Federate) *spec.Spec {
 // A run that is resumed by a later version must draw what this one would have.
 func TestDrawsNeverChange(t *testing.T) {
 	s := federated(spec.Federate{Clients: 100, Fraction: 0.05, Seed: 7})
-	if got := Selected(s, 3); !slices.Equal(got, []int{16, 60, 70, 72, 99}) {
+	if got := clients.Selected(s, 3); !slices.Equal(got, []int{16, 60, 70, 72, 99}) {
 		t.Errorf("clients %#v", got)
 	}
-	if got := Seed(s, 3, 5); got != 2066658867 {
+	if got := clients.Seed(s, 3, 5); got != 2066658867 {
 		t.Errorf("seed %d", got)
 	}
 }
@@ -30,7 +31,7 @@ func TestDrawsNeverChange(t *testing.T) {
 func TestEveryClientIsDrawnAboutEquallyOften(t *testing.T) {
 	s, counts := federated(spec.Federate{Clients: 20, Fraction: 0.25}), make([]int, 20)
 	for round := 1; round <= 4000; round++ {
-		selected := Selected(s, round)
+		selected := clients.Selected(s, round)
 		if !slices.IsSorted(selected) || len(slices.Compact(selected)) != 5 {
 			t.Fatalf("round %d drew %v", round, selected)
 		}
@@ -45,12 +46,12 @@ func TestEveryClientIsDrawnAboutEquallyOften(t *testing.T) {
 
 func TestAQuorumNeedsAPlaceForEachPinnedClient(t *testing.T) {
 	s := federated(spec.Federate{Clients: 3, Fraction: 1, Pin: map[int][]string{0: {"slurm"}, 1: {"box"}}})
-	crew := Crew{0: {Backend: spec.Vast}, 1: {Backend: spec.Slurm}, 2: {spec.SSH, "other"}}
-	if Quorate(s, 1, crew) {
+	crew := clients.Crew{0: {Backend: spec.Vast}, 1: {Backend: spec.Slurm}, 2: {Backend: spec.SSH, Host: "other"}}
+	if clients.Quorate(s, 1, crew) {
 		t.Error("nobody can train client 1")
 	}
-	crew[3] = (Place{spec.SSH, "box"})
-	if !Quorate(s, 1, crew) {
+	crew[3] = (clients.Place{Backend: spec.SSH, Host: "box"})
+	if !clients.Quorate(s, 1, crew) {
 		t.Error("everyone has a place")
 	}
 }
@@ -67,9 +68,9 @@ func TestAnInboxShowsOnlyEachClientsPresentTry(t *testing.T) {
 
 func TestKeepHoldsTheLastTheBestAndTheUnscored(t *testing.T) {
 	f := &spec.Federate{Keep: spec.Keep{Last: 1, Best: 1, Metric: "loss", Mode: "min"}}
-	var models []*store.Model
+	var models []*record.Model
 	for round, loss := range []float64{0, 5, 1, 4, 3, 6, 7} {
-		model := &store.Model{Round: round, Optimizer: "o", Metrics: map[string]float64{"loss": loss}, Unscored: round == 3}
+		model := &record.Model{Round: round, Optimizer: "o", Metrics: map[string]float64{"loss": loss}, Unscored: round == 3}
 		models = keep(append(models, model), f)
 	}
 	got := map[int]string{}
@@ -83,7 +84,7 @@ func TestKeepHoldsTheLastTheBestAndTheUnscored(t *testing.T) {
 
 func TestOneWorkerCannotNameTheBuffers(t *testing.T) {
 	by := func(rank int, buffers ...string) Update {
-		return Update{Contribution: store.Contribution{Rank: rank}, Buffers: buffers}
+		return Update{Contribution: record.Contribution{Rank: rank}, Buffers: buffers}
 	}
 	for name, updates := range map[string][]Update{
 		"alone":             {by(0, "mean")},

@@ -11,16 +11,16 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"gonum.org/v1/gonum/stat"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 // summarize weighs a round's updates, which are in client order, and averages their metrics.
-func summarize(round int, updates []Update) (store.RoundRecord, []int64, error) {
-	record := store.RoundRecord{Round: round}
+func summarize(round int, updates []Update) (record.RoundRecord, []int64, error) {
+	summary := record.RoundRecord{Round: round}
 	shares := make([]int64, len(updates))
 	counted, uncounted := -1, -1
 	for i, u := range updates {
-		record.Clients = append(record.Clients, u.Contribution)
+		summary.Clients = append(summary.Clients, u.Contribution)
 		switch {
 		case round == 0:
 			shares[i] = 1
@@ -28,16 +28,16 @@ func summarize(round int, updates []Update) (store.RoundRecord, []int64, error) 
 			shares[i], uncounted = 1, u.Client
 		case *u.Samples > 0:
 			shares[i], counted = *u.Samples, u.Client
-			record.Samples += *u.Samples
+			summary.Samples += *u.Samples
 		default:
 			counted = u.Client
 		}
 	}
 	if counted >= 0 && uncounted >= 0 {
-		return record, nil, fmt.Errorf("client %d gave a sample count and client %d did not; have every worker write \"samples\" to $FEDSUB_RESULT, or none", counted, uncounted)
+		return summary, nil, fmt.Errorf("client %d gave a sample count and client %d did not; have every worker write \"samples\" to $FEDSUB_RESULT, or none", counted, uncounted)
 	}
-	if counted >= 0 && record.Samples == 0 {
-		return record, nil, errors.New("its samples sum to zero, so there is nothing to average")
+	if counted >= 0 && summary.Samples == 0 {
+		return summary, nil, errors.New("its samples sum to zero, so there is nothing to average")
 	}
 	values, weights := map[string][]float64{}, map[string][]float64{}
 	for i, u := range updates {
@@ -49,16 +49,16 @@ func summarize(round int, updates []Update) (store.RoundRecord, []int64, error) 
 	}
 	for name := range values {
 		if mean := stat.Mean(values[name], weights[name]); !math.IsInf(mean, 0) && !math.IsNaN(mean) {
-			if record.Metrics == nil {
-				record.Metrics = map[string]float64{}
+			if summary.Metrics == nil {
+				summary.Metrics = map[string]float64{}
 			}
-			record.Metrics[name] = mean
+			summary.Metrics[name] = mean
 		}
 	}
-	return record, shares, nil
+	return summary, shares, nil
 }
 
-func describe(r store.RoundRecord, target int) string {
+func describe(r record.RoundRecord, target int) string {
 	if r.Round == 0 {
 		return "the first model is ready"
 	}

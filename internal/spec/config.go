@@ -59,3 +59,9 @@ func DefaultConfig() Config {
 
 // Beat is the time between two heartbeats.
 func (c Config) Beat() time.Duration { return c.HeartbeatTimeout.D() / 6 }
+
+// Lease is how long a rental may live without a renewal.
+func (c Config) Lease() time.Duration { return c.Vast.Lease.D() }
+
+// DailyBudget is the most that all runs may spend in 24 hours. Zero is no limit.
+func (c Config) DailyBudget() float64 { return c.Vast.DailyBudget }

@@ -127,7 +127,7 @@ func (c Cell[T]) Refresh(last Version[T]) (Version[T], error) {
 		if err == nil {
 			return v, nil
 		}
-		if !sys.Late(err) && !errors.Is(err, ErrDamaged) || v.names == nil && errors.Is(err, fs.ErrNotExist) {
+		if !sys.MaybeStale(err) && !errors.Is(err, ErrDamaged) || v.names == nil && errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 		// A value vanishes when the next one is committed. Only one that stays away is a problem.
@@ -201,7 +201,7 @@ func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
 		// NFS can repeat a request whose answer was lost, and then report that it failed.
 		names, listErr := c.sys.FS.List(c.dir)
 		if !slices.Contains(names, next.name()) {
-			if listErr != nil || !sys.Late(err) {
+			if listErr != nil || !sys.MaybeStale(err) {
 				return v, err
 			}
 			_ = c.sys.FS.Remove(file)
@@ -272,7 +272,7 @@ func (c Cell[T]) Reset() error {
 
 // Publish creates a file whole, or fails with fs.ErrExist: of several who race, one wins.
 // It never creates the folder, so it fails once clean-up has retired that. After an error
-// that is sys.Late the file may be this call's all the same.
+// that is sys.MaybeStale the file may be this call's all the same.
 func Publish(s sys.System, path string, data []byte) error {
 	dir := filepath.Dir(path)
 	staged := filepath.Join(dir, "."+s.Nonce()+".tmp")

@@ -6,11 +6,9 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/sys"
 )
-
-// ClockSlack bounds how far two processes' Now may differ: file times can be whole seconds.
-const ClockSlack = 2 * time.Second
 
 // Now is the time on the filesystem's clock, as of the last Sync. Every time in the state is on
 // that one clock, so ages never depend on two hosts agreeing.
@@ -35,7 +33,7 @@ func (h *Home) Sync() (err error) {
 		}
 		// A measure is only as exact as it was quick, and a server can hang for minutes.
 		after := h.Clock.Now()
-		if err != nil || after.Sub(before) > ClockSlack/4 && (try < tries || h.synced.Load() != 0) {
+		if err != nil || after.Sub(before) > record.ClockSlack/4 && (try < tries || h.synced.Load() != 0) {
 			continue
 		}
 		// The write happened between before and after, and its stamp may have been rounded down.
@@ -43,7 +41,7 @@ func (h *Home) Sync() (err error) {
 		var offset time.Duration
 		if stamp.After(after) {
 			offset = stamp.Sub(after)
-		} else if stamp.Before(before.Add(-ClockSlack / 2)) {
+		} else if stamp.Before(before.Add(-record.ClockSlack / 2)) {
 			offset = stamp.Sub(before)
 		}
 		h.offset.Store(int64(offset))

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -39,7 +40,7 @@ type Home struct {
 	adrift atomic.Pointer[error]
 }
 
-type identity struct {
+type homeFile struct {
 	Format       int    `json:"format"`
 	Installation string `json:"installation"`
 }
@@ -54,7 +55,7 @@ func Open(s sys.System, dir string) (*Home, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	var id identity
+	var id homeFile
 	if err := json.Unmarshal(data, &id); id.Format > Format {
 		return nil, fmt.Errorf("%s has state format %d and %w", dir, id.Format, ErrNewer)
 	} else if err != nil || id.Installation == "" {
@@ -75,7 +76,7 @@ func Create(s sys.System, dir string) (*Home, error) {
 			return nil, err
 		}
 	}
-	data, _ := json.Marshal(identity{Format, s.Nonce()[:8]})
+	data, _ := json.Marshal(homeFile{Format, s.Nonce()[:8]})
 	if err := Publish(s, h.Path("format.json"), data); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
@@ -156,7 +157,7 @@ func MarketFile(name, market string) string {
 
 // JobName is the unique name of a run's nth job: its Slurm name, or its label on vast.ai.
 func (h *Home) JobName(run string, n int) string {
-	return fmt.Sprintf("%s.%d.fedsub-%s", run, n, h.Installation)
+	return record.JobName(h.Installation, run, n)
 }
 
 // ParseJobName undoes JobName. It reports false for a job that this home did not make.
@@ -166,6 +167,3 @@ func (h *Home) ParseJobName(name string) (run string, n int, ok bool) {
 	n, err := strconv.Atoi(number)
 	return run, n, err == nil && h.Installation != "" && run == Slug(run) && name == h.JobName(run, n)
 }
-
-// Patience is for how many heartbeat timeouts a remote command goes on without a ferry.
-const Patience = 10

@@ -128,7 +128,7 @@ func (l *Lock[T]) acquire(ctx context.Context, patience time.Duration, me *holde
 				v, err = l.cell.Read()
 			}
 		}
-		if err != nil && !sys.Late(err) {
+		if err != nil && !sys.MaybeStale(err) {
 			unlock()
 			return value, nil, err
 		}

@@ -10,31 +10,14 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
-// Run is what was submitted. It never changes.
+// Run is a run's record, with the home that holds its files.
 type Run struct {
-	Format     int       `json:"format"`
-	Protocol   int       `json:"protocol"`
-	ID         string    `json:"id"`
-	Submission string    `json:"submission"` // the runs of one sweep share this, and a budget
-	Created    time.Time `json:"created"`
-	Host       string    `json:"host"` // where it was submitted
-	Spec       spec.Spec `json:"spec"`
-	// Build is the folder under bin/ with the copy of fedsub that serves as this run's agent.
-	Build string `json:"build"`
-	// Config is the configuration at submit, for agents that cannot read ConfigPath.
-	Config     spec.Config `json:"config"`
-	ConfigPath string      `json:"config_path,omitempty"`
-	// Market is the address of the vast.ai stand-in that the run rents from, or empty for vast
-	// itself. Only a process with the same address may touch its rentals.
-	Market string `json:"market,omitempty"`
-	Notify bool   `json:"notify,omitempty"`
-
+	record.Run
 	Home *Home `json:"-"`
 }
 
@@ -59,7 +42,7 @@ func idStem(name string) string {
 
 // Add records a run. prepare fills in the first state, and may put files in the run's folders.
 // The run exists once its run.json does, which is written last and after its index entry.
-func (h *Home) Add(r *Run, env []string, prepare func(*State) error) (err error) {
+func (h *Home) Add(r *Run, env []string, prepare func(*record.State) error) (err error) {
 	r.Format, r.Protocol, r.Home = Format, Protocol, h
 	if err := h.FS.Mkdir(r.Path(), 0o700); err != nil {
 		return err
@@ -193,12 +176,12 @@ func (r *Run) Data(parts ...string) string {
 func (r *Run) Models(parts ...string) string { return r.Data("models", filepath.Join(parts...)) }
 
 // Scratch is the folder of one attempt's passing files.
-func (r *Run) Scratch(id WorkerID, attempt int) string {
+func (r *Run) Scratch(id record.WorkerID, attempt int) string {
 	return r.Data("work", fmt.Sprint(id, ".", attempt))
 }
 
 // Log is the file with one attempt's output.
-func (r *Run) Log(id WorkerID, attempt int) string {
+func (r *Run) Log(id record.WorkerID, attempt int) string {
 	return r.Path("logs", fmt.Sprint(id, ".", attempt, ".log"))
 }
 
@@ -220,51 +203,34 @@ func (r *Run) Env() ([]string, error) {
 }
 
 // State is the cell that ticks and closers share.
-func (r *Run) State() Cell[State] { return NewCell[State](r.Home.System, r.Path("state")) }
+func (r *Run) State() Cell[record.State] {
+	return NewCell[record.State](r.Home.System, r.Path("state"))
+}
 
 // Worker is the cell that says who owns a rank.
-func (r *Run) Worker(id WorkerID) Cell[Worker] {
-	return NewCell[Worker](r.Home.System, r.Path("workers", id.String()))
+func (r *Run) Worker(id record.WorkerID) Cell[record.Worker] {
+	return NewCell[record.Worker](r.Home.System, r.Path("workers", id.String()))
 }
 
-// Workers lists every worker, by group and rank.
-func (r *Run) Workers() []WorkerID {
-	var ids []WorkerID
-	for _, g := range r.Spec.Groups {
-		for rank := range g.Count {
-			ids = append(ids, WorkerID{g.Name, rank})
+// ReadWorkers reads every worker of the run.
+func (r *Run) ReadWorkers() (record.Workers, error) {
+	workers := record.Workers{}
+	for _, id := range r.Workers() {
+		v, err := r.Worker(id).Read()
+		if err != nil {
+			return nil, err
 		}
+		workers[id] = v.Value
 	}
-	return ids
+	return workers, nil
 }
 
-// Trains reports whether a group is the one that trains in rounds.
-func (r *Run) Trains(group string) bool {
-	return r.Spec.Federate != nil && r.Spec.Federate.Group == group
-}
-
-// Evaluates reports whether a group is the one that scores models.
-func (r *Run) Evaluates(group string) bool {
-	return r.Spec.Federate != nil && r.Spec.Federate.Evaluate != nil && group == spec.EvaluateGroup
-}
-
-// Batch reports whether a group's command runs once, rather than once for each task.
-func (r *Run) Batch(group string) bool { return !r.Trains(group) && !r.Evaluates(group) }
-
-// Burst returns the settings for workers elsewhere. A client that is pinned to a host needs them
-// in a run that has no such section.
-func (r *Run) Burst() *spec.Burst {
-	if r.Spec.Burst != nil {
-		return r.Spec.Burst
+// Served reports whether a live ferry serves a remote job.
+func (r *Run) Served(remote *record.Remote) bool {
+	if remote.Ferry == (sys.Process{}) || r.Home.Gone(remote.Ferry) {
+		return false
 	}
-	return &spec.Burst{To: []string{spec.ToHosts}, BootTimeout: spec.Duration(15 * time.Minute), MaxOutputMiB: 10 << 10}
-}
-
-// Settings returns the present configuration with the timings that the run's agents go by. Those
-// cannot change in mid-run, or a tick would expect heartbeats that are not coming.
-func (r *Run) Settings(c spec.Config) spec.Config {
-	c.HeartbeatTimeout, c.StopGrace = r.Config.HeartbeatTimeout, r.Config.StopGrace
-	return c
+	return r.Home.Now().Sub(remote.Beat) < r.Config.HeartbeatTimeout.D()/2
 }
 
 // Room returns an error if the run's disks are full, or lack room for a file of that size.

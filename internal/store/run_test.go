@@ -3,18 +3,18 @@ package store
 import (
 	"errors"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
 func addRun(t *testing.T, h *Home, id, name string, age time.Duration) *Run {
 	t.Helper()
-	r := &Run{ID: id, Created: time.Now().Add(-age), Spec: spec.Spec{Name: name, Groups: []spec.Group{{Name: "main", Count: 1, Retries: 1}}}}
-	if err := h.Add(r, nil, func(s *State) error { s.Groups = map[string]*Group{"main": {}}; return nil }); err != nil {
+	r := &Run{Run: record.Run{ID: id, Created: time.Now().Add(-age), Spec: spec.Spec{Name: name, Groups: []spec.Group{{Name: "main", Count: 1, Retries: 1}}}}}
+	if err := h.Add(r, nil, func(s *record.State) error { s.Groups = map[string]*record.Group{"main": {}}; return nil }); err != nil {
 		t.Fatal(err)
 	}
 	return r
@@ -39,9 +39,9 @@ func TestFindTakesAnIDThenANameThenAPrefix(t *testing.T) {
 
 func TestTheJournalKeepsEachEntryOnceThroughTornAndDoubledWrites(t *testing.T) {
 	r := addRun(t, must(Create(sys.Real(), t.TempDir())), "a-aaaaa", "a", 0)
-	var s *State
+	var s *record.State
 	for i := range 30 {
-		s = must(r.Change(func(s *State) error { s.Log(time.Now(), "job", "%d", i+1); return nil }))
+		s = must(r.Change(func(s *record.State) error { s.Log(time.Now(), "job", "%d", i+1); return nil }))
 		doubled := *s
 		r.Spill(&doubled, len(s.Outbox))
 		_ = r.Home.FS.Append(r.Path("journal", r.Home.Self.Host+".jsonl"), []byte(`{"n":1,"ti`))
@@ -49,35 +49,6 @@ func TestTheJournalKeepsEachEntryOnceThroughTornAndDoubledWrites(t *testing.T) {
 	entries := must(r.Journal(s))
 	if len(entries) != 30 || entries[29].Text != "30" || len(s.Outbox) > 5 {
 		t.Errorf("%d entries, %d of them in the state", len(entries), len(s.Outbox))
-	}
-}
-
-func TestOnlyTheCommandsOwnFailuresSpendRetries(t *testing.T) {
-	r := &Run{Spec: spec.Spec{Groups: []spec.Group{{Name: "main", Count: 1, Retries: 1, Checkpoint: true}}}}
-	for history, want := range map[string]Phase{
-		"failed":                               Pending,
-		"failed failed":                        Errored,
-		"failed lost preempted stopped moved":  Pending,
-		"failed lost failed":                   Errored,
-		"failed done":                          Finished,
-		"limit limit limit limit":              Pending,
-		"limit limit limit limit limit":        Errored,
-		"limit limit limit limit limit+ limit": Pending,
-		"failed failed resume failed":          Pending,
-		strings.Repeat("lost ", stallLimit):    Errored,
-		strings.Repeat("stopped ", stallLimit): Pending,
-	} {
-		s, w := &State{Groups: map[string]*Group{"main": {}}}, &Worker{}
-		for word := range strings.FieldsSeq(history) {
-			if cause, progress := strings.CutSuffix(word, "+"); word == "resume" {
-				s.Life++
-			} else {
-				w.Attempts = append(w.Attempts, &Attempt{Life: s.Life, Cause: Cause(cause), Progress: progress})
-			}
-		}
-		if got, reason := r.Standing(s, WorkerID{Group: "main"}, w); got != want {
-			t.Errorf("%s: %s (%s), not %s", history, got, reason, want)
-		}
 	}
 }
 

@@ -158,13 +158,13 @@ func Full(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// Late reports an error that a stale view of a good file can cause.
-func Late(err error) bool {
+// MaybeStale reports an error that a stale view of a good file can cause.
+func MaybeStale(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESTALE)
 }
 
-// Passing reports an error of the filesystem rather than of a file's content: trying again may help.
-func Passing(err error) bool {
+// Transient reports an error of the filesystem rather than of a file's content: trying again may help.
+func Transient(err error) bool {
 	var errno syscall.Errno
-	return Late(err) || errors.As(err, &errno)
+	return MaybeStale(err) || errors.As(err, &errno)
 }

@@ -6,17 +6,12 @@ import (
 	"os/exec"
 	"runtime"
 	"syscall"
+
+	"github.com/fedsub/fedsub/internal/sys/identity"
 )
 
-// Process names one process for as long as it lives, though its number may be reused later.
-type Process struct {
-	Host  string `json:"host"`
-	PID   int    `json:"pid"`
-	Birth string `json:"birth,omitempty"` // when it started, in the kernel's terms
-	Space string `json:"space,omitempty"` // the user and the namespace in which PID can be looked up
-}
-
-func (p Process) String() string { return fmt.Sprintf("pid %d on %s", p.PID, p.Host) }
+// Process names one process.
+type Process = identity.Process
 
 // Find returns the live process with that number on this host.
 func Find(pid int) (Process, bool) {
@@ -29,10 +24,6 @@ func self() Process {
 	p, _ := Find(os.Getpid())
 	return p
 }
-
-// Near reports whether other can be looked up and signalled from p. Another user's process
-// cannot: login nodes often hide those.
-func (p Process) Near(other Process) bool { return p.Host == other.Host && p.Space == other.Space }
 
 func gone(p Process) bool {
 	now, ok := Find(p.PID)

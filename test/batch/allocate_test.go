@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
@@ -77,7 +77,7 @@ func TestWhatFitsStartsAndTheRestQueues(t *testing.T) {
 	rig.Mentions(t, s.Workers[5].Reason, "queued", "a100", "0 free")
 	rig.Equal(t, "the jobs in Slurm", len(s.Jobs), len(queued(t, l, id)))
 	r.Write("go", "")
-	unattended(r, id, store.Finished)
+	unattended(r, id, record.Finished)
 	rig.Equal(t, "the commands run", 6, len(lines(r, "gpus."+id)))
 }
 
@@ -185,14 +185,14 @@ func TestNodeThatFailsThePrecheckIsLeftOut(t *testing.T) {
 	r, _ := rig.Alone(t)
 	r.Write("go", "")
 	id := r.Submit(noteGPU + "retries: 0\nprecheck: test $SLURMD_NODENAME != a1\nresources: {gpus: 1, gpu_type: a100}\nslurm: {placement: pack}")
-	rig.Equal(t, "the workers", []string{"main.0 finished: unfit done"}, outcomes(unattended(r, id, store.Finished)))
+	rig.Equal(t, "the workers", []string{"main.0 finished: unfit done"}, outcomes(unattended(r, id, record.Finished)))
 	rig.Equal(t, "the nodes", "a2", nodes(r, id, 1))
 }
 
 func TestMoreWorkersThanTheClusterHolds(t *testing.T) {
 	r, _ := rig.Alone(t)
 	id := r.Submit("count: 25\nresources: {gpus: 1}\ncommand: printf '%02d\\n' $FEDSUB_RANK >>ran")
-	unattended(r, id, store.Finished)
+	unattended(r, id, record.Finished)
 	var want []string
 	for rank := range 25 {
 		want = append(want, fmt.Sprintf("%02d", rank))

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
@@ -52,7 +52,7 @@ groups: {kept: {}, dropped: {}, later: {after: [dropped]}}`)
 		r.Expect(0, "cancel", id, "--group", "dropped")
 		rig.Equal(t, "the workers", []string{"kept.0 running: ", "dropped.0 aborted: stopped", "later.0 aborted:"}, outcomes(r.Status(id)))
 		r.Write("go", "")
-		rig.Equal(t, "the other group", store.Finished, r.Wait(4, id).Workers[0].State)
+		rig.Equal(t, "the other group", record.Finished, r.Wait(4, id).Workers[0].State)
 
 		r.Expect(0, "resume", id, "--wait")
 		rig.Equal(t, "what ran", []string{"dropped", "dropped", "kept", "later"}, lines(r, "started"))

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -136,7 +136,7 @@ func TestLeavingWaitLeavesTheRun(t *testing.T) {
 		t.Error("an interrupted wait reports success")
 	}
 	r.Expect(5, "wait", "kep", "--timeout", "200ms")
-	rig.Equal(t, "the state", store.Running, r.Status("kept").State)
+	rig.Equal(t, "the state", record.Running, r.Status("kept").State)
 	r.Write("go", "")
 	rig.Equal(t, "the workers", []string{"main.0 finished: done"}, outcomes(r.Wait(0, "kept")))
 }
@@ -158,5 +158,5 @@ func TestRunOutlivesTheProgramThatSubmittedIt(t *testing.T) {
 	r.Write("job.yaml", "groups: {first: {command: ./gate go}, second: {after: [first], command: 'true'}}")
 	id, err := submit.Output()
 	rig.Must(t, err)
-	unattended(r, strings.TrimSpace(string(id)), store.Finished)
+	unattended(r, strings.TrimSpace(string(id)), record.Finished)
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
@@ -76,7 +76,7 @@ groups:
   master: {gang: rl, after: [prepare], leader: true, command: . ./note; ./gate go}`)
 		awaitLines(r, "up", 7)
 		r.Write("go", "")
-		unattended(r, id, store.Finished)
+		unattended(r, id, record.Finished)
 		s := r.Wait(0, id)
 		checkGang(r, s, append([]string{"master.0"}, models(6)...), 6)
 		for _, outcome := range outcomes(s) {
@@ -96,7 +96,7 @@ command: |
   touch up.$FEDSUB_ATTEMPT.$RANK
   for rank in 0 1 2; do ./gate up.$FEDSUB_ATTEMPT.$rank; done
   case $FEDSUB_ATTEMPT.$RANK in 1.1) exit 9;; 1.2) sleep 600;; esac`)
-		s := unattended(r, id, store.Finished)
+		s := unattended(r, id, record.Finished)
 		rig.Equal(t, "the workers", []string{"main.0 finished: done done", "main.1 finished: failed done", "main.2 finished: stopped done"}, outcomes(s))
 
 		run := r.Open(id)
@@ -108,7 +108,7 @@ command: |
 
 		// On the cluster, the second job needs the very GPUs that the first holds.
 		id = r.Submit("gang: all\ncount: 2\nresources: {gpus: 1, gpu_type: v100}\nretries: 1\ncommand: test $RANK = 0 && sleep 600")
-		rig.Mentions(t, unattended(r, id, store.Errored).Reason, "main.1 failed 2 times")
+		rig.Mentions(t, unattended(r, id, record.Errored).Reason, "main.1 failed 2 times")
 	})
 }
 
@@ -177,7 +177,7 @@ func TestGangWaitsUntilItFitsWhole(t *testing.T) {
 	rig.Mentions(t, r.Status(id).Reason, "2 v100 GPUs", "1 free")
 	rig.Equal(t, "the running jobs", stranger, l.Run(t, "squeue", "-h", "-t", "running", "-o", "%i"))
 	l.Run(t, "scancel", stranger)
-	unattended(r, id, store.Finished)
+	unattended(r, id, record.Finished)
 	rig.Equal(t, "the commands run", 3, len(lines(r, "ran")))
 }
 

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
@@ -20,10 +20,10 @@ groups:
   left: {after: [first], count: 2, command: ./gate right && echo left >>order}
   right: {after: [first], command: echo right >>order; touch right}
   first: {count: 2, setup: 'if [ $FEDSUB_RANK = 1 ]; then ./gate go; fi'}`)
-		s := r.Await(id, "one worker to finish", func(s *view.Status) bool { return s.Workers[4].State == store.Finished })
+		s := r.Await(id, "one worker to finish", func(s *view.Status) bool { return s.Workers[4].State == record.Finished })
 		rig.Mentions(t, s.Workers[0].Reason, "after left and right")
 		r.Write("go", "")
-		unattended(r, id, store.Finished)
+		unattended(r, id, record.Finished)
 		rig.Equal(t, "the order", "first 2 shared\nfirst 2 shared\nright\nleft\nleft\nlast 1 own\n", r.Read("order"))
 	})
 }
@@ -51,7 +51,7 @@ groups:
 func failOne(r *rig.Rig, flags ...string) string {
 	id := r.Submit(oneFails, flags...)
 	r.AwaitFile("up.1", "up.2")
-	r.Await(id, "work.0 to finish", func(s *view.Status) bool { return s.Workers[0].State == store.Finished })
+	r.Await(id, "work.0 to finish", func(s *view.Status) bool { return s.Workers[0].State == record.Finished })
 	r.Write("fail", "")
 	return id
 }
@@ -59,13 +59,13 @@ func failOne(r *rig.Rig, flags ...string) string {
 func TestFailureStopsTheRunAndResumeDoesTheRest(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig.Rig) {
 		id := failOne(r)
-		rig.Mentions(t, unattended(r, id, store.Errored).Reason, "work.1", "code 1")
+		rig.Mentions(t, unattended(r, id, record.Errored).Reason, "work.1", "code 1")
 		rig.Equal(t, "the workers", []string{"work.0 finished: done", "work.1 errored: failed", "work.2 aborted: stopped", "next.0 aborted:"}, outcomes(r.Wait(3, id)))
 
 		r.Write("mended", "")
 		r.Write("go", "")
 		rig.Equal(t, "what resume prints", id+"\n", r.Expect(0, "resume", id).Stdout)
-		unattended(r, id, store.Finished)
+		unattended(r, id, record.Finished)
 		rig.Equal(t, "what ran", []string{"0", "1", "1", "2", "2", "next"}, lines(r, "started"))
 		r.Expect(2, "resume", id)
 	})
@@ -74,10 +74,10 @@ func TestFailureStopsTheRunAndResumeDoesTheRest(t *testing.T) {
 func TestOnFailureContinue(t *testing.T) {
 	r := rig.Local(t)
 	id := failOne(r, "--set", "on_failure=continue")
-	r.Await(id, "work.1 to fail", func(s *view.Status) bool { return s.Workers[1].State == store.Errored })
+	r.Await(id, "work.1 to fail", func(s *view.Status) bool { return s.Workers[1].State == record.Errored })
 	r.Expect(5, "wait", id, "--timeout", "1s")
 	r.Write("go", "")
-	unattended(r, id, store.Errored)
+	unattended(r, id, record.Errored)
 	rig.Equal(t, "the workers", []string{"work.0 finished: done", "work.1 errored: failed", "work.2 finished: done", "next.0 aborted:"}, outcomes(r.Wait(3, id)))
 }
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
@@ -27,7 +27,7 @@ command: mkdir busy.$CUDA_VISIBLE_DEVICES && echo $CUDA_VISIBLE_DEVICES >>used &
 	rig.Equal(t, "the first two workers' GPUs", []string{"3", "5"}, lines(r, "used"))
 	rig.Mentions(t, r.Status(id).Workers[4].Reason, "GPUs", "2")
 	r.Write("go", "")
-	unattended(r, id, store.Finished)
+	unattended(r, id, record.Finished)
 	rig.Equal(t, "the commands run", 5, len(lines(r, "used")))
 }
 
@@ -39,7 +39,7 @@ func TestLocalRunsTakeTurnsByPriority(t *testing.T) {
 	}
 	r.Write("go", "")
 	for _, id := range ids {
-		unattended(r, id, store.Finished)
+		unattended(r, id, record.Finished)
 	}
 	rig.Equal(t, "the order", "0 3,5\n2 3,5\n1 3,5\n3 3,5\n", r.Read("order"))
 }

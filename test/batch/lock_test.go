@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -172,7 +172,7 @@ func TestDeadHoldersLockIsRecovered(t *testing.T) {
 					r.Expect(0, "tick") // her run was recorded before she took the lock
 				}
 				id := r.Status("secret").ID
-				unattended(r, id, store.Finished)
+				unattended(r, id, record.Finished)
 				rig.Equal(t, "the commands run", 4, len(lines(r, "gpus."+id)))
 			}
 		})

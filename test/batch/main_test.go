@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -58,7 +58,7 @@ func wrap(r *rig.Rig, program, script string) {
 }
 
 // unattended waits for a run to end, with no fedsub process of its own.
-func unattended(r *rig.Rig, id string, want store.Phase) *view.Status {
+func unattended(r *rig.Rig, id string, want record.Phase) *view.Status {
 	r.T.Helper()
 	s := r.Await(id, "the end, with nobody waiting", rig.Ended)
 	if s.State != want {

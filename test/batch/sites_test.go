@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -62,7 +62,7 @@ sbatch: error: Batch job submission failed: Job violates accounting/QOS policy (
 		r.Start("wait", id)
 		awaitLines(r, "refused", 4)
 		s := r.Await(id, "the reason", func(s *view.Status) bool { return strings.Contains(s.Reason, "AssocMaxSubmitJobLimit") })
-		rig.Equal(t, "the state", store.Scheduling, s.State)
+		rig.Equal(t, "the state", record.Scheduling, s.State)
 		r.Write("room", "")
 		ranOnce(t, r, l, id)
 	})
@@ -159,7 +159,7 @@ func TestEndsThatAreNoSuccess(t *testing.T) {
 			id, job := running(r)
 			l.Run(t, "scancel", "--signal", signal, job+".0")
 			r.Run("wait", id, "--timeout", "4m")
-			if s := r.Status(id); !s.State.Ended() || s.Workers[0].Attempts[0].State == store.Finished || s.State == store.Finished && len(s.Workers[0].Attempts) != 2 {
+			if s := r.Status(id); !s.State.Ended() || s.Workers[0].Attempts[0].State == record.Finished || s.State == record.Finished && len(s.Workers[0].Attempts) != 2 {
 				t.Errorf("the run is %s, with %q", s.State, outcomes(s))
 			}
 		})
@@ -196,8 +196,8 @@ func TestJobsArePurgedAndTheirIDsReused(t *testing.T) {
 	wrap(r, "sacct", "echo 'sacct: command not found' >&2; exit 127")
 	const later = once + "slurm: {begin: now+1hour}"
 	finished, failed, cancelled, abandoned := r.Submit(once), r.Submit("retries: 0\ncommand: exit 7"), r.Submit(later), r.Submit(later)
-	unattended(r, finished, store.Finished)
-	unattended(r, failed, store.Errored)
+	unattended(r, finished, record.Finished)
+	unattended(r, failed, record.Errored)
 	forget(t, l)
 	// The same account's other jobs get the same ids.
 	sbatch := filepath.Join(l.Commands(t, r.As), "sbatch")
@@ -205,7 +205,7 @@ func TestJobsArePurgedAndTheirIDsReused(t *testing.T) {
 		l.Run(t, sbatch, "--hold", "-o", "/dev/null", "--wrap", "true")
 	}
 	// No site reuses an id within seconds, and a listing that soon says nothing of a new job.
-	time.Sleep(time.Until(r.Open(abandoned).Created.Add(2 * store.ClockSlack)))
+	time.Sleep(time.Until(r.Open(abandoned).Created.Add(2 * record.ClockSlack)))
 	r.Expect(0, "cancel", abandoned)
 	ranOnce(t, r, l, finished)
 	rig.Mentions(t, r.Wait(3, failed).Reason, "code 7")

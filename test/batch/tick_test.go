@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
@@ -30,7 +30,7 @@ func tickUntilEnded(r *rig.Rig, id string, tick func() rig.Result) {
 		v, err := state.Read()
 		return r.T.Failed() || err == nil && v.Value.Clean
 	})
-	rig.Equal(r.T, "the state", store.Finished, r.Status(id).State)
+	rig.Equal(r.T, "the state", record.Finished, r.Status(id).State)
 }
 
 func TestTickWithNothingToDo(t *testing.T) {
@@ -82,7 +82,7 @@ func TestTickAnywhere(t *testing.T) {
 		if out, err := outer.CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s%s", err, out, r.Read("ticks"))
 		}
-		unattended(r, id, store.Finished)
+		unattended(r, id, record.Finished)
 		rig.Equal(t, "what the ticks said", "", r.Read("ticks"))
 		rig.Equal(t, "what ran", "kept main\n", r.Read("ran"))
 	})
@@ -171,7 +171,7 @@ func TestLeavingWaitInMidTick(t *testing.T) {
 		if reason := r.Status(id).Reason; strings.Contains(reason, "cannot be reached") {
 			t.Fatal(reason)
 		}
-		unattended(r, id, store.Finished)
+		unattended(r, id, record.Finished)
 	})
 	t.Run("sbatch", func(t *testing.T) {
 		r := sharing(t, l)
@@ -180,6 +180,6 @@ func TestLeavingWaitInMidTick(t *testing.T) {
 		if queue := l.Run(t, "squeue", "-h", "-o", "%j %r"); regexp.MustCompile(id + `\S* JobHeld`).MatchString(queue) {
 			t.Fatalf("the job was left on hold:\n%s", queue)
 		}
-		unattended(r, id, store.Finished)
+		unattended(r, id, record.Finished)
 	})
 }

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/box"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
@@ -152,7 +152,7 @@ func TestASilentHostsWorkIsReassignedAndItsLateResultIgnored(t *testing.T) {
 	testenv.Await(t, "the first to finish in vain", exists("done-first"))
 	first.Block(machine.Direct, false)
 	touch(t, gates+"/go-second")
-	if attempts := r.Wait(0, id).Workers[0].Attempts; len(attempts) != 2 || attempts[0].Cause != store.Lost || r.Read("who") != "second\n" {
+	if attempts := r.Wait(0, id).Workers[0].Attempts; len(attempts) != 2 || attempts[0].Cause != record.Lost || r.Read("who") != "second\n" {
 		t.Errorf("who is %q after attempts %+v", r.Read("who"), attempts)
 	}
 }

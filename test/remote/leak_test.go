@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -135,7 +135,7 @@ func TestAFerrysLastTickRentsTheReplacement(t *testing.T) {
 	})
 	id := r.Submit(once(tally, "true"))
 	testenv.Await(t, "the ferries to leave", func() bool { return len(server.History()) > 0 && len(r.Processes()) == 0 })
-	if status := r.Status(id); status.State != store.Finished {
+	if status := r.Status(id); status.State != record.Finished {
 		t.Fatalf("with nobody watching the run is %s: %s", status.State, status.Reason)
 	}
 	settled(t, r, server, tally, 1)
@@ -214,7 +214,7 @@ func TestANewFerryTakesUpARunningCommand(t *testing.T) {
 	server.Instances()[0].Machine.CutConnections()
 	touch(t, tally+"/go")
 	status := r.Await(id, "the run to end under that ferry alone", func(s *view.Status) bool { return s.State.Ended() && !s.Cleaning })
-	if attempts := status.Workers[0].Attempts; status.State != store.Finished || len(attempts) != 1 || r.Read(attempts[0].Log) != "early\nlate\n" {
+	if attempts := status.Workers[0].Attempts; status.State != record.Finished || len(attempts) != 1 || r.Read(attempts[0].Log) != "early\nlate\n" {
 		t.Errorf("%s with attempts %+v", status.State, attempts)
 	}
 	settled(t, r, server, tally, 1)

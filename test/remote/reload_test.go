@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/box"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -47,7 +47,7 @@ func TestANewHostReachesALiveWait(t *testing.T) {
 	r.Start("wait", id)
 	testenv.Await(t, "the waiter to tick", func() bool { return planned().After(first) })
 	r.Configure(strings.Replace(config, "slots: 1", "slots: 1, name: late", 1))
-	if status := r.Await(id, "the end", rig.Ended); status.State != store.Finished {
+	if status := r.Await(id, "the end", rig.Ended); status.State != record.Finished {
 		t.Errorf("the run has %s: %s", status.State, status.Reason)
 	}
 }

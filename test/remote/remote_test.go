@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/box"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -109,7 +109,7 @@ func runningOn(backend string, n int) func(*view.Status) bool {
 	return func(s *view.Status) bool {
 		count := 0
 		for _, w := range s.Workers {
-			if w.State == store.Running && w.Attempts[len(w.Attempts)-1].Backend == backend {
+			if w.State == record.Running && w.Attempts[len(w.Attempts)-1].Backend == backend {
 				count++
 			}
 		}

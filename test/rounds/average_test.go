@@ -13,8 +13,8 @@ import (
 	"gonum.org/v1/gonum/floats"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/toy"
 )
@@ -23,7 +23,7 @@ func checkDemo(r *rig.Rig, backend string, flags ...string) rig.Result {
 	result := r.Expect(0, append([]string{"demo", "--json"}, flags...)...)
 	var s view.Status
 	rig.Must(r.T, json.Unmarshal([]byte(result.Stdout), &s))
-	if s.State != store.Finished || s.Backend != backend || len(s.Workers) < 4 || s.Round > 40 || s.Metrics["accuracy"] < 0.95 || s.Metrics["accuracy"] > 1 {
+	if s.State != record.Finished || s.Backend != backend || len(s.Workers) < 4 || s.Round > 40 || s.Metrics["accuracy"] < 0.95 || s.Metrics["accuracy"] > 1 {
 		r.T.Errorf("the demo %s on %s with %d workers, after %d rounds, with %v", s.State, s.Backend, len(s.Workers), s.Round, s.Metrics)
 	}
 	return result

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -77,7 +77,7 @@ func TestAnyFreeWorkerTakesTheNextClient(t *testing.T) {
 			case "failed":
 				rig.Equal(t, "the client taken over", held, trained(0)[4:])
 			case "killed":
-				rig.Equal(t, "the killed attempt", store.Lost, s.Workers[1].Attempts[0].Cause)
+				rig.Equal(t, "the killed attempt", record.Lost, s.Workers[1].Attempts[0].Cause)
 			}
 		})
 	}

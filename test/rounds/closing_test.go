@@ -3,8 +3,8 @@ package rounds
 import (
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/toy"
 )
@@ -48,7 +48,7 @@ retries: 0
 command: case $FEDSUB_ROUND.$FEDSUB_RANK in 1.2|2.0) sleep 600;; esac; toy
 federate: {rounds: 2, quorum: 2, grace: 300ms}`)
 	s := r.Await(id, "the end, with nobody waiting", rig.Ended)
-	rig.Equal(t, "the state", store.Finished, s.State)
+	rig.Equal(t, "the state", record.Finished, s.State)
 	r.CheckModel(s, [][]int{{0, 1}, {1, 2}})
 	for _, w := range r.Wait(0, id).Workers {
 		rig.Equal(t, "superseded work is no failure", "done", causes(w))
@@ -64,7 +64,7 @@ command: if [ $FEDSUB_ROUND.$FEDSUB_RANK.$FEDSUB_ATTEMPT = 2.1.1 ]; then sleep 6
 federate: {rounds: 2, timeout: 4s}`, "--wait"))
 	r.CheckModel(s, toy.Everyone(2, 2))
 	first := s.Workers[1].Attempts[0]
-	rig.Equal(t, "the slow attempt", store.Errored, first.State)
+	rig.Equal(t, "the slow attempt", record.Errored, first.State)
 	rig.Mentions(t, first.Reason, "federate.timeout", "round 2")
 }
 
@@ -109,7 +109,7 @@ retries: 0
 command: if [ $FEDSUB_ROUND = 3 ] && [ $FEDSUB_RANK != 0 ] && [ ! -e mended ]; then exit 9; fi; toy
 federate: {rounds: 4, quorum: 2}`)
 	s := r.Await(id, "the end, with nobody waiting", rig.Ended)
-	rig.Equal(t, "the state", store.Errored, s.State)
+	rig.Equal(t, "the state", record.Errored, s.State)
 	rig.Mentions(t, s.Reason, "round 3", "quorum", "code 9")
 	r.CheckModel(r.Wait(3, id), toy.Everyone(3, 2))
 
@@ -127,7 +127,7 @@ groups:
   train: {after: [prepare], count: 2, command: test -e order && toy}
   publish: {after: [train], command: echo published >>order}
 federate: {group: train, rounds: 2}`)
-	s := r.Await(id, "the end, with nobody waiting", func(s *view.Status) bool { return s.State == store.Finished })
+	s := r.Await(id, "the end, with nobody waiting", func(s *view.Status) bool { return s.State == record.Finished })
 	r.CheckModel(s, toy.Everyone(2, 2))
 	rig.Equal(t, "the stages", "prepared\npublished\n", r.Read("order"))
 

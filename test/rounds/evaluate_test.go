@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -36,7 +36,7 @@ federate: {rounds: 7, evaluate: {command: ./gate go; toy, every: 2}}`)
 		t.Errorf("the run has %s before its evaluation", s.State)
 	}
 	r.Write("go", "")
-	rig.Equal(t, "the state", store.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
+	rig.Equal(t, "the state", record.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
 	s = r.Wait(0, id)
 	checkScores(r, id, 2, 2, 4, 6, 7)
 	rig.Equal(t, "the metrics", map[string]float64{"loss": 7, "first": values(t, s.Model)[0]}, s.Metrics)
@@ -77,7 +77,7 @@ func TestFailedEvaluationLosesNoTraining(t *testing.T) {
 retries: 0
 command: if [ $FEDSUB_ROUND = 2 ]; then ./gate go; fi; toy
 federate: {rounds: 3, evaluate: test -e mended && toy}`)
-	r.Await(id, "the evaluator to fail", func(s *view.Status) bool { return s.Workers[1].State == store.Errored })
+	r.Await(id, "the evaluator to fail", func(s *view.Status) bool { return s.Workers[1].State == record.Errored })
 	r.Write("go", "")
 	s := r.Wait(3, id)
 	rig.Mentions(t, s.Reason, "evaluate")
@@ -93,7 +93,7 @@ func TestEvaluatorGetsTheOnlyGPUAfterTraining(t *testing.T) {
 	r := rig.Local(t)
 	r.Env = append(r.Env, "CUDA_VISIBLE_DEVICES=0")
 	id := r.Submit("command: toy\nresources: {gpus: 1}\nfederate: {rounds: 3, evaluate: toy}")
-	rig.Equal(t, "the state", store.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
+	rig.Equal(t, "the state", record.Finished, r.Await(id, "the end, with nobody waiting", rig.Ended).State)
 	checkScores(r, id, 1, 1, 2, 3)
 }
 

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/toy"
 )
@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 }
 
 // records returns the journal's records of one kind, "round" or "score", without round 0.
-func records(r *rig.Rig, id, kind string) (all []store.RoundRecord) {
+func records(r *rig.Rig, id, kind string) (all []record.RoundRecord) {
 	r.T.Helper()
 	run := r.Open(id)
 	v, err := run.State().Read()

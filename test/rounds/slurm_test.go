@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -29,7 +29,7 @@ func gpus(r *rig.Rig, count int) map[string]int {
 // unattended waits, with no fedsub process of its own, until the run has finished and left the queue.
 func unattended(r *rig.Rig, l *lab.Lab, id string) *view.Status {
 	r.T.Helper()
-	s := r.Await(id, "the run to finish", func(s *view.Status) bool { return s.State == store.Finished })
+	s := r.Await(id, "the run to finish", func(s *view.Status) bool { return s.State == record.Finished })
 	testenv.Await(r.T, "its jobs to go", func() bool { return !strings.Contains(l.Run(r.T, "squeue", "-h", "-o", "%j"), id) })
 	return s
 }
@@ -144,7 +144,7 @@ func TestScancelOfTrainingIsNotUndone(t *testing.T) {
 	s := r.Await(id, "a successor in the queue", func(s *view.Status) bool { return s.Round == 1 && len(s.Jobs) == 2 && s.Jobs[1].ID != "" })
 	l.Run(t, "scancel", s.Jobs[0].ID)
 	s = r.Await(id, "the end, with nobody waiting", rig.Ended)
-	rig.Equal(t, "the state", store.Aborted, s.State)
+	rig.Equal(t, "the state", record.Aborted, s.State)
 	testenv.Await(t, "an empty queue", func() bool { return l.Run(t, "squeue", "-h") == "" })
 	for _, w := range r.Wait(4, id).Workers {
 		rig.Equal(t, "the attempts", "cancelled", causes(w))

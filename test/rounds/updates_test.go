@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/toy"
 )
@@ -63,7 +63,7 @@ func TestBadUpdateNeverReachesTheModel(t *testing.T) {
 			}
 			id := spoiled(r, "if [ $FEDSUB_RANK = 1 ]; then "+c.spoil+"; fi", "--set", "federate.quorum=1")
 			s := r.Await(id, "the end", rig.Ended)
-			rig.Equal(t, "the run and its workers", []store.Phase{store.Finished, store.Finished, store.Errored}, []store.Phase{s.State, s.Workers[0].State, s.Workers[1].State})
+			rig.Equal(t, "the run and its workers", []record.Phase{record.Finished, record.Finished, record.Errored}, []record.Phase{s.State, s.Workers[0].State, s.Workers[1].State})
 			rig.Mentions(t, s.Workers[1].Reason, append(c.want, "round 2")...)
 			r.CheckModel(s, [][]int{{0, 1}, {0}})
 		})

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
@@ -50,7 +50,7 @@ func federated(workers, rounds int, script string) string {
 }
 
 // train runs a spec to its end under `fedsub wait`, and returns its rounds.
-func train(t testing.TB, r *rig.Rig, spec string) []*store.RoundRecord {
+func train(t testing.TB, r *rig.Rig, spec string) []*record.RoundRecord {
 	t.Helper()
 	id := r.Submit(spec)
 	r.Expect(0, "wait", id)
@@ -58,7 +58,7 @@ func train(t testing.TB, r *rig.Rig, spec string) []*store.RoundRecord {
 }
 
 // roundsOf returns a finished run's rounds, each of which must have had every worker's update.
-func roundsOf(t testing.TB, r *rig.Rig, id string) (rounds []*store.RoundRecord) {
+func roundsOf(t testing.TB, r *rig.Rig, id string) (rounds []*record.RoundRecord) {
 	t.Helper()
 	run := r.Open(id)
 	v, err := run.State().Read()
@@ -76,7 +76,7 @@ func roundsOf(t testing.TB, r *rig.Rig, id string) (rounds []*store.RoundRecord)
 	return rounds
 }
 
-func seconds(rounds []*store.RoundRecord) (each []float64) {
+func seconds(rounds []*record.RoundRecord) (each []float64) {
 	for _, round := range rounds {
 		each = append(each, round.Seconds)
 	}

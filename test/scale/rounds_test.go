@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
@@ -34,7 +34,7 @@ func BenchmarkManyWorkers(b *testing.B) {
 }
 
 // longRun returns a run's rounds, and the files in the home during round 10 and during the last.
-func longRun(t testing.TB, n int) (rounds []*store.RoundRecord, early, late int) {
+func longRun(t testing.TB, n int) (rounds []*record.RoundRecord, early, late int) {
 	t.Helper()
 	r := newUser(t, 8)
 	script := fmt.Sprintf(`case $FEDSUB_RANK.$FEDSUB_ROUND in 0.10|0.%d) find "$FEDSUB_HOME" >files.$FEDSUB_ROUND; esac; `, n)

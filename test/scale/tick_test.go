@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -40,15 +41,15 @@ func newCrowd(t testing.TB, runs int) crowd {
 	c.Env = append(append(c.Env, l.Env()...), "PATH="+c.Dir+":"+os.Getenv("PATH"))
 	c.model = c.Open(c.Submit(federated(10, 100, doNothing) + "slurm: {begin: now+1day}"))
 	for range runs - 1 {
-		var job *store.Job
-		run := c.add(t, func(r *store.Run, s *store.State) {
+		var job *record.Job
+		run := c.add(t, func(r *store.Run, s *record.State) {
 			id := l.Run(t, "sbatch", "--parsable", "--begin=now+1day", "--wrap=true", "--job-name="+r.Home.JobName(r.ID, 1))
 			job = s.Jobs[0]
-			job.ID, job.Started, s.Started, s.Phase = id, r.Created, r.Created, store.Running
+			job.ID, job.Started, s.Started, s.Phase = id, r.Created, r.Created, record.Running
 		})
 		for _, id := range run.Workers() {
-			_, err := run.Worker(id).Update(func(w *store.Worker) error {
-				w.Attempts = []*store.Attempt{{N: 1, Job: 1, Backend: spec.Slurm, JobID: job.ID, Host: "a1", Token: run.Home.Nonce(), Start: run.Created, Beat: run.Created}}
+			_, err := run.Worker(id).Update(func(w *record.Worker) error {
+				w.Attempts = []*record.Attempt{{N: 1, Job: 1, Backend: spec.Slurm, JobID: job.ID, Host: "a1", Token: run.Home.Nonce(), Start: run.Created, Beat: run.Created}}
 				return nil
 			})
 			rig.Must(t, err)
@@ -59,13 +60,13 @@ func newCrowd(t testing.TB, runs int) crowd {
 }
 
 // add records another run like the one that was submitted.
-func (c crowd) add(t testing.TB, change func(*store.Run, *store.State)) *store.Run {
+func (c crowd) add(t testing.TB, change func(*store.Run, *record.State)) *store.Run {
 	t.Helper()
 	v, err := c.model.State().Read()
 	rig.Must(t, err)
 	run := *c.model
 	run.ID = "run-" + run.Home.Nonce()
-	rig.Must(t, run.Home.Add(&run, nil, func(s *store.State) (err error) {
+	rig.Must(t, run.Home.Add(&run, nil, func(s *record.State) (err error) {
 		*s = *v.Value
 		s.Rounds, err = round.Closer{Run: &run, Weights: round.Files{}, Config: run.Config}.Begin(t.Context())
 		change(&run, s)
@@ -83,7 +84,7 @@ func (c crowd) withEnded(t testing.TB, runs int) crowd {
 	rig.Must(t, exec.Command("cp", "-a", c.Home, other.Home).Run())
 	c = crowd{&other, other.Open(c.model.ID)}
 	for range runs {
-		run := c.add(t, func(_ *store.Run, s *store.State) { s.Phase, s.Clean, s.Jobs = store.Aborted, true, nil })
+		run := c.add(t, func(_ *store.Run, s *record.State) { s.Phase, s.Clean, s.Jobs = record.Aborted, true, nil })
 		rig.Must(t, run.Home.Retire(run.ID, 0))
 	}
 	return c

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -43,7 +43,7 @@ func TestTrainingGoesOnWithoutTheController(t *testing.T) {
 			fifth.open()
 
 			for _, w := range s.finish(3).Workers {
-				checkCauses(t, w, store.Done)
+				checkCauses(t, w, record.Done)
 			}
 			if jobs := s.squeue("JobID", "-t", "all"); len(jobs) != 2 {
 				t.Errorf("Slurm has had jobs %v; want one and its successor", jobs)

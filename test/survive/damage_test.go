@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
@@ -39,12 +39,12 @@ func flip(path string) error {
 
 func TestDamagedCheckpointFallsBack(t *testing.T) {
 	t.Parallel()
-	model := func(m *store.Model) string { return m.File }
-	optimizer := func(m *store.Model) string { return m.Optimizer }
+	model := func(m *record.Model) string { return m.File }
+	optimizer := func(m *record.Model) string { return m.Optimizer }
 	cut := func(path string) error { return os.Truncate(path, 20) }
 	for _, c := range []struct {
 		name, strategy string
-		file           func(*store.Model) string
+		file           func(*record.Model) string
 		damage         func(string) error
 		stopped        bool
 	}{
@@ -130,7 +130,7 @@ func TestDamagedRunDoesNotStopOthers(t *testing.T) {
 		rig.Mentions(t, s.Expect(1, "tick").Stderr, damaged...)
 		return status.State.Ended()
 	})
-	if status.State != store.Finished || status.Round != 3 {
+	if status.State != record.Finished || status.Round != 3 {
 		t.Errorf("the good run has %s at round %d", status.State, status.Round)
 	}
 	list := s.Run("list")
@@ -218,5 +218,5 @@ func TestBinaryReplacedInMidRun(t *testing.T) {
 	s.Start("wait", s.id)
 	second.await(3)
 	second.open()
-	checkCauses(t, s.finish(1).Workers[0], store.Lost, store.Lost, store.Done)
+	checkCauses(t, s.finish(1).Workers[0], record.Lost, record.Lost, record.Done)
 }

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
@@ -53,7 +53,7 @@ func TestStaleViews(t *testing.T) {
 	status := s.end(0)
 	s.checkBytes(status, want)
 	s.checkRounds(status, 5)
-	checkCauses(t, status.Workers[hosts["a2"].Rank], store.Done)
+	checkCauses(t, status.Workers[hosts["a2"].Rank], record.Done)
 	for _, entry := range s.journal("trouble") {
 		if !strings.Contains(entry.Text, "round 4 again: rank") { // the killed agent's client
 			t.Errorf("a late file was taken for a fault: %s", entry.Text)

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -97,7 +97,7 @@ func TestBatchCommandOnFullDisk(t *testing.T) {
 	finishing.open()
 	s.Expect(5, "wait", s.id, "--timeout", "15s")
 	free()
-	checkCauses(t, s.end(0).Workers[0], store.Done)
+	checkCauses(t, s.end(0).Workers[0], record.Done)
 	if runs := s.Read("runs"); runs != "ran\n" {
 		t.Errorf("the command wrote %q", runs)
 	}
@@ -113,7 +113,7 @@ func TestBatchCommandThatFailsForLackOfRoomSpendsNoRetry(t *testing.T) {
 	starting.open()
 	s.Expect(5, "wait", s.id, "--timeout", "10s")
 	free()
-	checkCauses(t, s.end(0).Workers[0], store.Lost, store.Done)
+	checkCauses(t, s.end(0).Workers[0], record.Lost, record.Done)
 }
 
 func TestSubmitOnFullDiskLeavesNothing(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
@@ -22,7 +22,7 @@ func TestRunOutlivesItsTimeLimit(t *testing.T) {
 	third.open()
 
 	for _, w := range s.finish(2).Workers {
-		checkCauses(t, w, store.Limit, store.Done)
+		checkCauses(t, w, record.Limit, record.Done)
 		if got := last(w).ID; got != next {
 			t.Errorf("%s went on in job %s, not in the successor, %s", w, got, next)
 		}
@@ -50,12 +50,12 @@ func TestSuccessorWorks(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		name  string
-		cause store.Cause
+		cause record.Cause
 		end   func(s *site, a view.Attempt)
 	}{
-		{"after Slurm's own time limit", store.Limit, timeOut},
-		{"after preemption", store.Preempted, preempt},
-		{"after its only node dies", store.Lost, cutPower},
+		{"after Slurm's own time limit", record.Limit, timeOut},
+		{"after preemption", record.Preempted, preempt},
+		{"after its only node dies", record.Lost, cutPower},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			parallel(t)
@@ -69,7 +69,7 @@ func TestSuccessorWorks(t *testing.T) {
 			second.open()
 
 			for _, w := range s.finish(2).Workers {
-				checkCauses(t, w, c.cause, store.Done)
+				checkCauses(t, w, c.cause, record.Done)
 				if got := last(w).ID; got != next {
 					t.Errorf("%s went on in job %s, not in the successor, %s", w, got, next)
 				}
@@ -85,15 +85,15 @@ func TestRunGoesOnWhenSlurmHasForgottenWhy(t *testing.T) {
 	federated, batch := toySpec(3, 2, "", ""), "command: ./hook before\nretries: 0\ncount: 3\ncheckpoint: true\n"
 	for _, c := range []struct {
 		name, spec, gate string
-		cause            store.Cause
+		cause            record.Cause
 		end              func(*site, view.Attempt)
 	}{
-		{"federated preempted", federated, "before.2", store.Preempted, preempt},
-		{"federated timed out", federated, "before.2", store.Limit, timeOut},
-		{"federated lost a node", federated, "before.2", store.Lost, cutPower},
-		{"batch preempted", batch, "before.", store.Preempted, preempt},
-		{"batch timed out", batch, "before.", store.Limit, timeOut},
-		{"batch lost a node", batch, "before.", store.Lost, cutPower},
+		{"federated preempted", federated, "before.2", record.Preempted, preempt},
+		{"federated timed out", federated, "before.2", record.Limit, timeOut},
+		{"federated lost a node", federated, "before.2", record.Lost, cutPower},
+		{"batch preempted", batch, "before.", record.Preempted, preempt},
+		{"batch timed out", batch, "before.", record.Limit, timeOut},
+		{"batch lost a node", batch, "before.", record.Lost, cutPower},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			parallel(t)
@@ -115,7 +115,7 @@ func TestRunGoesOnWhenSlurmHasForgottenWhy(t *testing.T) {
 			held.await(2)
 			held.open()
 			for _, w := range s.end(0).Workers {
-				checkCauses(t, w, c.cause, store.Done)
+				checkCauses(t, w, c.cause, record.Done)
 			}
 		})
 	}
@@ -133,7 +133,7 @@ func TestSuccessorExitsAfterScancel(t *testing.T) {
 
 	status := s.end(4)
 	for _, w := range status.Workers {
-		checkCauses(t, w, store.Cancelled)
+		checkCauses(t, w, record.Cancelled)
 	}
 	if jobs := s.squeue("JobID", "-t", "all"); status.Round != 1 || len(jobs) != 2 {
 		t.Errorf("the run got to round %d with jobs %v; want round 1, the job and its successor", status.Round, jobs)
@@ -161,14 +161,14 @@ func TestBatchCommandAtItsTimeLimit(t *testing.T) {
 	t.Run("continues from a checkpoint", func(t *testing.T) {
 		s := start(t, "true")
 		w := s.end(0).Workers[0]
-		checkCauses(t, w, store.Limit, store.Done)
+		checkCauses(t, w, record.Limit, record.Done)
 		rig.Mentions(t, s.Read(w.Attempts[0].Log), "warned\nstopped\n")
 		rig.Mentions(t, s.Read(last(w).Log), "continued")
 	})
 	t.Run("is not run again without one", func(t *testing.T) {
 		s := start(t, "false")
 		status := s.end(3)
-		checkCauses(t, status.Workers[0], store.Limit)
+		checkCauses(t, status.Workers[0], record.Limit)
 		rig.Mentions(t, s.Read(last(status.Workers[0]).Log), "warned")
 		rig.Mentions(t, status.Reason, "time limit", "checkpoint: true")
 	})
@@ -185,7 +185,7 @@ func TestRunWithoutProgressStops(t *testing.T) {
 			s := newSite(t, patient)
 			s.id = s.Submit("command: [sleep, '600']\nretries: 0\ntime: 2s\n" + spec)
 			status := s.end(3)
-			checkCauses(t, status.Workers[0], store.Limit, store.Limit, store.Limit, store.Limit, store.Limit)
+			checkCauses(t, status.Workers[0], record.Limit, record.Limit, record.Limit, record.Limit, record.Limit)
 			rig.Mentions(t, status.Reason, "no progress")
 		})
 	}

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -47,7 +47,7 @@ func TestDeadNode(t *testing.T) {
 			second.open()
 
 			status := s.await("the last round", func(status *view.Status) bool { return status.Round == 3 })
-			if w := status.Workers[victim.Rank]; w.Attempts[0].Cause != store.Lost || last(w).Host == node {
+			if w := status.Workers[victim.Rank]; w.Attempts[0].Cause != record.Lost || last(w).Host == node {
 				t.Errorf("%s ended as %s on %s, and went on on %s", w, w.Attempts[0].Cause, node, last(w).Host)
 			}
 			s.lab.StartNode(t, node) // until then Slurm cannot confirm that the job is gone
@@ -84,8 +84,8 @@ func TestFrozenWorkerComesBackAndChangesNothing(t *testing.T) {
 	replacement.open()
 
 	status = s.finish(2)
-	checkCauses(t, status.Workers[0], store.Done)
-	checkCauses(t, status.Workers[1], store.Lost, store.Done)
+	checkCauses(t, status.Workers[0], record.Done)
+	checkCauses(t, status.Workers[1], record.Lost, record.Done)
 	rig.Mentions(t, status.Workers[1].Attempts[0].Reason, "no heartbeat")
 }
 
@@ -95,7 +95,7 @@ func TestHungCommandIsRunAgain(t *testing.T) {
 	s.shut("before.2.1.1")
 	s.id = s.Submit(toySpec(2, 3, "", "timeout: 15s"), "--set", "retries=1")
 	w := s.finish(2).Workers[1]
-	checkCauses(t, w, store.Failed, store.Done)
+	checkCauses(t, w, record.Failed, record.Done)
 	rig.Mentions(t, w.Attempts[0].Reason, "federate.timeout")
 }
 
@@ -112,9 +112,9 @@ func TestNodeThatFailsTheCheck(t *testing.T) {
 		s.must(err)
 		for _, w := range status.Workers {
 			if w.Attempts[0].Host == bad {
-				checkCauses(t, w, store.Unfit, store.Done)
+				checkCauses(t, w, record.Unfit, record.Done)
 			} else {
-				checkCauses(t, w, store.Done)
+				checkCauses(t, w, record.Done)
 			}
 		}
 	})
@@ -123,7 +123,7 @@ func TestNodeThatFailsTheCheck(t *testing.T) {
 		s := newSite(t, patient)
 		s.id = s.Submit(toySpec(1, 2, "resources: {gpus: 1, gpu_type: a100}\nprecheck: 'false'", ""))
 		status := s.end(3)
-		checkCauses(t, status.Workers[0], store.Unfit, store.Unfit)
+		checkCauses(t, status.Workers[0], record.Unfit, record.Unfit)
 		rig.Mentions(t, status.Reason, "a1, a2 failed the GPU check")
 	})
 }
@@ -178,7 +178,7 @@ func TestIdleJobGivesItsGPUsBack(t *testing.T) {
 	})
 	s.lab.Run(t, "scontrol", "update", "NodeName="+node, "State=RESUME")
 	workers := s.finish(2).Workers
-	checkCauses(t, workers[0], store.Stopped, store.Done)
+	checkCauses(t, workers[0], record.Stopped, record.Done)
 	rig.Mentions(t, workers[0].Attempts[0].Reason, "quorum")
 	if a, b := last(workers[0]).ID, last(workers[1]).ID; a != b {
 		t.Errorf("the workers went on in jobs %s and %s", a, b)

@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -113,7 +113,7 @@ func (g gate) await(attempt int) *view.Status {
 	g.s.t.Helper()
 	return g.s.await(fmt.Sprintf("attempt %d at %s", attempt, filepath.Base(g.file.Name())), func(status *view.Status) bool {
 		return !slices.ContainsFunc(status.Workers, func(w view.Worker) bool {
-			return w.State != store.Running || len(w.Attempts) < attempt || !g.reached(w.Rank, len(w.Attempts))
+			return w.State != record.Running || len(w.Attempts) < attempt || !g.reached(w.Rank, len(w.Attempts))
 		})
 	})
 }
@@ -130,18 +130,18 @@ func (s *site) await(what string, done func(*view.Status) bool) *view.Status {
 	})
 }
 
-func (s *site) state() *store.State {
+func (s *site) state() *record.State {
 	s.t.Helper()
 	v, err := s.Open(s.id).State().Read()
 	s.must(err)
 	return v.Value
 }
 
-func (s *site) journal(kind string) []store.Entry {
+func (s *site) journal(kind string) []record.Entry {
 	s.t.Helper()
 	entries, err := s.Open(s.id).Journal(s.state())
 	s.must(err)
-	return slices.DeleteFunc(entries, func(e store.Entry) bool { return e.Kind != kind })
+	return slices.DeleteFunc(entries, func(e record.Entry) bool { return e.Kind != kind })
 }
 
 // squeue lists a field of the user's jobs. With no filter those are the live ones.
@@ -231,9 +231,9 @@ func (s *site) checkBytes(status *view.Status, want []byte) {
 }
 
 // checkCauses compares why a worker's attempts ended.
-func checkCauses(t *testing.T, w view.Worker, want ...store.Cause) {
+func checkCauses(t *testing.T, w view.Worker, want ...record.Cause) {
 	t.Helper()
-	var got []store.Cause
+	var got []record.Cause
 	for _, a := range w.Attempts {
 		got = append(got, a.Cause)
 	}

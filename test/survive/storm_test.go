@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 )
 
@@ -157,7 +157,7 @@ func (s *storm) killNode() {
 	var hosts []string
 	s.await("a worker", func(status *view.Status) bool {
 		for _, w := range status.Workers {
-			if w.State == store.Running {
+			if w.State == record.Running {
 				hosts = append(hosts, last(w).Host)
 			}
 		}

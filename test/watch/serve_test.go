@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
@@ -75,7 +75,7 @@ func TestServeChangesNothing(t *testing.T) {
 	testenv.Await(t, "the run's processes to end", func() bool { return len(r.Processes()) == 0 })
 	// Any tick would now have this run to clean up.
 	run := r.Open(id)
-	_, err := run.Change(func(s *store.State) error {
+	_, err := run.Change(func(s *record.State) error {
 		s.Clean = false
 		return nil
 	})

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -25,14 +27,14 @@ type Subject struct {
 	// Run has one group with at least two workers. Its jobs work until they are ended.
 	Run *store.Run
 	// Working reports whether a job's agent, or its ferry, has been started.
-	Working func(job *store.Job) bool
+	Working func(job *record.Job) bool
 	// Held means that a job does nothing before Start. Otherwise only its record holds it back.
 	Held bool
 
 	// Offer returns a machine that is free, where jobs need one.
-	Offer func() store.Remote
+	Offer func() record.Remote
 	// Leave has a stopped job's ferry say that it is done, where that is what ends a job.
-	Leave func(job *store.Job)
+	Leave func(job *record.Job)
 	// Foreign makes a job of that name as someone else would, where there is one queue for all.
 	// alive reports that nothing has ended it.
 	Foreign func(name string) (alive func() bool)
@@ -41,7 +43,7 @@ type Subject struct {
 	// LoseAnswer makes the next request take effect without an answer. end restores the service.
 	LoseAnswer func() (end func())
 	// Refusals make the next request, for that job, fail with each class of error.
-	Refusals map[error]func(job *store.Job) (end func())
+	Refusals map[error]func(job *record.Job) (end func())
 }
 
 // Run tests the contract. open makes a fresh subject for each clause.
@@ -66,7 +68,7 @@ func Run(t *testing.T, open func(*testing.T) Subject) {
 type suite struct {
 	testing.TB
 	Subject
-	jobs []*store.Job
+	jobs []*record.Job
 }
 
 func (s *suite) must(err error) {
@@ -93,11 +95,11 @@ func (s *suite) await(what string, done func() bool) {
 	}
 }
 
-func (s *suite) name(job *store.Job) string { return s.Run.Home.JobName(s.Run.ID, job.N) }
+func (s *suite) name(job *record.Job) string { return s.Run.Home.JobName(s.Run.ID, job.N) }
 
 // save records the jobs, as a tick does before and after each request.
 func (s *suite) save() {
-	_, err := s.Run.Change(func(state *store.State) error {
+	_, err := s.Run.Change(func(state *record.State) error {
 		for _, job := range s.jobs {
 			if state.Job(job.N) == nil {
 				state.Jobs, state.LastJob = append(state.Jobs, job), job.N
@@ -109,11 +111,11 @@ func (s *suite) save() {
 	s.must(err)
 }
 
-func (s *suite) plan() *store.Job {
+func (s *suite) plan() *record.Job {
 	r := s.Run
-	job := &store.Job{
+	job := &record.Job{
 		N: len(s.jobs) + 1, Backend: s.Kind, Created: r.Home.Now(), By: r.Home.Self,
-		Parts: []store.Part{{Group: r.Spec.Groups[0].Name, Ranks: []int{len(s.jobs) % 2}}},
+		Parts: []record.Part{{Group: r.Spec.Groups[0].Name, Ranks: []int{len(s.jobs) % 2}}},
 	}
 	if s.Offer != nil {
 		job.Remote = new(s.Offer())
@@ -124,7 +126,7 @@ func (s *suite) plan() *store.Job {
 	return job
 }
 
-func (s *suite) submit() *store.Job {
+func (s *suite) submit() *record.Job {
 	s.Helper()
 	job := s.plan()
 	id, err := s.Backend.Submit(s.Context(), s.Run, job)
@@ -137,14 +139,14 @@ func (s *suite) submit() *store.Job {
 	return job
 }
 
-func (s *suite) start(job *store.Job) {
+func (s *suite) start(job *record.Job) {
 	s.Helper()
 	s.must(s.Backend.Start(s.Context(), s.Run, job))
-	s.await("the job works", func() bool { return s.Working(job) && s.stage(job) == backend.Running })
+	s.await("the job works", func() bool { return s.Working(job) && s.stage(job) == listing.Running })
 }
 
 // cancel does what a tick does: it records the stop, asks, and waits until the job is gone.
-func (s *suite) cancel(job *store.Job) {
+func (s *suite) cancel(job *record.Job) {
 	s.Helper()
 	job.Halt(s.Run.Home.Now(), "the test is done with it")
 	s.must(s.Backend.Cancel(s.Context(), s.Run, job))
@@ -152,22 +154,22 @@ func (s *suite) cancel(job *store.Job) {
 	if s.Leave != nil {
 		s.Leave(job)
 	}
-	s.await("the job is gone", func() bool { stage := s.stage(job); return stage == "" || stage == backend.Ended })
+	s.await("the job is gone", func() bool { stage := s.stage(job); return stage == "" || stage == listing.Ended })
 }
 
-func (s *suite) list() ([]backend.Seen, error) {
+func (s *suite) list() ([]listing.Seen, error) {
 	return s.Backend.List(s.Context(), backend.Query{Scopes: []string{""}, Run: s.Run, Jobs: s.jobs})
 }
 
-func (s *suite) named(name string) []backend.Seen {
+func (s *suite) named(name string) []listing.Seen {
 	s.Helper()
 	seen, err := s.list()
 	s.must(err)
-	return slices.DeleteFunc(seen, func(seen backend.Seen) bool { return seen.Name != name })
+	return slices.DeleteFunc(seen, func(seen listing.Seen) bool { return seen.Name != name })
 }
 
 // stage is empty for a job that is not listed.
-func (s *suite) stage(job *store.Job) backend.Stage {
+func (s *suite) stage(job *record.Job) listing.Stage {
 	s.Helper()
 	seen := s.named(s.name(job))
 	if len(seen) == 0 {
@@ -179,9 +181,9 @@ func (s *suite) stage(job *store.Job) backend.Stage {
 	return seen[0].Stage
 }
 
-func (s *suite) wantLive(job *store.Job) {
+func (s *suite) wantLive(job *record.Job) {
 	s.Helper()
-	if stage := s.stage(job); stage != backend.Held && stage != backend.Queued && stage != backend.Running {
+	if stage := s.stage(job); stage != listing.Held && stage != listing.Queued && stage != listing.Running {
 		s.Fatalf("job %d is listed as %q", job.N, stage)
 	}
 }
@@ -205,7 +207,7 @@ func starts(s *suite) {
 	if s.Held && s.Working(waiting) {
 		s.Error("a job works without Start")
 	}
-	if stage := s.stage(waiting); s.Kind == spec.Slurm && stage != backend.Held {
+	if stage := s.stage(waiting); s.Kind == spec.Slurm && stage != listing.Held {
 		s.Errorf("before Start the job is %q", stage)
 	}
 	s.start(job)
@@ -218,12 +220,12 @@ func cancels(s *suite) {
 	s.start(other)
 	s.cancel(job)
 	for _, seen := range s.named(s.name(job)) {
-		if seen.Cause != "" && seen.Cause != store.Cancelled {
+		if seen.Cause != "" && seen.Cause != record.Cancelled {
 			s.Errorf("a cancelled job ended as %q", seen.Cause)
 		}
 	}
 	s.cancel(job)
-	if stage := s.stage(other); stage != backend.Running {
+	if stage := s.stage(other); stage != listing.Running {
 		s.Errorf("the other job is %q", stage)
 	}
 }
@@ -233,7 +235,7 @@ func cancelsEarly(s *suite) {
 	s.cancel(job)
 	_ = s.Backend.Start(s.Context(), s.Run, job) // a slow tick; it may fail
 	s.start(other)
-	if stage := s.stage(job); stage != "" && stage != backend.Ended {
+	if stage := s.stage(job); stage != "" && stage != listing.Ended {
 		s.Errorf("Start brought a cancelled job back as %q", stage)
 	}
 }
@@ -243,7 +245,7 @@ func foreign(s *suite) {
 	other := store.Home{Installation: "another1"}
 	alive := []func() bool{s.Foreign("thesis"), s.Foreign(other.JobName(s.Run.ID, 1))}
 	job := s.submit()
-	if seen, err := s.list(); err != nil || slices.ContainsFunc(seen, func(seen backend.Seen) bool {
+	if seen, err := s.list(); err != nil || slices.ContainsFunc(seen, func(seen listing.Seen) bool {
 		_, _, ours := s.Run.Home.ParseJobName(seen.Name)
 		return !ours
 	}) {

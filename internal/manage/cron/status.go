@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
@@ -123,7 +124,7 @@ func (r *Record) overdue(last *Pass, now time.Time) []Problem {
 
 // Renting reports whether an active run may rent.
 func Renting(home *store.Home) (found bool) {
-	eachActive(home, func(r *store.Run, _ *store.State) { found = found || slices.Contains(r.Burst().To, spec.Vast) })
+	eachActive(home, func(r *store.Run, _ *record.State) { found = found || slices.Contains(r.Burst().To, spec.Vast) })
 	return found
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/slurm"
@@ -47,7 +48,7 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 		return err
 	})
 	if r == nil {
-		if sys.Late(err) {
+		if sys.MaybeStale(err) {
 			return nil
 		}
 		return err
@@ -109,14 +110,14 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 
 // ferrying reports whether a job has a ferry that ticks start. Any of those may be this process's child.
 func ferrying(home *store.Home) (found bool) {
-	eachActive(home, func(_ *store.Run, s *store.State) {
-		found = found || slices.ContainsFunc(s.Jobs, func(job *store.Job) bool { return job.Remote != nil && !job.Remote.Joined })
+	eachActive(home, func(_ *store.Run, s *record.State) {
+		found = found || slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Remote != nil && !job.Remote.Joined })
 	})
 	return found
 }
 
 // eachActive visits the active runs that can be read.
-func eachActive(home *store.Home, visit func(*store.Run, *store.State)) {
+func eachActive(home *store.Home, visit func(*store.Run, *record.State)) {
 	active, _ := home.Active()
 	for id := range active {
 		if r, err := home.Run(id); err == nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -57,7 +58,7 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 	}
 	var failure error
 	ferries := map[sys.Process]bool{}
-	driveErr := a.Drive(ctx, runs, func(s *store.State) bool {
+	driveErr := a.Drive(ctx, runs, func(s *record.State) bool {
 		for _, job := range s.Jobs {
 			if job.Remote != nil && !job.Remote.Joined && a.Home.Self.Near(job.Remote.Ferry) {
 				ferries[job.Remote.Ferry] = true
@@ -81,7 +82,7 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 	}
 	result, tail := readOutcome(status)
 	switch {
-	case status.State == store.Finished:
+	case status.State == record.Finished:
 		failure = nil
 	case failure != nil:
 	case errors.Is(driveErr, context.DeadlineExceeded):

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -36,16 +37,16 @@ func newHome(t *testing.T) *store.Home {
 }
 
 // addRun records a run with five models, of which those of rounds 1 and 3 are the best.
-func addRun(t *testing.T, home *store.Home, id string, phase store.Phase, clean bool) *store.Run {
-	r := &store.Run{ID: id, Build: "aaaaaaaaaaaaaaaa", Spec: spec.Spec{
+func addRun(t *testing.T, home *store.Home, id string, phase record.Phase, clean bool) *store.Run {
+	r := &store.Run{Run: record.Run{ID: id, Build: "aaaaaaaaaaaaaaaa", Spec: spec.Spec{
 		Groups:   []spec.Group{{Name: "main", Count: 1}},
 		Federate: &spec.Federate{Group: "main", Keep: spec.Keep{Last: 5, Best: 2, Metric: "loss", Mode: "min"}},
-	}}
-	must(t, home.Add(r, nil, func(s *store.State) error {
+	}}}
+	must(t, home.Add(r, nil, func(s *record.State) error {
 		s.Phase, s.Clean, s.Ended = phase, clean, home.Now().Add(-48*time.Hour)
-		s.Rounds = &store.Rounds{Target: 9, Serial: 6, Inbox: "6.inbox"}
+		s.Rounds = &record.Rounds{Target: 9, Serial: 6, Inbox: "6.inbox"}
 		for i, loss := range []float64{1, 8, 2, 9, 7} {
-			m := &store.Model{Round: i + 1, File: fmt.Sprint(i+1, ".model"), Metrics: map[string]float64{"loss": loss}}
+			m := &record.Model{Round: i + 1, File: fmt.Sprint(i+1, ".model"), Metrics: map[string]float64{"loss": loss}}
 			write(t, r.Models(m.File), "model")
 			if i >= 3 {
 				m.Optimizer = fmt.Sprint(i+1, ".optimizer")
@@ -85,19 +86,19 @@ const everything = "1.model 2.model 3.model 4.model 4.optimizer 5.model 5.optimi
 
 func TestWhatStays(t *testing.T) {
 	for name, c := range map[string]struct {
-		phase store.Phase
+		phase record.Phase
 		clean bool
 		o     Options
 		want  string
 	}{
-		"finished":     {store.Finished, true, Options{}, "1.model 3.model 5.model checkpoint"},
-		"aborted":      {store.Aborted, true, Options{}, "1.model 3.model 5.model 5.optimizer update checkpoint"},
-		"aborted, old": {store.Aborted, true, Options{OlderThan: time.Hour}, "1.model 3.model 5.model checkpoint"},
-		"too young":    {store.Finished, true, Options{OlderThan: 49 * time.Hour, Depth: All}, everything},
-		"models":       {store.Aborted, true, Options{Depth: Models}, ""},
-		"all":          {store.Finished, true, Options{Depth: All}, ""},
-		"live":         {store.Running, false, Options{Depth: All}, everything},
-		"not cleaned":  {store.Errored, false, Options{Depth: Models}, everything},
+		"finished":     {record.Finished, true, Options{}, "1.model 3.model 5.model checkpoint"},
+		"aborted":      {record.Aborted, true, Options{}, "1.model 3.model 5.model 5.optimizer update checkpoint"},
+		"aborted, old": {record.Aborted, true, Options{OlderThan: time.Hour}, "1.model 3.model 5.model checkpoint"},
+		"too young":    {record.Finished, true, Options{OlderThan: 49 * time.Hour, Depth: All}, everything},
+		"models":       {record.Aborted, true, Options{Depth: Models}, ""},
+		"all":          {record.Finished, true, Options{Depth: All}, ""},
+		"live":         {record.Running, false, Options{Depth: All}, everything},
+		"not cleaned":  {record.Errored, false, Options{Depth: Models}, everything},
 	} {
 		t.Run(name, func(t *testing.T) {
 			home := newHome(t)
@@ -135,10 +136,10 @@ func TestWhatStays(t *testing.T) {
 func TestARunResumedMeanwhileLosesNothing(t *testing.T) {
 	for _, depth := range []Depth{Spare, Models, All} {
 		home := newHome(t)
-		r := addRun(t, home, "a", store.Aborted, true)
+		r := addRun(t, home, "a", record.Aborted, true)
 		plan, err := Find(home, Options{Runs: []*store.Run{r}, Depth: depth})
 		must(t, err)
-		_, err = r.Change(func(s *store.State) error { s.Life++; return nil })
+		_, err = r.Change(func(s *record.State) error { s.Life++; return nil })
 		must(t, err)
 		if err := plan.Items[0].Free(); !errors.Is(err, ErrResumed) || files(r.Data()) != everything {
 			t.Errorf("depth %d: %v, and left %q", depth, err, files(r.Data()))
@@ -148,13 +149,13 @@ func TestARunResumedMeanwhileLosesNothing(t *testing.T) {
 
 func TestABuildGoesOnlyOnceItsRunsHave(t *testing.T) {
 	home := newHome(t)
-	r := addRun(t, home, "a", store.Aborted, true)
+	r := addRun(t, home, "a", record.Aborted, true)
 	program := home.Path("bin", r.Build, "fedsub")
 	write(t, program, "x")
 	age(t, home.Dir)
 	plan, err := Find(home, Options{Depth: All})
 	must(t, err)
-	_, err = r.Change(func(s *store.State) error { s.Life++; return nil })
+	_, err = r.Change(func(s *record.State) error { s.Life++; return nil })
 	must(t, err)
 	for _, item := range plan.Items {
 		if item.Free() == nil {
@@ -174,7 +175,7 @@ func age(t *testing.T, dir string) {
 
 func TestLeftovers(t *testing.T) {
 	home := newHome(t)
-	addRun(t, home, "live", store.Running, false)
+	addRun(t, home, "live", record.Running, false)
 	for _, path := range []string{
 		"bin/aaaaaaaaaaaaaaaa/fedsub", "bin/bbbbbbbbbbbbbbbb/fedsub", "bin/cccccccccccccccc/fedsub", "bin/.abcdefghij.tmp/fedsub", "notes.tmp",
 		"runs/half/workers/x", "active/half.0", "active/gone.1", "runs/lost/jobs/1/job.log", "runs/lost/workers/x", "runs/mine/thesis.tex",
@@ -204,8 +205,8 @@ func TestLeftovers(t *testing.T) {
 
 func TestADamagedRunStopsNoOtherAndKeepsEveryBuild(t *testing.T) {
 	home := newHome(t)
-	write(t, addRun(t, home, "a", store.Finished, true).Path("run.json"), "{")
-	addRun(t, home, "b", store.Finished, true)
+	write(t, addRun(t, home, "a", record.Finished, true).Path("run.json"), "{")
+	addRun(t, home, "b", record.Finished, true)
 	write(t, home.Path("bin/bbbbbbbbbbbbbbbb/fedsub"), "x")
 	age(t, home.Dir)
 	plan, err := Find(home, Options{Depth: All})

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -50,7 +51,7 @@ func (f *finder) leftoverOf(runs []string, what string, paths ...string) {
 // unrecorded handles a run's folder without a record. If it has had jobs it is no killed submit,
 // and may hold a final model.
 func (f *finder) unrecorded(id string) {
-	r := &store.Run{Home: f.home, ID: id}
+	r := &store.Run{Home: f.home, Run: record.Run{ID: id}}
 	paths := []string{r.Path()}
 	r.Config.Storage = f.Storage
 	if f.Storage != "" {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -28,7 +29,7 @@ func (f *finder) run(r *store.Run) error {
 		why = "its jobs are not all confirmed gone; try again when `fedsub wait` returns"
 	case f.OlderThan > 0 && f.now.Sub(s.Ended) < f.OlderThan:
 		why = "it ended too lately for --older-than"
-	case f.Depth == All && slices.ContainsFunc(s.Notices, func(n *store.Notice) bool { return !n.Done }):
+	case f.Depth == All && slices.ContainsFunc(s.Notices, func(n *record.Notice) bool { return !n.Done }):
 		why = "its notices are still being sent"
 	case f.Depth == All:
 		f.whole(r, s)
@@ -42,14 +43,14 @@ func (f *finder) run(r *store.Run) error {
 }
 
 // same fails unless a run is still in the life that had ended.
-func same(before, now *store.State) error {
+func same(before, now *record.State) error {
 	if now.Life != before.Life || !now.Clean {
 		return ErrResumed
 	}
 	return nil
 }
 
-func unchanged(r *store.Run, before *store.State) error {
+func unchanged(r *store.Run, before *record.State) error {
 	v, err := r.State().Read()
 	if err != nil {
 		return err
@@ -57,7 +58,7 @@ func unchanged(r *store.Run, before *store.State) error {
 	return same(before, v.Value)
 }
 
-func (f *finder) whole(r *store.Run, s *store.State) {
+func (f *finder) whole(r *store.Run, s *record.State) {
 	bytes, _ := measure(folders(r)...)
 	f.Items = append(f.Items, Item{Owner: r.ID, What: "the whole run", Bytes: bytes, Free: func() error {
 		if err := unchanged(r, s); err != nil {
@@ -77,13 +78,13 @@ func folders(r *store.Run) []string {
 // cut is what goes of a run that stays.
 type cut struct {
 	// kept are the models that the state goes on naming.
-	kept        []*store.Model
+	kept        []*record.Model
 	paths       []string
 	what, loses []string
 	inbox       bool
 }
 
-func (f *finder) part(r *store.Run, s *store.State) {
+func (f *finder) part(r *store.Run, s *record.State) {
 	var c cut
 	if s.Rounds != nil {
 		c = f.rounds(r, s)
@@ -92,7 +93,7 @@ func (f *finder) part(r *store.Run, s *store.State) {
 	if bytes, _ := measure(r.Data("state")); f.Depth == Models && bytes > 0 {
 		states = r.Data("state")
 		c.paths, c.what = append(c.paths, states), append(c.what, "FEDSUB_STATE")
-		if s.Rounds == nil && s.Phase != store.Finished {
+		if s.Rounds == nil && s.Phase != record.Finished {
 			c.loses = append(c.loses, "a resume would start without its checkpoints")
 		}
 	}
@@ -117,10 +118,10 @@ func (f *finder) part(r *store.Run, s *store.State) {
 }
 
 // rounds decides what goes of a federated run.
-func (f *finder) rounds(r *store.Run, s *store.State) (c cut) {
+func (f *finder) rounds(r *store.Run, s *record.State) (c cut) {
 	newest, precious := s.Rounds.Newest(), best(s.Rounds, r.Spec.Federate)
 	// A run that was cut short is likely to be resumed, so it keeps what that needs unless it was singled out.
-	spared := f.Depth == Spare && s.Phase != store.Finished && len(f.Runs) == 0 && f.OlderThan == 0
+	spared := f.Depth == Spare && s.Phase != record.Finished && len(f.Runs) == 0 && f.OlderThan == 0
 	models, optimizers := 0, 0
 	for _, m := range s.Rounds.Models {
 		kept := *m
@@ -169,21 +170,21 @@ func (f *finder) rounds(r *store.Run, s *store.State) (c cut) {
 }
 
 // best lists the models that keep.best stands for.
-func best(rounds *store.Rounds, f *spec.Federate) (models []*store.Model) {
-	rest := &store.Rounds{Models: slices.Clone(rounds.Models)}
+func best(rounds *record.Rounds, f *spec.Federate) (models []*record.Model) {
+	rest := &record.Rounds{Models: slices.Clone(rounds.Models)}
 	for m := round.Best(rest, f); m != nil && len(models) < f.Keep.Best; m = round.Best(rest, f) {
 		models = append(models, m)
-		rest.Models = slices.DeleteFunc(rest.Models, func(other *store.Model) bool { return other == m })
+		rest.Models = slices.DeleteFunc(rest.Models, func(other *record.Model) bool { return other == m })
 	}
 	return models
 }
 
 // strays lists what round.Tidy would remove as things stand, as when an earlier gc was killed.
-func strays(r *store.Run, rounds *store.Rounds) (paths []string) {
+func strays(r *store.Run, rounds *record.Rounds) (paths []string) {
 	names, _ := r.Home.FS.List(r.Models())
 	for _, name := range names {
 		var serial int
-		named := func(m *store.Model) bool { return m.File == name || m.Optimizer == name }
+		named := func(m *record.Model) bool { return m.File == name || m.Optimizer == name }
 		if _, err := fmt.Sscanf(name, "%d.", &serial); err == nil && serial <= rounds.Serial && name != rounds.Inbox && !slices.ContainsFunc(rounds.Models, named) {
 			paths = append(paths, r.Models(name))
 		}
@@ -192,7 +193,7 @@ func strays(r *store.Run, rounds *store.Rounds) (paths []string) {
 }
 
 // apply changes the state before it removes any file, so the state never names one that is gone.
-func (c cut) apply(r *store.Run, before *store.State) error {
+func (c cut) apply(r *store.Run, before *record.State) error {
 	serial, inbox := before.Rounds.Serial, before.Rounds.Inbox
 	if c.inbox {
 		serial++
@@ -201,13 +202,13 @@ func (c cut) apply(r *store.Run, before *store.State) error {
 			return full(r, err)
 		}
 	}
-	after, err := r.Change(func(s *store.State) error {
+	after, err := r.Change(func(s *record.State) error {
 		if err := same(before, s); err != nil {
 			return err
 		}
 		// Another gc may have been first, and what that has dropped must not be named again.
-		s.Rounds.Models = slices.DeleteFunc(s.Rounds.Models, func(m *store.Model) bool {
-			at := slices.IndexFunc(c.kept, func(kept *store.Model) bool { return kept.Round == m.Round })
+		s.Rounds.Models = slices.DeleteFunc(s.Rounds.Models, func(m *record.Model) bool {
+			at := slices.IndexFunc(c.kept, func(kept *record.Model) bool { return kept.Round == m.Round })
 			if at >= 0 && c.kept[at].File == "" {
 				m.File, m.Unscored = "", false
 			}

@@ -7,16 +7,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // noteMachine tells ticks, and `fedsub nodes`, what was found on one of the user's own machines.
-func (f *Ferry) noteMachine(change func(*store.Machine)) {
+func (f *Ferry) noteMachine(change func(*record.Machine)) {
 	cell := f.run.Home.Machine(f.job.Load().Remote.Host)
 	if cell.Init() == nil {
-		_, _ = cell.Update(func(m *store.Machine) error { // only a hint
+		_, _ = cell.Update(func(m *record.Machine) error { // only a hint
 			change(m)
 			m.Checked = f.run.Home.Now()
 			return nil
@@ -53,7 +53,7 @@ func (f *Ferry) admit(ctx context.Context) (refusal string) {
 			_ = f.pulse(ctx, conn) // the first lease may be running out
 		default:
 			refusal = fmt.Sprintf("%s could not destroy itself if it had to: %s", job, tame(hello.Watchdog))
-			_ = f.recordJob(func(_ *store.State, job *store.Job) { // or it goes as merely unused
+			_ = f.recordJob(func(_ *record.State, job *record.Job) { // or it goes as merely unused
 				job.Halt(f.run.Home.Now(), "%s", refusal)
 				job.Remote.Faulty = true
 			})
@@ -63,7 +63,7 @@ func (f *Ferry) admit(ctx context.Context) (refusal string) {
 	return ""
 }
 
-func (f *Ferry) admitHost(job *store.Job, hello runner.Hello, err error) (refusal string) {
+func (f *Ferry) admitHost(job *record.Job, hello runner.Hello, err error) (refusal string) {
 	problem, busy := "", false
 	g := f.run.Spec.Group(f.Agent.ID.Group)
 	switch {
@@ -72,7 +72,7 @@ func (f *Ferry) admitHost(job *store.Job, hello runner.Hello, err error) (refusa
 	case len(job.Remote.Cards) > 0 && len(hello.Cards) == 0 && g.Precheck.IsZero():
 		problem = "it has no usable GPU: " + tame(cmp.Or(hello.NoCards, "none is listed"))
 	}
-	f.noteMachine(func(m *store.Machine) {
+	f.noteMachine(func(m *record.Machine) {
 		m.Problem = problem
 		if err == nil {
 			describe(m, hello)
@@ -88,7 +88,7 @@ func (f *Ferry) admitHost(job *store.Job, hello runner.Hello, err error) (refusa
 }
 
 // describe copies what a machine says of its GPUs.
-func describe(m *store.Machine, hello runner.Hello) {
+func describe(m *record.Machine, hello runner.Hello) {
 	m.GPUs, m.Busy = nil, nil
 	for position, card := range hello.Cards[:min(len(hello.Cards), 64)] {
 		m.GPUs = append(m.GPUs, tame(card.Name))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -32,14 +33,14 @@ type Desk struct {
 	Config spec.Config
 	Conn   *transport.Conn
 	// NewAgent and Tick are as a ferry's.
-	NewAgent func(r *store.Run, job int, id store.WorkerID) *agent.Agent
+	NewAgent func(r *store.Run, job int, id record.WorkerID) *agent.Agent
 	Tick     func(context.Context)
 	// Ready is called once the machine is registered.
 	Ready func(name string)
 	Log   logrus.FieldLogger
 
 	offer runner.Offer
-	cell  store.Cell[store.Machine]
+	cell  store.Cell[record.Machine]
 }
 
 // Serve returns when the connection or ctx ends, or when the machine has dialled in anew.
@@ -53,7 +54,7 @@ func (d *Desk) Serve(ctx context.Context) error {
 	defer func() {
 		leave()
 		wg.Wait()
-		_ = d.update(func(m *store.Machine) { m.Beat = time.Time{} }) // or it is missed a little later
+		_ = d.update(func(m *record.Machine) { m.Beat = time.Time{} }) // or it is missed a little later
 	}()
 	wg.Go(func() {
 		defer leave()
@@ -68,7 +69,7 @@ func (d *Desk) Serve(ctx context.Context) error {
 	})
 	wg.Go(func() { d.Ready(d.offer.Name) })
 	var serving sync.Map
-	var v store.Version[store.Machine]
+	var v store.Version[record.Machine]
 	for ; ctx.Err() == nil && d.Conn.Err() == nil; _ = d.Home.Clock.Sleep(ctx, min(d.Config.Beat()/2, time.Second)) {
 		var err error
 		v, err = d.cell.Refresh(v)
@@ -106,7 +107,7 @@ func (d *Desk) register(ctx context.Context) error {
 	if err := errors.Join(d.Home.Sync(), d.cell.Init()); err != nil {
 		return err
 	}
-	_, err := d.cell.Update(func(m *store.Machine) error {
+	_, err := d.cell.Update(func(m *record.Machine) error {
 		now, identity := d.Home.Now(), tame(d.offer.Identity)
 		if m.Identity != identity && !d.Home.Gone(m.Desk) && now.Sub(m.Beat) < d.Config.HeartbeatTimeout.D() {
 			return fmt.Errorf("%w: another machine has joined as %s; choose another name with --name", ErrRefused, d.offer.Name)
@@ -141,7 +142,7 @@ func (d *Desk) evictStale(ctx context.Context) {
 }
 
 // job returns a job's record, or nil if it is over.
-func (d *Desk) job(ref store.JobRef) (*store.Run, *store.Job, error) {
+func (d *Desk) job(ref record.JobRef) (*store.Run, *record.Job, error) {
 	r, err := d.Home.Run(ref.Run)
 	if err != nil {
 		return nil, nil, err
@@ -153,8 +154,8 @@ func (d *Desk) job(ref store.JobRef) (*store.Run, *store.Job, error) {
 	return r, v.Value.Job(ref.N), nil
 }
 
-func (d *Desk) update(change func(*store.Machine)) error {
-	_, err := d.cell.Update(func(m *store.Machine) error {
+func (d *Desk) update(change func(*record.Machine)) error {
+	_, err := d.cell.Update(func(m *record.Machine) error {
 		if m.Desk == d.Home.Self {
 			change(m)
 		}
@@ -171,8 +172,8 @@ func (d *Desk) look(ctx context.Context) error {
 	if err := d.Conn.Call(ctx, runner.MethodHello, struct{}{}, &hello); err != nil {
 		return err
 	}
-	_ = d.Home.Sync()                     // ticks report what is wrong with the disk
-	_ = d.update(func(m *store.Machine) { // or at the next look
+	_ = d.Home.Sync()                      // ticks report what is wrong with the disk
+	_ = d.update(func(m *record.Machine) { // or at the next look
 		// A ferry's finding stands for a while, and is then put to the test again.
 		m.Beat = d.Home.Now()
 		if m.Beat.Sub(m.Checked) > 2*d.Config.Beat() {
@@ -183,7 +184,7 @@ func (d *Desk) look(ctx context.Context) error {
 	return nil
 }
 
-func (d *Desk) ferry(ctx context.Context, ref store.JobRef) {
+func (d *Desk) ferry(ctx context.Context, ref record.JobRef) {
 	r, job, err := d.job(ref)
 	if job != nil {
 		id := job.Workers()[0]
@@ -195,8 +196,8 @@ func (d *Desk) ferry(ctx context.Context, ref store.JobRef) {
 	}
 	// If the job needs more, the next tick lists it again.
 	if ctx.Err() == nil {
-		_ = d.update(func(m *store.Machine) {
-			m.Jobs = slices.DeleteFunc(m.Jobs, func(other store.JobRef) bool { return other == ref })
+		_ = d.update(func(m *record.Machine) {
+			m.Jobs = slices.DeleteFunc(m.Jobs, func(other record.JobRef) bool { return other == ref })
 		})
 	}
 }

@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // dialTimeout bounds one dial, which may include uploading fedsub.
@@ -28,7 +28,7 @@ func (f *Ferry) dial(ctx context.Context) (*transport.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	err = conn.Call(ctx, runner.MethodHold, f.slot(), nil)
-	if err == nil && errors.Is(f.record(func(remote *store.Remote) { remote.Beat = f.run.Home.Now() }), errReplaced) {
+	if err == nil && errors.Is(f.record(func(remote *record.Remote) { remote.Beat = f.run.Home.Now() }), errReplaced) {
 		err = errReplaced
 	}
 	if err != nil {

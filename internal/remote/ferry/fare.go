@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
-	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
@@ -19,7 +19,7 @@ func (f *Ferry) pay(down, up int64) error {
 	}
 	v, err := f.run.State().Read()
 	if err == nil {
-		err = f.charge(down, up, control.Limits(v.Value, f.Latest()))
+		err = f.charge(down, up, money.LimitsOf(v.Value, f.Latest()))
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", executor.ErrStopped, err)
@@ -37,7 +37,7 @@ func (f *Ferry) fare(down, up int64) float64 {
 }
 
 func (f *Ferry) charge(down, up int64, limits money.Limits) error {
-	_, err := money.Cell(f.run.Home, f.run.Market).Update(func(l *money.Ledger) error {
+	_, err := rental.LedgerCell(f.run.Home, f.run.Market).Update(func(l *money.Ledger) error {
 		account := l.Find(f.run.ID, f.Agent.Job)
 		if account == nil {
 			return errors.New("the ledger has no account for it")
@@ -64,7 +64,7 @@ func (f *Ferry) settle() {
 	down, up := owed(f.moved.Sent.Load(), f.paid.Sent.Load()), owed(f.moved.Received.Load(), f.paid.Received.Load())
 	if err := f.pay(down, up); errors.Is(err, money.ErrSpent) {
 		// Either is tried again at the next look.
-		_ = f.recordJob(func(_ *store.State, job *store.Job) { job.Halt(f.run.Home.Now(), "%v", err) })
+		_ = f.recordJob(func(_ *record.State, job *record.Job) { job.Halt(f.run.Home.Now(), "%v", err) })
 		_ = f.charge(down, up, money.Limits{Budget: math.Inf(1)})
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -48,7 +48,7 @@ type Ferry struct {
 	config spec.Config
 	link   *link
 	// job is the job's record as last read, and doing what to write there.
-	job   atomic.Pointer[store.Job]
+	job   atomic.Pointer[record.Job]
 	doing atomic.Pointer[string]
 	// passage is the present attempt's executor.
 	passage atomic.Pointer[passage]
@@ -98,7 +98,7 @@ func (f *Ferry) Serve(outer context.Context) error {
 		f.passage.Store(nil)
 	}
 	quiet()
-	if err := f.record(func(remote *store.Remote) { remote.Over, remote.Doing = true, refusal }); err != nil {
+	if err := f.record(func(remote *record.Remote) { remote.Over, remote.Doing = true, refusal }); err != nil {
 		return nil // the next tick starts a ferry that tries again
 	}
 	// Stay until the rental is confirmed gone, which under cron would otherwise take two periods.
@@ -112,9 +112,9 @@ func (f *Ferry) Serve(outer context.Context) error {
 // board takes the job's lease. A desk always does: its connection is the machine's newest.
 func (f *Ferry) board() error {
 	home := f.run.Home
-	s, err := f.run.Change(func(s *store.State) error {
+	s, err := f.run.Change(func(s *record.State) error {
 		job := s.Job(f.Agent.Job)
-		if job == nil || job.Remote.Over || f.Conn == nil && backend.Served(f.run, job.Remote) {
+		if job == nil || job.Remote.Over || f.Conn == nil && f.run.Served(job.Remote) {
 			return errReplaced
 		}
 		job.Remote.Ferry, job.Remote.Beat = home.Self, home.Now()
@@ -127,12 +127,12 @@ func (f *Ferry) board() error {
 }
 
 // record changes the job's record, for as long as this is its ferry.
-func (f *Ferry) record(change func(*store.Remote)) error {
-	return f.recordJob(func(_ *store.State, job *store.Job) { change(job.Remote) })
+func (f *Ferry) record(change func(*record.Remote)) error {
+	return f.recordJob(func(_ *record.State, job *record.Job) { change(job.Remote) })
 }
 
-func (f *Ferry) recordJob(change func(*store.State, *store.Job)) error {
-	_, err := f.run.Change(func(s *store.State) error {
+func (f *Ferry) recordJob(change func(*record.State, *record.Job)) error {
+	_, err := f.run.Change(func(s *record.State) error {
 		job := s.Job(f.Agent.Job)
 		if job == nil || job.Remote.Ferry != f.run.Home.Self {
 			return errReplaced
@@ -153,7 +153,7 @@ func (f *Ferry) pace() time.Duration {
 // keepRecord follows the job's record, and keeps there the lease and what the ferry is at.
 func (f *Ferry) keepRecord(ctx context.Context, leave context.CancelCauseFunc) {
 	home := f.run.Home
-	var v store.Version[store.State]
+	var v store.Version[record.State]
 	for ; ctx.Err() == nil; _ = home.Clock.Sleep(ctx, f.pace()) {
 		var err error
 		v, err = f.run.State().Refresh(v)
@@ -176,7 +176,7 @@ func (f *Ferry) keepRecord(ctx context.Context, leave context.CancelCauseFunc) {
 			doing, trouble = "unreachable", fmt.Sprintf("%s cannot be reached over SSH: %s", job, tame(err.Error()))
 		}
 		if !job.Remote.Over && (doing != job.Remote.Doing || home.Now().Sub(job.Remote.Beat) >= f.config.Beat()) {
-			_ = f.recordJob(func(s *store.State, job *store.Job) { // or at the next look
+			_ = f.recordJob(func(s *record.State, job *record.Job) { // or at the next look
 				job.Remote.Beat = home.Now()
 				if !job.Remote.Over {
 					if idle := doing == doingNothing || doing == awaitingRoom; !idle {
@@ -243,7 +243,7 @@ func slotDir(home *store.Home, host string, slot int) string {
 	return path.Join("work", home.Installation, fmt.Sprintf("slot%d-%s", slot, cmp.Or(host, spec.Vast)))
 }
 
-func (f *Ferry) equip(job *store.Job) {
+func (f *Ferry) equip(job *record.Job) {
 	a := f.Agent
 	a.Host = job.Remote.Host
 	if job.Backend == spec.Vast {
@@ -256,7 +256,7 @@ func (f *Ferry) equip(job *store.Job) {
 		heard, _ := f.link.status()
 		return time.Since(heard) < max(2*f.config.Beat(), 3*f.pace())
 	}
-	a.Open = func(attempt *store.Attempt) executor.Executor {
+	a.Open = func(attempt *record.Attempt) executor.Executor {
 		p := f.newPassage(attempt)
 		f.passage.Store(p)
 		return p
@@ -292,7 +292,7 @@ func (f *Ferry) vacate(ctx context.Context) {
 			visit.close()
 		}
 	}
-	if w, err := f.run.Worker(f.Agent.ID).Read(); err == nil && w.Value.In(job.N) != nil && w.Value.In(job.N).Cause == store.Unfit {
-		f.noteMachine(func(m *store.Machine) { m.Problem = w.Value.In(job.N).Reason })
+	if w, err := f.run.Worker(f.Agent.ID).Read(); err == nil && w.Value.In(job.N) != nil && w.Value.In(job.N).Cause == record.Unfit {
+		f.noteMachine(func(m *record.Machine) { m.Problem = w.Value.In(job.N).Reason })
 	}
 }

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
@@ -84,7 +84,7 @@ func (p *passage) fetch(ctx context.Context) error {
 // remark puts an event about these outputs, if there are any, in the run's journal.
 func (p *passage) remark(kind, text string, names []string) {
 	if len(names) > 0 {
-		_ = p.recordJob(func(s *store.State, _ *store.Job) { // the fetch stands without it
+		_ = p.recordJob(func(s *record.State, _ *record.Job) { // the fetch stands without it
 			s.Log(p.run.Home.Now(), kind, "%s %s %s", p.Agent.ID, text, tame(strings.Join(names, ", ")))
 		})
 	}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/command"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
@@ -23,7 +23,7 @@ import (
 // passage is the executor.Executor of one attempt on the far machine.
 type passage struct {
 	*Ferry
-	attempt *store.Attempt
+	attempt *record.Attempt
 	group   *spec.Group
 	far     runner.Attempt
 	// code is the far folder that stands for the spec's own.
@@ -44,7 +44,7 @@ type passage struct {
 	logPaid int64
 }
 
-func (f *Ferry) newPassage(attempt *store.Attempt) *passage {
+func (f *Ferry) newPassage(attempt *record.Attempt) *passage {
 	before := f.passage.Load()
 	return &passage{
 		stale: before != nil && before.fetched.Load(),
@@ -117,7 +117,7 @@ func linger(ctx context.Context, while time.Duration) (context.Context, context.
 func (p *passage) start() runner.Start {
 	job := p.job.Load()
 	plan := executor.NewPlan(p.run, p.Agent.ID, p.attempt, p.config)
-	start := runner.Start{Attempt: p.far, Code: p.code, Env: p.Env, Cards: job.Remote.Cards, Patience: store.Patience * p.config.HeartbeatTimeout.D()}
+	start := runner.Start{Attempt: p.far, Code: p.code, Env: p.Env, Cards: job.Remote.Cards, Patience: record.Patience * p.config.HeartbeatTimeout.D()}
 	if job.Backend == spec.Vast {
 		// A rental is taken for its GPU, and its lease bounds how long it goes on alone.
 		plan.Container, plan.Setup.Setup, plan.Cards, start.Patience = nil, p.run.Burst().Setup, max(plan.Cards, 1), 0

@@ -9,6 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -17,10 +18,10 @@ import (
 const lingering = 24 * time.Hour
 
 var (
-	runPhases = []store.Phase{
-		store.Initializing, store.Scheduling, store.Running, store.Restarting, store.Resizing, store.Finished, store.Errored, store.Aborted,
+	runPhases = []record.Phase{
+		record.Initializing, record.Scheduling, record.Running, record.Restarting, record.Resizing, record.Finished, record.Errored, record.Aborted,
 	}
-	workerPhases = []store.Phase{store.Pending, store.Running, store.Finished, store.Errored, store.Aborted}
+	workerPhases = []record.Phase{record.Pending, record.Running, record.Finished, record.Errored, record.Aborted}
 )
 
 // Gatherer reads the home afresh for each scrape.
@@ -101,7 +102,7 @@ func (c collector) collectRun(to sink, id string) error {
 		to.gauge("run_metric", "The latest figures from workers and evaluation.", value, "metric", name)
 	}
 	for _, g := range s.Spec.Groups {
-		workers, attempts, gpuSeconds := map[store.Phase]float64{}, map[store.Phase]float64{}, 0.0
+		workers, attempts, gpuSeconds := map[record.Phase]float64{}, map[record.Phase]float64{}, 0.0
 		for _, w := range s.Workers {
 			if w.Group != g.Name {
 				continue
@@ -118,7 +119,7 @@ func (c collector) collectRun(to sink, id string) error {
 		}
 		for _, phase := range workerPhases {
 			to.gauge("workers", "Workers by state.", workers[phase], "group", g.Name, "state", string(phase))
-			if phase != store.Pending {
+			if phase != record.Pending {
 				to.gauge("attempts", "Attempts by state.", attempts[phase], "group", g.Name, "state", string(phase))
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -23,18 +24,18 @@ func must(t *testing.T, err error) {
 }
 
 // add records a run with one attempt for each worker.
-func add(t *testing.T, h *store.Home, id string, attempts ...store.Attempt) *store.Run {
-	r := &store.Run{ID: id, Spec: spec.Spec{
+func add(t *testing.T, h *store.Home, id string, attempts ...record.Attempt) *store.Run {
+	r := &store.Run{Run: record.Run{ID: id, Spec: spec.Spec{
 		Name: "a \"b\"\n\\", Backend: spec.Slurm, Groups: []spec.Group{{Name: "main", Count: len(attempts), Resources: spec.Resources{GPUs: 0.5}}},
-	}}
-	must(t, h.Add(r, nil, func(s *store.State) error {
-		s.Phase, s.Groups = store.Running, map[string]*store.Group{"main": {}}
+	}}}
+	must(t, h.Add(r, nil, func(s *record.State) error {
+		s.Phase, s.Groups = record.Running, map[string]*record.Group{"main": {}}
 		return nil
 	}))
 	for rank, id := range r.Workers() {
 		attempts[rank].N = 1
-		_, err := r.Worker(id).Update(func(w *store.Worker) error {
-			w.Attempts = []*store.Attempt{&attempts[rank]}
+		_, err := r.Worker(id).Update(func(w *record.Worker) error {
+			w.Attempts = []*record.Attempt{&attempts[rank]}
 			return nil
 		})
 		must(t, err)
@@ -47,7 +48,7 @@ func TestFile(t *testing.T) {
 	h, err := store.Create(sys.Real(), t.TempDir())
 	must(t, err)
 	long := time.Now().Add(-2 * lingering)
-	failed := store.Attempt{Start: long, End: long.Add(time.Minute), Cause: store.Failed}
+	failed := record.Attempt{Start: long, End: long.Add(time.Minute), Cause: record.Failed}
 	for _, id := range []string{"quiet", "recent", "old", "damaged"} {
 		r := add(t, h, id, failed)
 		if id == "old" || id == "quiet" {
@@ -80,8 +81,8 @@ func TestOnlyLiveAttemptsOnSiteAreDiscovered(t *testing.T) {
 	h, err := store.Create(sys.Real(), t.TempDir())
 	must(t, err)
 	r := add(t, h, "run",
-		store.Attempt{Host: "localhost", Cause: store.Done}, store.Attempt{Host: "localhost", Backend: spec.Vast}, store.Attempt{Host: "localhost"},
-		store.Attempt{Host: "box", Backend: spec.SSH}, store.Attempt{}, store.Attempt{})
+		record.Attempt{Host: "localhost", Cause: record.Done}, record.Attempt{Host: "localhost", Backend: spec.Vast}, record.Attempt{Host: "localhost"},
+		record.Attempt{Host: "box", Backend: spec.SSH}, record.Attempt{}, record.Attempt{})
 	for _, id := range r.Workers()[:4] {
 		must(t, os.WriteFile(filepath.Join(r.Scratch(id, 1), "announce"), []byte(":9100\n"), 0o600))
 	}

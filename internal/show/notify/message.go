@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -19,7 +20,7 @@ type message struct {
 	Time    time.Time          `json:"time"`
 	Run     string             `json:"run"`
 	Name    string             `json:"name"`
-	State   store.Phase        `json:"state"`
+	State   record.Phase       `json:"state"`
 	Reason  string             `json:"reason"`
 	Round   int                `json:"round"`
 	Rounds  int                `json:"rounds"`
@@ -33,7 +34,7 @@ type message struct {
 }
 
 // compose adds how the run stands now. If that cannot be read, the notice goes without it.
-func compose(r *store.Run, n *store.Notice) message {
+func compose(r *store.Run, n *record.Notice) message {
 	m := message{
 		ID: fmt.Sprintf("%s.%s.%d", r.ID, n.Kind, n.At.UnixMilli()), Event: n.Kind, Text: n.Text, Time: n.At,
 		Run: r.ID, Name: r.Spec.Name, Metrics: map[string]float64{}, dir: r.Spec.Dir,

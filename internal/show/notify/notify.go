@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 	"github.com/sirupsen/logrus"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -98,10 +99,10 @@ func (c Courier) Deliver(ctx context.Context) error {
 }
 
 // claim takes the oldest notice that is due, if there is one.
-func (c Courier) claim() (claimed *store.Notice, err error) {
-	_, err = c.Run.Change(func(s *store.State) error {
+func (c Courier) claim() (claimed *record.Notice, err error) {
+	_, err = c.Run.Change(func(s *record.State) error {
 		now := c.Run.Home.Now()
-		i := slices.IndexFunc(s.Notices, func(n *store.Notice) bool { return !n.Done && !now.Before(n.Next) })
+		i := slices.IndexFunc(s.Notices, func(n *record.Notice) bool { return !n.Done && !now.Before(n.Next) })
 		if i < 0 {
 			return errNothing
 		}
@@ -121,8 +122,8 @@ var (
 )
 
 // amend changes the stored copy of a notice, unless it is done.
-func (c Courier) amend(notice *store.Notice, change func(*store.State, *store.Notice)) error {
-	_, err := c.Run.Change(func(s *store.State) error {
+func (c Courier) amend(notice *record.Notice, change func(*record.State, *record.Notice)) error {
+	_, err := c.Run.Change(func(s *record.State) error {
 		for _, n := range s.Notices {
 			if n.Kind == notice.Kind && n.At.Equal(notice.At) && !n.Done {
 				change(s, n)
@@ -134,7 +135,7 @@ func (c Courier) amend(notice *store.Notice, change func(*store.State, *store.No
 }
 
 // try sends a notice on each channel that has not taken it.
-func (c Courier) try(ctx context.Context, notice *store.Notice) error {
+func (c Courier) try(ctx context.Context, notice *record.Notice) error {
 	settings, err := c.Settings()
 	if err != nil {
 		return err
@@ -153,7 +154,7 @@ func (c Courier) try(ctx context.Context, notice *store.Notice) error {
 			failures = multierror.Append(failures, fmt.Errorf("the %s %w", ch.name, err))
 			continue
 		}
-		failures = multierror.Append(failures, c.amend(notice, func(_ *store.State, n *store.Notice) { n.Sent = append(n.Sent, ch.name) }))
+		failures = multierror.Append(failures, c.amend(notice, func(_ *record.State, n *record.Notice) { n.Sent = append(n.Sent, ch.name) }))
 	}
 	return failures.ErrorOrNil()
 }
@@ -173,11 +174,11 @@ func (c Courier) send(ctx context.Context, ch channel, m message) error {
 }
 
 // settle records how a try went, and returns when the next is due, if there is to be one.
-func (c Courier) settle(notice *store.Notice, failure error) (next time.Time, err error) {
+func (c Courier) settle(notice *record.Notice, failure error) (next time.Time, err error) {
 	if failure != nil {
 		c.Log.Warnf("the %q notice, try %d: %v", notice.Kind, notice.Tries, failure)
 	}
-	err = c.amend(notice, func(s *store.State, n *store.Notice) {
+	err = c.amend(notice, func(s *record.State, n *record.Notice) {
 		now := c.Run.Home.Now()
 		next = (time.Time{})
 		switch {

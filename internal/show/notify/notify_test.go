@@ -17,6 +17,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -61,10 +62,10 @@ func newBench(t *testing.T) *bench {
 	b := &bench{t: t}
 	home, err := store.Create(system, t.TempDir())
 	b.must(err)
-	r := &store.Run{ID: "run-1", Spec: spec.Spec{Name: "run", Dir: t.TempDir(), Groups: []spec.Group{{Name: "main", Count: 1}}}}
-	b.must(home.Add(r, nil, func(s *store.State) error {
-		s.Groups = map[string]*store.Group{"main": {}}
-		s.Enter(home.Now(), store.Errored, "no luck")
+	r := &store.Run{Run: record.Run{ID: "run-1", Spec: spec.Spec{Name: "run", Dir: t.TempDir(), Groups: []spec.Group{{Name: "main", Count: 1}}}}}
+	b.must(home.Add(r, nil, func(s *record.State) error {
+		s.Groups = map[string]*record.Group{"main": {}}
+		s.Enter(home.Now(), record.Errored, "no luck")
 		s.Tell(home.Now(), "ended", "%s", text)
 		return nil
 	}))
@@ -92,7 +93,7 @@ func (b *bench) hook(status func(n int32) int) *httptest.Server {
 	return server
 }
 
-func (b *bench) deliver() (notice *store.Notice, journal string) {
+func (b *bench) deliver() (notice *record.Notice, journal string) {
 	b.t.Helper()
 	b.must(b.Deliver(b.t.Context()))
 	v, err := b.Run.State().Read()
@@ -194,7 +195,7 @@ func TestOnlyAReadableConfigurationDropsANotice(t *testing.T) {
 	b.Run.ConfigPath = filepath.Join(t.TempDir(), "config.yaml")
 	b.Settings = func() (spec.Notify, error) { return Configured(b.Run) }
 	startedOn := func(host string) {
-		_, err := b.Run.Change(func(s *store.State) error {
+		_, err := b.Run.Change(func(s *record.State) error {
 			s.Host = host
 			return nil
 		})

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // Format is one way to write a report.
@@ -134,7 +134,7 @@ type (
 	runJSON struct {
 		ID       string       `json:"id"`
 		Name     string       `json:"name"`
-		State    store.Phase  `json:"state"`
+		State    record.Phase `json:"state"`
 		Reason   string       `json:"reason"`
 		Created  time.Time    `json:"created"`
 		Until    time.Time    `json:"until"`
@@ -158,8 +158,8 @@ type (
 		Scores     map[string]float64 `json:"scores,omitempty"`
 	}
 	workerJSON struct {
-		store.WorkerID
-		State    store.Phase        `json:"state"`
+		record.WorkerID
+		State    record.Phase       `json:"state"`
 		Attempts int                `json:"attempts"`
 		GPUHours float64            `json:"gpu_hours"`
 		Seconds  map[string]float64 `json:"seconds"`

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -23,41 +24,41 @@ type story struct{ facts }
 
 func newStory(t testing.TB, count, rounds int) *story {
 	s := &story{facts{
-		run: &store.Run{ID: "story-1", Home: &store.Home{System: sys.Real(), Dir: t.TempDir()}, Spec: spec.Spec{
+		run: &store.Run{Home: &store.Home{System: sys.Real(), Dir: t.TempDir()}, Run: record.Run{ID: "story-1", Spec: spec.Spec{
 			Name: "story", Groups: []spec.Group{{Name: "main", Count: count, Resources: spec.Resources{GPUs: 2}}},
-		}},
-		state:   &store.State{Phase: store.Running, Groups: map[string]*store.Group{"main": {Ready: at(0)}}},
-		workers: store.Workers{},
+		}}},
+		state:   &record.State{Phase: record.Running, Groups: map[string]*record.Group{"main": {Ready: at(0)}}},
+		workers: record.Workers{},
 	}}
 	if rounds > 0 {
 		s.run.Spec.Federate = &spec.Federate{Group: "main", Rounds: rounds, Fraction: 1}
-		s.state.Rounds = &store.Rounds{Target: rounds, Models: []*store.Model{{}}, Opened: at(0)}
+		s.state.Rounds = &record.Rounds{Target: rounds, Models: []*record.Model{{}}, Opened: at(0)}
 	}
 	for _, id := range s.run.Workers() {
-		s.workers[id] = &store.Worker{}
+		s.workers[id] = &record.Worker{}
 	}
 	return s
 }
 
-func (s *story) attempt(rank int, a store.Attempt) {
-	w := s.workers[store.WorkerID{Group: "main", Rank: rank}]
+func (s *story) attempt(rank int, a record.Attempt) {
+	w := s.workers[record.WorkerID{Group: "main", Rank: rank}]
 	a.N = len(w.Attempts) + 1
 	w.Attempts = append(w.Attempts, &a)
 }
 
-func part(rank int, from, to float64) store.Contribution {
-	return store.Contribution{Client: rank, Rank: rank, Start: at(from), End: at(to)}
+func part(rank int, from, to float64) record.Contribution {
+	return record.Contribution{Client: rank, Rank: rank, Start: at(from), End: at(to)}
 }
 
 // close commits the open round.
-func (s *story) close(second float64, metrics map[string]float64, parts ...store.Contribution) *store.RoundRecord {
+func (s *story) close(second float64, metrics map[string]float64, parts ...record.Contribution) *record.RoundRecord {
 	rounds := s.state.Rounds
-	record := &store.RoundRecord{
+	summary := &record.RoundRecord{
 		Round: rounds.Open(), Epoch: rounds.Epoch, Opened: rounds.Opened, Seconds: at(second).Sub(rounds.Opened).Seconds(), Metrics: metrics, Clients: parts,
 	}
-	s.journal = append(s.journal, store.Entry{Time: at(second), Kind: "round", Round: record})
-	rounds.Models, rounds.Opened = []*store.Model{{Round: record.Round}}, at(second)
-	return record
+	s.journal = append(s.journal, record.Entry{Time: at(second), Kind: "round", Round: summary})
+	rounds.Models, rounds.Opened = []*record.Model{{Round: summary.Round}}, at(second)
+	return summary
 }
 
 func (s *story) report(second float64) *Report {
@@ -85,16 +86,16 @@ func marathon(t testing.TB, count, rounds int) *Report {
 	const wait, each = 600, 10
 	end := float64(wait + rounds*each)
 	for rank := range count {
-		a := store.Attempt{Backend: spec.Slurm, Host: "node", Queued: at(0), Booted: at(wait - 20), Start: at(wait)}
+		a := record.Attempt{Backend: spec.Slurm, Host: "node", Queued: at(0), Booted: at(wait - 20), Start: at(wait)}
 		if rank == 2 {
-			s.attempt(rank, store.Attempt{Backend: spec.Vast, Host: "rental", Queued: at(100), Start: at(wait), End: at(end / 2), Cause: store.Lost})
+			s.attempt(rank, record.Attempt{Backend: spec.Vast, Host: "rental", Queued: at(100), Start: at(wait), End: at(end / 2), Cause: record.Lost})
 			a.Queued, a.Booted, a.Start = at(end/2), at(end*0.6), at(end*0.6)
 		}
 		s.attempt(rank, a)
 	}
 	for n := range rounds {
 		opened := float64(wait + n*each)
-		var parts []store.Contribution
+		var parts []record.Contribution
 		for rank := range count {
 			p := part(rank, opened+0.1, opened+4+2*math.Sin(float64(n/50+rank*rank)))
 			if rank == 1 {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 // These bound the size of a page.
@@ -80,7 +80,7 @@ func (r *Report) timeline(title string, v window) timeline {
 			l.Bars = v.bars(w)
 		}
 		for _, a := range slices.Backward(w.attempts) {
-			if at := r.offset(a.End); a.Phase() == store.Errored && at >= v.from && at <= v.to && len(l.Faults) < maxBars/len(workers) {
+			if at := r.offset(a.End); a.Phase() == record.Errored && at >= v.from && at <= v.to && len(l.Faults) < maxBars/len(workers) {
 				l.Faults = append(l.Faults, tick{coordinate(v.place(at)), fmt.Sprintf("attempt %d %s", a.N, a.Cause)})
 			}
 		}

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 var (
@@ -73,7 +73,7 @@ type runPage struct {
 	Workers       []workerRow
 	Attempts      []attemptRow
 	AllAttempts   int
-	Events        []store.Entry
+	Events        []record.Entry
 	AllEvents     int
 }
 
@@ -95,7 +95,7 @@ type straggler struct {
 
 type workerRow struct {
 	Name, Place, Reason string
-	State               store.Phase
+	State               record.Phase
 	Attempts            int
 	GPUHours            float64
 	Shares              []share
@@ -172,7 +172,7 @@ func (r *Report) cards(all totals) (cards []card) {
 	for _, w := range r.workers {
 		for _, a := range w.attempts {
 			attempts++
-			if a.Phase() == store.Errored {
+			if a.Phase() == record.Errored {
 				failed++
 			}
 		}
@@ -224,7 +224,7 @@ func (r *Report) attemptRows() (rows []attemptRow, all int) {
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b attemptRow) int {
-		switch failedA, failedB := a.State == store.Errored, b.State == store.Errored; {
+		switch failedA, failedB := a.State == record.Errored, b.State == record.Errored; {
 		case failedA && failedB:
 			return b.Start.Compare(a.Start)
 		case failedA:

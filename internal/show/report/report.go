@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
@@ -21,12 +22,12 @@ type Report struct {
 
 	rounds  []*commit
 	workers []*worker
-	events  []store.Entry // all but rounds and scores
+	events  []record.Entry // all but rounds and scores
 }
 
 // commit is one closing of a round. A round has several if the run fell back to an earlier model.
 type commit struct {
-	*store.RoundRecord
+	*record.RoundRecord
 	closed time.Time
 	scores map[string]float64
 	// superseded means that its model was given up.
@@ -38,14 +39,14 @@ func (c *commit) busy() float64 {
 	if len(c.Clients) == 0 {
 		return c.Seconds
 	}
-	first := slices.MinFunc(c.Clients, func(a, b store.Contribution) int { return a.Start.Compare(b.Start) })
+	first := slices.MinFunc(c.Clients, func(a, b record.Contribution) int { return a.Start.Compare(b.Start) })
 	return max(min(c.Seconds, c.closed.Sub(first.Start).Seconds()), 0)
 }
 
 // worker is a rank's history.
 type worker struct {
 	view.Worker
-	attempts []*store.Attempt
+	attempts []*record.Attempt
 	gpus     float64
 	verb     string // what it does when it works
 	spans    []span
@@ -56,10 +57,10 @@ type worker struct {
 type facts struct {
 	run     *store.Run
 	status  *view.Status
-	state   *store.State
-	workers store.Workers
-	journal []store.Entry
-	open    []store.Contribution // to the round that has not closed
+	state   *record.State
+	workers record.Workers
+	journal []record.Entry
+	open    []record.Contribution // to the round that has not closed
 	now     time.Time
 }
 
@@ -102,7 +103,7 @@ func gather(r *store.Run) (f facts, err error) {
 
 func build(f facts) *Report {
 	r := &Report{Status: f.status, Until: f.now}
-	if f.state.Phase.Ended() && !slices.ContainsFunc(f.run.Workers(), func(id store.WorkerID) bool { return f.workers[id].Last().Live() }) {
+	if f.state.Phase.Ended() && !slices.ContainsFunc(f.run.Workers(), func(id record.WorkerID) bool { return f.workers[id].Last().Live() }) {
 		r.Until = f.state.Ended
 	}
 	r.readJournal(f)
@@ -165,7 +166,7 @@ func (r *Report) names() (metrics, scores []string) {
 }
 
 // end is when an attempt ended, or how far it has got.
-func (r *Report) end(a *store.Attempt) time.Time {
+func (r *Report) end(a *record.Attempt) time.Time {
 	if a.Live() {
 		return r.Until
 	}
@@ -173,7 +174,7 @@ func (r *Report) end(a *store.Attempt) time.Time {
 }
 
 // gpuHours counts the GPUs that the spec asks for, for as long as attempts held them.
-func (r *Report) gpuHours(w *worker, attempts ...*store.Attempt) (hours float64) {
+func (r *Report) gpuHours(w *worker, attempts ...*record.Attempt) (hours float64) {
 	for _, a := range attempts {
 		hours += w.gpus * r.end(a).Sub(a.Start).Hours()
 	}

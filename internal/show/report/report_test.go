@@ -14,12 +14,12 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 func TestRepeatedRounds(t *testing.T) {
 	s := newStory(t, 1, 3)
-	s.attempt(0, store.Attempt{Start: at(0)})
+	s.attempt(0, record.Attempt{Start: at(0)})
 	s.close(1, map[string]float64{"loss": 9, "round": 1}, part(0, 0, 1))
 	s.close(2, map[string]float64{"loss": 8}, part(0, 1, 2))
 	s.state.Rounds.Models[0].Round, s.state.Rounds.Epoch = 1, 1
@@ -27,7 +27,7 @@ func TestRepeatedRounds(t *testing.T) {
 		t.Error("after the fall back, round 2 alone should be superseded")
 	}
 	s.close(3, map[string]float64{"loss": 7}, part(0, 2, 3))
-	s.journal = append(s.journal, store.Entry{Time: at(4), Kind: "score", Round: &store.RoundRecord{Round: 2, Metrics: map[string]float64{"loss": 0.5}}})
+	s.journal = append(s.journal, record.Entry{Time: at(4), Kind: "score", Round: &record.RoundRecord{Round: 2, Metrics: map[string]float64{"loss": 0.5}}})
 	r := s.report(4)
 	const want = `round,epoch,superseded,closed,seconds,clients,samples,norm,change_norm,loss,train.round,evaluate.loss
 1,0,false,2030-01-01T00:00:01.000Z,1,1,0,0,0,9,1,
@@ -48,9 +48,9 @@ func TestTextStaysText(t *testing.T) {
 	s := newStory(t, 1, 1)
 	s.run.Spec.Name, s.run.Spec.Sweep = markup, map[string]string{markup: markup}
 	s.run.Spec.Groups[0].Env = map[string]string{"KEY": "hunter2"}
-	s.attempt(0, store.Attempt{Host: markup, Reason: markup, Start: at(0), End: at(1), Cause: store.Failed})
+	s.attempt(0, record.Attempt{Host: markup, Reason: markup, Start: at(0), End: at(1), Cause: record.Failed})
 	s.close(1, map[string]float64{markup: 1, "=1+1": -2, "\t@a": 3, "a;-b": 4, "top-1": 5}, part(0, 0, 1))
-	s.journal = append(s.journal, store.Entry{Time: at(1), Kind: "job", Text: markup})
+	s.journal = append(s.journal, record.Entry{Time: at(1), Kind: "job", Text: markup})
 	log := s.run.Log(s.run.Workers()[0], 1)
 	_ = os.MkdirAll(filepath.Dir(log), 0o700)
 	_ = os.WriteFile(log, []byte(strings.Repeat("early\n", 9000)+"10%\r\x1b[31m100%\x1b[0m\u202e\r\n"+markup+"\n"), 0o600)
@@ -79,8 +79,8 @@ func TestTextStaysText(t *testing.T) {
 
 func TestAPlaceIsNamedOnce(t *testing.T) {
 	s := newStory(t, 2, 0)
-	s.attempt(0, store.Attempt{Backend: "slurm", JobID: "4810", Host: "a1", Start: at(0)})
-	s.attempt(1, store.Attempt{Backend: "vast", JobID: "9001", Host: "vast-9001", Start: at(0)})
+	s.attempt(0, record.Attempt{Backend: "slurm", JobID: "4810", Host: "a1", Start: at(0)})
+	s.attempt(1, record.Attempt{Backend: "vast", JobID: "9001", Host: "vast-9001", Start: at(0)})
 	page := string(render(t, s.report(1), "html"))
 	for text, want := range map[string]int{"<td>vast 9001": 2, "vast-9001": 0, "a1 (slurm 4810)": 1, "a1 <small>slurm 4810": 1} {
 		if got := strings.Count(page, text); got != want {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // activity is what a worker does at one moment.
@@ -59,15 +59,15 @@ func (r *Report) trace(f facts) {
 }
 
 // tasks lists what each worker did in rounds, and works out its pace.
-func (r *Report) tasks(f facts) map[store.WorkerID][]span {
-	tasks := map[store.WorkerID][]span{}
+func (r *Report) tasks(f facts) map[record.WorkerID][]span {
+	tasks := map[record.WorkerID][]span{}
 	federate := f.run.Spec.Federate
 	if federate == nil || f.state.Rounds == nil {
 		return tasks
 	}
 	trainers := slices.DeleteFunc(slices.Clone(r.workers), func(w *worker) bool { return w.Group != federate.Group })
 	byRank := make([][]span, len(trainers))
-	open := &commit{RoundRecord: &store.RoundRecord{Round: f.state.Rounds.Open(), Opened: f.state.Rounds.Opened, Clients: f.open}, closed: r.Until}
+	open := &commit{RoundRecord: &record.RoundRecord{Round: f.state.Rounds.Open(), Opened: f.state.Rounds.Opened, Clients: f.open}, closed: r.Until}
 	rounds := r.rounds
 	if !f.state.Rounds.Complete() {
 		rounds = append(slices.Clone(rounds), open)
@@ -94,7 +94,7 @@ func (r *Report) tasks(f facts) map[store.WorkerID][]span {
 		tasks[w.WorkerID] = byRank[rank]
 		w.pace.sum()
 	}
-	evaluator := store.WorkerID{Group: spec.EvaluateGroup}
+	evaluator := record.WorkerID{Group: spec.EvaluateGroup}
 	for _, entry := range f.journal {
 		if record := entry.Round; entry.Kind == "score" && record != nil {
 			from := r.offset(record.Opened)
@@ -112,8 +112,8 @@ func owing(s *spec.Spec, c *commit, open bool, count int) (ranks []int) {
 	for _, part := range c.Clients {
 		reported[part.Client] = true
 	}
-	missing := slices.DeleteFunc(round.Selected(s, c.Round), func(client int) bool { return reported[client] })
-	if !round.Pooled(s) && c.Round > 0 {
+	missing := slices.DeleteFunc(clients.Selected(s, c.Round), func(client int) bool { return reported[client] })
+	if !clients.Pooled(s) && c.Round > 0 {
 		return missing
 	}
 	if open && len(missing) > 0 {
@@ -125,7 +125,7 @@ func owing(s *spec.Spec, c *commit, open bool, count int) (ranks []int) {
 }
 
 // split divides a contribution into download, training and upload.
-func (r *Report) split(number int, part store.Contribution) []span {
+func (r *Report) split(number int, part record.Contribution) []span {
 	from, to := r.offset(part.Start), r.offset(part.End)
 	start := min(from+seconds(part.Download), to)
 	end := max(to-seconds(part.Upload), start)
@@ -150,7 +150,7 @@ func (r *Report) lay(f facts, w *worker, tasks []span) {
 	if f.run.Batch(w.Group) {
 		idle = working
 	}
-	var last *store.Attempt
+	var last *record.Attempt
 	for _, a := range w.attempts {
 		start, end := r.offset(a.Start), r.offset(r.end(a))
 		asked, booted := r.offset(cmp.Or(a.Queued, a.Start)), r.offset(cmp.Or(a.Booted, a.Start))
@@ -172,7 +172,7 @@ func (r *Report) lay(f facts, w *worker, tasks []span) {
 			}
 		}
 		// A task that the attempt's end cut short is in no record, but for being done again.
-		if number, opened := r.openAt(f, r.end(a)); f.run.Trains(w.Group) && !a.Live() && (a.Cause == store.Failed || len(tasks) > 0 && int(tasks[0].round) == number) {
+		if number, opened := r.openAt(f, r.end(a)); f.run.Trains(w.Group) && !a.Live() && (a.Cause == record.Failed || len(tasks) > 0 && int(tasks[0].round) == number) {
 			from := min(max(r.offset(opened), start), end)
 			plain(idle, start, from)
 			add(span{from, end, int32(number), none, unreported})
@@ -180,8 +180,8 @@ func (r *Report) lay(f facts, w *worker, tasks []span) {
 		plain(idle, start, end)
 		last = a
 	}
-	neverRan := last == nil && w.State == store.Aborted
-	if since := wanted(f, w, last, f.state.Life); !since.IsZero() && (w.State == store.Pending || neverRan) {
+	neverRan := last == nil && w.State == record.Aborted
+	if since := wanted(f, w, last, f.state.Life); !since.IsZero() && (w.State == record.Pending || neverRan) {
 		plain(queued, r.offset(since), r.offset(r.Until))
 	}
 }
@@ -197,9 +197,9 @@ func (r *Report) openAt(f facts, t time.Time) (number int, opened time.Time) {
 }
 
 // wanted is since when a worker has needed a place in that life of the run, if that is known.
-func wanted(f facts, w *worker, last *store.Attempt, life int) time.Time {
+func wanted(f facts, w *worker, last *record.Attempt, life int) time.Time {
 	switch group := f.state.Groups[w.Group]; {
-	case f.run.Evaluates(w.Group), last.Live(), last != nil && last.Life == life && last.Cause == store.Done:
+	case f.run.Evaluates(w.Group), last.Live(), last != nil && last.Life == life && last.Cause == record.Done:
 	case last != nil && last.Life == life:
 		return last.End
 	case life == f.state.Life && group != nil:

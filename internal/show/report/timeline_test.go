@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 func checkLanes(t *testing.T, r *Report, want ...string) {
@@ -25,16 +25,16 @@ func checkLanes(t *testing.T, r *Report, want ...string) {
 
 func TestLiveTimeline(t *testing.T) {
 	s := newStory(t, 4, 3)
-	s.attempt(0, store.Attempt{Backend: spec.Slurm, Queued: at(1), Booted: at(8), Start: at(10)})
-	s.attempt(1, store.Attempt{Backend: spec.Vast, Queued: at(3), Booted: at(7), Start: at(10)})
+	s.attempt(0, record.Attempt{Backend: spec.Slurm, Queued: at(1), Booted: at(8), Start: at(10)})
+	s.attempt(1, record.Attempt{Backend: spec.Vast, Queued: at(3), Booted: at(7), Start: at(10)})
 	// Slurm was not asked before the agent started, and the first attempt failed in its round.
-	s.attempt(2, store.Attempt{Backend: spec.Slurm, Queued: at(1), Start: at(10), End: at(12), Cause: store.Failed})
-	s.attempt(2, store.Attempt{Backend: spec.Slurm, Start: at(12)})
+	s.attempt(2, record.Attempt{Backend: spec.Slurm, Queued: at(1), Start: at(10), End: at(12), Cause: record.Failed})
+	s.attempt(2, record.Attempt{Backend: spec.Slurm, Start: at(12)})
 	rented := part(1, 10, 19)
 	rented.Download, rented.Upload = 2, 3
 	s.close(20, nil, part(0, 10, 14), rented, part(2, 12, 16))
 	s.close(30, nil, part(0, 21, 24), part(2, 21, 26))
-	s.open = []store.Contribution{part(0, 30, 33)}
+	s.open = []record.Contribution{part(0, 30, 33)}
 	r := s.report(36)
 	checkLanes(t, r,
 		"queued 0-8, booting 8-10, training 10-14, waiting 14-21, training 21-24, waiting 24-30, training 30-33, waiting 33-36",
@@ -58,12 +58,12 @@ func TestLiveTimeline(t *testing.T) {
 func TestBatchTimeline(t *testing.T) {
 	s := newStory(t, 2, 0)
 	// The successor was queued while the first job ran.
-	s.attempt(0, store.Attempt{Backend: spec.Slurm, Queued: at(0), Start: at(5), End: at(20), Cause: store.Limit})
-	s.attempt(0, store.Attempt{Backend: spec.Slurm, Queued: at(15), Start: at(25), End: at(30), Cause: store.Done})
+	s.attempt(0, record.Attempt{Backend: spec.Slurm, Queued: at(0), Start: at(5), End: at(20), Cause: record.Limit})
+	s.attempt(0, record.Attempt{Backend: spec.Slurm, Queued: at(15), Start: at(25), End: at(30), Cause: record.Done})
 	// The time between an end and a resume is nobody's wait.
-	s.attempt(1, store.Attempt{Backend: spec.Local, Queued: at(0), Start: at(1), End: at(31), Cause: store.Stopped})
-	s.attempt(1, store.Attempt{Backend: spec.Local, Life: 1, Queued: at(100), Start: at(101), End: at(110), Cause: store.Done})
-	s.state.Life, s.state.Groups["main"].Ready, s.state.Phase, s.state.Ended = 1, at(100), store.Finished, at(111)
+	s.attempt(1, record.Attempt{Backend: spec.Local, Queued: at(0), Start: at(1), End: at(31), Cause: record.Stopped})
+	s.attempt(1, record.Attempt{Backend: spec.Local, Life: 1, Queued: at(100), Start: at(101), End: at(110), Cause: record.Done})
+	s.state.Life, s.state.Groups["main"].Ready, s.state.Phase, s.state.Ended = 1, at(100), record.Finished, at(111)
 	r := s.report(5000)
 	checkLanes(t, r, "queued 0-5, running 5-20, queued 20-25, running 25-30", "booting 0-1, running 1-31, booting 100-101, running 101-110")
 	if !r.Until.Equal(at(111)) {
@@ -75,7 +75,7 @@ func TestPooledClients(t *testing.T) {
 	s := newStory(t, 2, 1)
 	s.run.Spec.Federate.Clients = 3
 	for rank := range 2 {
-		s.attempt(rank, store.Attempt{Backend: spec.Local, Start: at(0), End: at(10), Cause: store.Done})
+		s.attempt(rank, record.Attempt{Backend: spec.Local, Start: at(0), End: at(10), Cause: record.Done})
 	}
 	third := part(0, 4, 9)
 	third.Client = 2

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -83,7 +84,7 @@ func (b *Board) Look() (news []Item, err error) {
 		}
 		w.status = status
 		for _, e := range append(events, w.wait(now)...) {
-			if e.Kind == "job" || e.Kind == string(store.Errored) { // the attempt's own event has told it
+			if e.Kind == "job" || e.Kind == string(record.Errored) { // the attempt's own event has told it
 				e.Text = status.withoutFailure(e.Text)
 			}
 			news = append(news, Item{status.ID, e})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -14,16 +15,16 @@ import (
 type Event struct {
 	Time time.Time `json:"time"`
 	// Kind is that of the journal's entry, or attempt.
-	Kind  string             `json:"kind"`
-	Text  string             `json:"text"`
-	Round *store.RoundRecord `json:"round,omitempty"`
+	Kind  string              `json:"kind"`
+	Text  string              `json:"text"`
+	Round *record.RoundRecord `json:"round,omitempty"`
 
 	// These come with the kind attempt. State is running at its start.
-	Worker   *store.WorkerID `json:"worker,omitempty"`
-	Attempt  int             `json:"attempt,omitempty"`
-	State    store.Phase     `json:"state,omitempty"`
-	Cause    store.Cause     `json:"cause,omitempty"`
-	ExitCode *int            `json:"exit_code,omitempty"`
+	Worker   *record.WorkerID `json:"worker,omitempty"`
+	Attempt  int              `json:"attempt,omitempty"`
+	State    record.Phase     `json:"state,omitempty"`
+	Cause    record.Cause     `json:"cause,omitempty"`
+	ExitCode *int             `json:"exit_code,omitempty"`
 }
 
 // Events returns all that has happened in a run, oldest first.
@@ -60,7 +61,7 @@ func (w *Watcher) News() []Event {
 }
 
 // attemptEvents lists a worker's starts and ends in turn, without the first few.
-func attemptEvents(id store.WorkerID, w *store.Worker, skip int) (events []Event) {
+func attemptEvents(id record.WorkerID, w *record.Worker, skip int) (events []Event) {
 	for i := skip; i < 2*len(w.Attempts); i++ {
 		a := w.Attempts[i/2]
 		e := Event{Kind: "attempt", Worker: &id, Attempt: a.N}
@@ -70,14 +71,14 @@ func attemptEvents(id store.WorkerID, w *store.Worker, skip int) (events []Event
 		}
 		switch {
 		case i%2 == 0:
-			e.Time, e.State, e.Text = a.Start, store.Running, fmt.Sprintf("%s started on %s (%s)", who, a.Host, a.Backend)
+			e.Time, e.State, e.Text = a.Start, record.Running, fmt.Sprintf("%s started on %s (%s)", who, a.Host, a.Backend)
 		case a.Live():
 			return events
 		default:
 			e.Time, e.State, e.Cause, e.ExitCode = a.End, a.Phase(), a.Cause, a.ExitCode
 			e.Text = who + " " + cmp.Or(endings[a.Cause], "ended")
-			if a.Reason != "" && a.Cause != store.Done {
-				e.Text += ": " + withCode(a.Reason, a.ExitCode, a.Cause == store.Failed)
+			if a.Reason != "" && a.Cause != record.Done {
+				e.Text += ": " + withCode(a.Reason, a.ExitCode, a.Cause == record.Failed)
 			}
 		}
 		events = append(events, e)
@@ -85,10 +86,10 @@ func attemptEvents(id store.WorkerID, w *store.Worker, skip int) (events []Event
 	return events
 }
 
-var endings = map[store.Cause]string{store.Done: "finished", store.Failed: "failed", store.Lost: "was lost", store.Stopped: "was stopped"}
+var endings = map[record.Cause]string{record.Done: "finished", record.Failed: "failed", record.Lost: "was lost", record.Stopped: "was stopped"}
 
 // merge puts attempts among the entries by time. The entries keep their order, which is exact.
-func merge(entries []store.Entry, attempts []Event) []Event {
+func merge(entries []record.Entry, attempts []Event) []Event {
 	slices.SortStableFunc(attempts, func(a, b Event) int { return a.Time.Compare(b.Time) })
 	events := make([]Event, 0, len(entries)+len(attempts))
 	for _, entry := range entries {
@@ -102,10 +103,10 @@ func merge(entries []store.Entry, attempts []Event) []Event {
 
 // Line shows an event with its local time, and with a label if that is not empty.
 func (e Event) Line(label string) tty.Line {
-	colour := phaseColour(cmp.Or(e.State, store.Phase(e.Kind)))
+	colour := phaseColour(cmp.Or(e.State, record.Phase(e.Kind)))
 	if e.Kind == "trouble" || e.Kind == "fallback" || e.Kind == "waiting" {
 		colour = tty.Yellow
 	}
 	return tty.Join("  ", tty.Dim.Text(e.Time.Local().Format(time.DateTime)), tty.Plain.Text(label),
-		colour.Text(e.Kind).Pad(len(store.Initializing)), tty.Plain.Text(e.Text))
+		colour.Text(e.Kind).Pad(len(record.Initializing)), tty.Plain.Text(e.Text))
 }

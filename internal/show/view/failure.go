@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -25,10 +26,10 @@ const (
 
 // failures picks a few that still matter, those of workers that were given up on first. Of several
 // with the same reason in one group it keeps the first, which the others often only follow.
-func failures(r *store.Run, s *store.State, workers store.Workers) []Failure {
+func failures(r *store.Run, s *record.State, workers record.Workers) []Failure {
 	type candidate struct {
-		id      store.WorkerID
-		attempt *store.Attempt
+		id      record.WorkerID
+		attempt *record.Attempt
 	}
 	var final, passing []candidate
 	for _, id := range r.Workers() {
@@ -36,9 +37,9 @@ func failures(r *store.Run, s *store.State, workers store.Workers) []Failure {
 		if a == nil {
 			continue
 		}
-		if phase, _ := r.Standing(s, id, workers[id]); phase == store.Errored {
+		if phase, _ := r.Standing(s, id, workers[id]); phase == record.Errored {
 			final = append(final, candidate{id, a})
-		} else if phase != store.Finished {
+		} else if phase != record.Finished {
 			passing = append(passing, candidate{id, a})
 		}
 	}
@@ -57,14 +58,14 @@ func failures(r *store.Run, s *store.State, workers store.Workers) []Failure {
 }
 
 // unmended returns a worker's last failed attempt in this life, unless a later one has got somewhere.
-func unmended(s *store.State, w *store.Worker) *store.Attempt {
+func unmended(s *record.State, w *record.Worker) *record.Attempt {
 	for _, a := range slices.Backward(w.Attempts) {
 		switch {
 		case a.Life != s.Life:
 			return nil
-		case a.Phase() == store.Errored:
+		case a.Phase() == record.Errored:
 			return a
-		case a.Progress || a.Cause == store.Done:
+		case a.Progress || a.Cause == record.Done:
 			return nil
 		}
 	}
@@ -72,11 +73,11 @@ func unmended(s *store.State, w *store.Worker) *store.Attempt {
 }
 
 // dud returns the last job that ended before a worker started, while such jobs keep a group back.
-func dud(r *store.Run, s *store.State, workers store.Workers) []Failure {
+func dud(r *store.Run, s *record.State, workers record.Workers) []Failure {
 	duds := 0
 	for _, g := range s.Groups {
-		if g.Outcome != store.Finished {
-			duds += len(g.Duds)
+		if g.Outcome != record.Finished {
+			duds += len(g.FalseStarts)
 		}
 	}
 	if duds == 0 {

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // frame lays out one run. It is pure.
@@ -162,7 +162,7 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	for _, trouble := range f.Troubles {
 		reason = strings.Trim(strings.Replace(reason, trouble, "", 1), "; ")
 	}
-	if f.State == store.Errored || f.State == store.Aborted {
+	if f.State == record.Errored || f.State == record.Aborted {
 		add(phaseColour(f.State), reason)
 	}
 	if f.Cleaning && len(f.Jobs) > 0 {
@@ -181,7 +181,7 @@ func (f frame) notes(most int) (lines []tty.Line) {
 
 // Advice says how to go on with a run that ended early, unless its reason does.
 func (s *Status) Advice() string {
-	if s.State != store.Errored && s.State != store.Aborted || strings.Contains(s.Reason, "fedsub resume") {
+	if s.State != record.Errored && s.State != record.Aborted || strings.Contains(s.Reason, "fedsub resume") {
 		return ""
 	}
 	return "`fedsub resume " + s.ID + "` runs what is left, with the same spec"
@@ -210,7 +210,7 @@ func (f frame) closing() (lines []tty.Line) {
 // them, they do not repeat it.
 func (s *Status) failureLines(style tty.Style, besideReason bool) (lines []tty.Line) {
 	for _, failure := range s.Failures {
-		lines = sections(lines, failure.lines(style, tailLines, besideReason && s.State == store.Errored && strings.Contains(s.Reason, failure.Reason)))
+		lines = sections(lines, failure.lines(style, tailLines, besideReason && s.State == record.Errored && strings.Contains(s.Reason, failure.Reason)))
 	}
 	return lines
 }

@@ -11,7 +11,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -20,24 +22,24 @@ import (
 func busy(t *testing.T, count string) *world {
 	w := newWorld(t, "count: "+count+"\nretries: 5\nprogress: ['step (?P<step>\\d+)']\nfederate: {rounds: 20}")
 	w.commit(8)
-	w.attempt(0, store.Attempt{Backend: "slurm", JobID: "4810;cluster", Host: "a1\x1b[2J"}, "step 7\n")
-	w.attempt(1, store.Attempt{Backend: "slurm", JobID: "4810", Host: "a2", Cause: store.Failed, Reason: "the command exited with code 7", ExitCode: new(7)}, "10%\r100%\n\x1b[31mout of memory\n")
-	w.attempt(1, store.Attempt{Backend: "slurm", JobID: "4810", Host: "a2"}, "")
-	w.attempt(2, store.Attempt{Backend: "vast", JobID: "77", Host: "vast-77", Job: 2}, "")
+	w.attempt(0, record.Attempt{Backend: "slurm", JobID: "4810;cluster", Host: "a1\x1b[2J"}, "step 7\n")
+	w.attempt(1, record.Attempt{Backend: "slurm", JobID: "4810", Host: "a2", Cause: record.Failed, Reason: "the command exited with code 7", ExitCode: new(7)}, "10%\r100%\n\x1b[31mout of memory\n")
+	w.attempt(1, record.Attempt{Backend: "slurm", JobID: "4810", Host: "a2"}, "")
+	w.attempt(2, record.Attempt{Backend: "vast", JobID: "77", Host: "vast-77", Job: 2}, "")
 	w.must(os.WriteFile(w.Models("inbox", "0.0.done"), nil, 0o600))
 	var queued []int
 	for n := 3; n < w.Spec.Groups[0].Count; n++ {
 		queued = append(queued, n)
 	}
-	w.change(func(s *store.State) {
+	w.change(func(s *record.State) {
 		s.Budget, s.Rounds.Fallback = 25, "fell back to round 3"
 		s.Troubles = map[string]string{"Slurm": "squeue does not answer"}
-		s.Jobs = []*store.Job{
-			{N: 2, Backend: "vast", ID: "77", Parts: []store.Part{{Group: "main", Ranks: []int{2}}}, Remote: &store.Remote{Doing: "uploading 120 MB of 1.1 GB"}},
-			{N: 3, Backend: "slurm", ID: "4811", Parts: []store.Part{{Group: "main", Ranks: queued}}, Wait: "it needs 8 GPUs in partition main, and only 3 are free there"},
+		s.Jobs = []*record.Job{
+			{N: 2, Backend: "vast", ID: "77", Parts: []record.Part{{Group: "main", Ranks: []int{2}}}, Remote: &record.Remote{Doing: "uploading 120 MB of 1.1 GB"}},
+			{N: 3, Backend: "slurm", ID: "4811", Parts: []record.Part{{Group: "main", Ranks: queued}}, Wait: "it needs 8 GPUs in partition main, and only 3 are free there"},
 		}
 	})
-	ledger := money.Cell(w.Home, "")
+	ledger := rental.LedgerCell(w.Home, "")
 	w.must(ledger.Init())
 	_, err := ledger.Update(func(l *money.Ledger) error {
 		l.Rentals = []*money.Rental{{Run: w.ID, Job: 2, Rate: 0.5, From: w.clock.now.Add(-10 * time.Hour), Until: w.clock.now.Add(time.Hour)}}
@@ -77,7 +79,7 @@ main.1, attempt 1: the command exited with code 7
 func TestFramesFitAnyTerminal(t *testing.T) {
 	w := busy(t, "64")
 	for n := 3; n < 60; n++ {
-		w.attempt(n, store.Attempt{Backend: "slurm", Host: "日本語の計算機"}, "")
+		w.attempt(n, record.Attempt{Backend: "slurm", Host: "日本語の計算機"}, "")
 	}
 	status := w.status()
 	rapid.Check(t, func(t *rapid.T) {
@@ -109,10 +111,10 @@ func TestPageShowsADeadJobAndCleaning(t *testing.T) {
 	w := newWorld(t, "")
 	w.must(store.MkdirAll(w.Home.FS, w.JobPath(3)))
 	w.must(os.WriteFile(w.JobLog(3), []byte("execve(): no such file\n"), 0o600))
-	w.change(func(s *store.State) {
-		s.LastJob, s.Groups["main"].Duds = 4, map[string]int{"slurm": 3}
-		s.Jobs = []*store.Job{{N: 4, Backend: "slurm"}}
-		s.Enter(w.clock.now, store.Errored, "3 jobs in a row ended")
+	w.change(func(s *record.State) {
+		s.LastJob, s.Groups["main"].FalseStarts = 4, map[string]int{"slurm": 3}
+		s.Jobs = []*record.Job{{N: 4, Backend: "slurm"}}
+		s.Enter(w.clock.now, record.Errored, "3 jobs in a row ended")
 	})
 	got := text(w.status().Page(tty.Style{}, w.clock.now))
 	for _, want := range []string{"3 jobs in a row ended\n", "cleaning up: 1 job yet", "job 3: it ended before a worker started\n  | execve(): no such file\n"} {

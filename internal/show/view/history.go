@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 const (
@@ -28,7 +28,7 @@ type point struct {
 	value float64
 }
 
-func (h *history) add(entries []store.Entry) {
+func (h *history) add(entries []record.Entry) {
 	if h.points == nil {
 		h.points, h.results, h.scored = map[string][]point{}, map[int]map[string]float64{}, map[string]bool{}
 	}

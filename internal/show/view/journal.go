@@ -11,12 +11,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
 // whole refuses a state that lacks what its run must have, and so was not written for it.
-func whole(r *store.Run, s *store.State) error {
+func whole(r *store.Run, s *record.State) error {
 	lacks := r.Spec.Federate != nil && s.Rounds == nil
 	for _, g := range r.Spec.Groups {
 		lacks = lacks || s.Groups[g.Name] == nil
@@ -32,7 +33,7 @@ func whole(r *store.Run, s *store.State) error {
 type journal struct {
 	last    int // the number of the last entry that was given out
 	offsets map[string]int64
-	ahead   map[int]store.Entry
+	ahead   map[int]record.Entry
 }
 
 // window is how many entries back a reader starts: about 2 MB of rounds' records at most.
@@ -40,13 +41,13 @@ func window(r *store.Run) int {
 	if r.Spec.Federate == nil {
 		return 50
 	}
-	return min(max(10_000/len(round.Selected(&r.Spec, 1)), 10), 500)
+	return min(max(10_000/len(clients.Selected(&r.Spec, 1)), 10), 500)
 }
 
 // next returns the entries that are new, up to those of the state. What it cannot read it leaves out.
-func (j *journal) next(r *store.Run, s *store.State) (entries []store.Entry) {
+func (j *journal) next(r *store.Run, s *record.State) (entries []record.Entry) {
 	if j.offsets == nil {
-		j.last, j.offsets, j.ahead = max(s.LastEntry-window(r), 0), map[string]int64{}, map[int]store.Entry{}
+		j.last, j.offsets, j.ahead = max(s.LastEntry-window(r), 0), map[string]int64{}, map[int]record.Entry{}
 	}
 	if s.LastEntry-len(s.Outbox) > j.last {
 		names, _ := r.Home.FS.List(r.Path("journal"))
@@ -83,7 +84,7 @@ func (j *journal) readFile(path string) {
 			return
 		}
 		offset += int64(len(line))
-		var entry store.Entry
+		var entry record.Entry
 		if entryNumber(line) > j.last && json.Unmarshal(line, &entry) == nil {
 			j.ahead[entry.N] = entry
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -18,7 +19,7 @@ import (
 type Summary struct {
 	ID       string             `json:"id"`
 	Name     string             `json:"name"`
-	State    store.Phase        `json:"state"`
+	State    record.Phase       `json:"state"`
 	Reason   string             `json:"reason"`
 	Backend  string             `json:"backend"`
 	Created  time.Time          `json:"created"`
@@ -43,7 +44,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	if err == nil {
 		err = whole(r, v.Value)
 	}
-	var workers store.Workers
+	var workers record.Workers
 	if err == nil && !v.Value.Phase.Ended() {
 		workers, err = r.ReadWorkers()
 	}
@@ -56,7 +57,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 		Cleaning: s.Phase.Ended() && !s.Clean, Metrics: map[string]float64{}, Sweep: r.Spec.Sweep, Total: len(r.Workers()),
 		Pretend: s.Budget > 0 && money.Pretend(r.Market),
 	}
-	sum.State, sum.Reason = r.Course(s, workers)
+	sum.State, sum.Reason = r.CurrentPhase(s, workers, r.Home.Self.Host)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {
 		if !s.Clean {
 			sum.Reason = strings.TrimPrefix(sum.Reason+"; "+s.Troubles[subject], "; ")
@@ -74,7 +75,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 		sum.Round, sum.Rounds, sum.Metrics = s.Rounds.Committed(), s.Rounds.Target, latestMetrics(s.Rounds)
 	}
 	if ledger != nil {
-		sum.Cost = ledger.Spend(r, r.Home.Now()).Run
+		sum.Cost = ledger.Spend(&r.Run, r.Home.Now()).Run
 	}
 	return sum, nil
 }
@@ -86,7 +87,7 @@ func (s *Status) summary() Summary {
 		Pretend: s.Pretend,
 	}
 	for _, w := range s.Workers {
-		if w.State == store.Running {
+		if w.State == record.Running {
 			sum.Running++
 		}
 	}
@@ -138,7 +139,7 @@ func (s Summary) note() tty.Line {
 	for _, value := range sweepValues(s.Sweep) {
 		parts = append(parts, tty.Blue.Text(value))
 	}
-	if s.Reason != "" && s.State != store.Finished {
+	if s.Reason != "" && s.State != record.Finished {
 		return tty.Join(" ", append(parts, tty.Plain.Text(taskFolder.ReplaceAllString(s.Reason, "")))...)
 	}
 	names := (&Status{Metrics: s.Metrics}).metricNames()
@@ -151,7 +152,7 @@ func (s Summary) note() tty.Line {
 // overview lays out several runs. If they do not all fit, those that need attention stay.
 func overview(style tty.Style, statuses []*Status, now time.Time) []tty.Line {
 	var runs []Summary
-	counts := map[store.Phase]int{}
+	counts := map[record.Phase]int{}
 	for _, s := range statuses {
 		runs = append(runs, s.summary())
 		counts[s.State]++
@@ -160,7 +161,7 @@ func overview(style tty.Style, statuses []*Status, now time.Time) []tty.Line {
 	if style.Height == 0 || len(runs)+3 <= style.Height {
 		return append([]tty.Line{title}, List(style, runs, now)...)
 	}
-	order := []store.Phase{store.Errored, store.Restarting, store.Resizing, store.Running, store.Scheduling, store.Initializing, store.Aborted, store.Finished}
+	order := []record.Phase{record.Errored, record.Restarting, record.Resizing, record.Running, record.Scheduling, record.Initializing, record.Aborted, record.Finished}
 	slices.SortStableFunc(runs, func(a, b Summary) int { return slices.Index(order, a.State) - slices.Index(order, b.State) })
 	shown := style.Height - 4
 	if shown <= 0 {

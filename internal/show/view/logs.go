@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -19,7 +20,7 @@ import (
 type Logs struct {
 	Run *store.Run
 	// Workers are those to show. If there are several, each line names its own.
-	Workers []store.WorkerID
+	Workers []record.WorkerID
 	Attempt int // zero: all
 	Tail    int // how many of each worker's lines to start with; negative: all
 	Follow  bool
@@ -30,8 +31,8 @@ type Logs struct {
 
 // source is one worker's logs.
 type source struct {
-	id      store.WorkerID
-	version store.Version[store.Worker]
+	id      record.WorkerID
+	version store.Version[record.Worker]
 	cursors []*cursor // by attempt
 }
 
@@ -51,7 +52,7 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 		}
 		sources[i].id, l.width = id, max(l.width, len(attemptName(id, cmp.Or(l.Attempt, attempts))))
 	}
-	var state store.Version[store.State]
+	var state store.Version[record.State]
 	home := l.Run.Home
 	for active, ending := home.Now(), false; ; {
 		state, err = l.Run.State().Refresh(state)
@@ -129,7 +130,7 @@ func (l Logs) prefix(nth, attempt int) string {
 	return l.Style.Render(prefixColours[nth%len(prefixColours)].Text(fmt.Sprintf("%-*s |", l.width, name))) + " "
 }
 
-func attemptName(id store.WorkerID, attempt int) string {
+func attemptName(id record.WorkerID, attempt int) string {
 	if attempt > 1 {
 		return fmt.Sprintf("%s#%d", id, attempt)
 	}

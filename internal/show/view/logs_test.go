@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -42,9 +42,9 @@ func TestCursor(t *testing.T) {
 
 func TestTailSpansAttempts(t *testing.T) {
 	w := newWorld(t, "")
-	w.attempt(0, store.Attempt{Cause: store.Failed}, strings.Repeat("x", 100<<10)+"\n1\n2\n")
-	w.attempt(0, store.Attempt{Cause: store.Failed}, "")
-	w.attempt(0, store.Attempt{}, "3\n4")
+	w.attempt(0, record.Attempt{Cause: record.Failed}, strings.Repeat("x", 100<<10)+"\n1\n2\n")
+	w.attempt(0, record.Attempt{Cause: record.Failed}, "")
+	w.attempt(0, record.Attempt{}, "3\n4")
 	for tail, want := range map[int]string{0: "", 1: "4\n", 2: "3\n4\n", 4: "1\n2\n3\n4\n", 9: strings.Repeat("x", 100<<10) + "\n1\n2\n3\n4\n"} {
 		var got strings.Builder
 		if _, err := (Logs{Run: w.Run, Workers: w.Workers(), Tail: tail}).Print(t.Context(), &got); err != nil || got.String() != want {
@@ -70,14 +70,14 @@ func (c *scriptedClock) Sleep(context.Context, time.Duration) error {
 
 func TestFollowShowsBarsAndWaitsForAFerry(t *testing.T) {
 	w := newWorld(t, "")
-	w.attempt(0, store.Attempt{Job: 1, Cause: store.Done}, "\r10%")
-	w.change(func(s *store.State) { s.Jobs = []*store.Job{{N: 1, Remote: &store.Remote{}}} })
+	w.attempt(0, record.Attempt{Job: 1, Cause: record.Done}, "\r10%")
+	w.change(func(s *record.State) { s.Jobs = []*record.Job{{N: 1, Remote: &record.Remote{}}} })
 	add := func(text string) { w.must(w.Home.FS.Append(w.Run.Log(rank(0), 1), []byte(text))) }
 	w.Home.Clock = &scriptedClock{w.clock, []func(){
 		func() { add("\r20%") },
 		func() { add("\r30%"); w.clock.now = w.clock.now.Add(glimpse) },
-		func() { add("\n"); w.change(func(s *store.State) { s.Enter(w.clock.now, store.Finished, "") }) },
-		func() { add("late\n"); w.change(func(s *store.State) { s.Jobs = nil }) },
+		func() { add("\n"); w.change(func(s *record.State) { s.Enter(w.clock.now, record.Finished, "") }) },
+		func() { add("late\n"); w.change(func(s *record.State) { s.Jobs = nil }) },
 	}}
 	var got strings.Builder
 	if _, err := (Logs{Run: w.Run, Workers: w.Workers(), Tail: -1, Follow: true}).Print(t.Context(), &got); err != nil || got.String() != "30%\nlate\n" {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -58,12 +59,12 @@ func SlurmNode(n slurm.Node) Node {
 type Load struct {
 	cpus  int
 	cards []string
-	hosts map[string][]*store.Remote
+	hosts map[string][]*record.Remote
 }
 
 // ReadLoad goes through the active runs, and passes over those that it cannot read.
 func ReadLoad(home *store.Home) Load {
-	l := Load{hosts: map[string][]*store.Remote{}}
+	l := Load{hosts: map[string][]*record.Remote{}}
 	active, _ := home.Active()
 	for id := range active {
 		r, err := home.Run(id)
@@ -140,7 +141,7 @@ func (n *Node) addGPU(name string, free bool) {
 }
 
 // Host describes one of the user's own machines. away says why it takes no work, if that is so.
-func (l Load) Host(name string, m store.Machine, away string) Node {
+func (l Load) Host(name string, m record.Machine, away string) Node {
 	jobs := l.hosts[name]
 	node := Node{Name: name, Kind: spec.SSH, State: idle, Usable: away == "", Slots: &m.Slots, FreeSlots: new(0)}
 	if m.Joined {
@@ -165,14 +166,14 @@ func (l Load) Host(name string, m store.Machine, away string) Node {
 		node.FreeSlots = new(max(m.Slots-len(jobs), 0))
 	}
 	for card, model := range m.GPUs {
-		taken := slices.ContainsFunc(jobs, func(job *store.Remote) bool { return slices.Contains(job.Cards, card) })
+		taken := slices.ContainsFunc(jobs, func(job *record.Remote) bool { return slices.Contains(job.Cards, card) })
 		node.addGPU(model, node.Usable && !taken && !slices.Contains(m.Busy, card))
 	}
 	return node
 }
 
 // busiest gives one state for all of a machine's ferries, with that ferry's words if they say more.
-func busiest(jobs []*store.Remote) (state, detail string) {
+func busiest(jobs []*record.Remote) (state, detail string) {
 	order := []string{"", idle, syncing, running, uploading, notConnected}
 	for _, job := range jobs {
 		own := syncing // whatever comes before the command

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/gpu"
 )
 
@@ -29,12 +29,12 @@ func TestHostStates(t *testing.T) {
 		{away: "it has no usable GPU", want: "unusable; it has no usable GPU; 0 GPUs, 0 slots"},
 	} {
 		w := newWorld(t, "")
-		w.change(func(s *store.State) {
+		w.change(func(s *record.State) {
 			for card, doing := range c.doing {
-				s.Jobs = append(s.Jobs, &store.Job{Backend: "ssh", Remote: &store.Remote{Host: "box", Doing: doing, Cards: []int{card}}})
+				s.Jobs = append(s.Jobs, &record.Job{Backend: "ssh", Remote: &record.Remote{Host: "box", Doing: doing, Cards: []int{card}}})
 			}
 		})
-		n := ReadLoad(w.Home).Host("box", store.Machine{Slots: 2, GPUs: []string{"A", "A"}, Busy: c.busy, Checked: time.Now()}, c.away)
+		n := ReadLoad(w.Home).Host("box", record.Machine{Slots: 2, GPUs: []string{"A", "A"}, Busy: c.busy, Checked: time.Now()}, c.away)
 		if got := fmt.Sprintf("%s; %s; %d GPUs, %d slots", n.State, n.Reason, n.FreeGPUs, *n.FreeSlots); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
@@ -43,9 +43,9 @@ func TestHostStates(t *testing.T) {
 
 func TestLocalCardsInUseAreNotFree(t *testing.T) {
 	w := newWorld(t, "")
-	w.change(func(s *store.State) {
+	w.change(func(s *record.State) {
 		s.Host = w.Home.Self.Host
-		s.Jobs = []*store.Job{{Backend: "local", Parts: []store.Part{{Group: "main", Ranks: []int{0}, GPUs: []string{"0"}}}}}
+		s.Jobs = []*record.Job{{Backend: "local", Parts: []record.Part{{Group: "main", Ranks: []int{0}, GPUs: []string{"0"}}}}}
 	})
 	n := ReadLoad(w.Home).Local("here", []gpu.Card{{Index: 0}, {Index: 1, Busy: true}, {Index: 2}})
 	if n.State != "running" || n.GPUs != 3 || n.FreeGPUs != 1 || *n.FreeCPUs != *n.CPUs-1 {

@@ -6,20 +6,21 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
 // Status is a run as `status --json` prints it. Its field names are a promise.
 type Status struct {
-	ID      string      `json:"id"`
-	Name    string      `json:"name"`
-	State   store.Phase `json:"state"`
-	Reason  string      `json:"reason"`
-	Backend string      `json:"backend"`
-	Created time.Time   `json:"created"`
-	Started time.Time   `json:"started,omitzero"`
-	Ended   time.Time   `json:"ended,omitzero"`
+	ID      string       `json:"id"`
+	Name    string       `json:"name"`
+	State   record.Phase `json:"state"`
+	Reason  string       `json:"reason"`
+	Backend string       `json:"backend"`
+	Created time.Time    `json:"created"`
+	Started time.Time    `json:"started,omitzero"`
+	Ended   time.Time    `json:"ended,omitzero"`
 	// Cleaning means that the run has ended, but its jobs and rentals are not all confirmed gone.
 	Cleaning bool `json:"cleaning"`
 	// Troubles say what cannot be reached or done at present.
@@ -58,9 +59,9 @@ type Status struct {
 
 // Worker is one rank.
 type Worker struct {
-	store.WorkerID
-	State  store.Phase `json:"state"`
-	Reason string      `json:"reason"`
+	record.WorkerID
+	State  record.Phase `json:"state"`
+	Reason string       `json:"reason"`
 	// Activity is what a running worker, or its ferry, is at.
 	Activity string `json:"activity,omitempty"`
 	// Metrics are those of its latest result. Progress holds what the spec's patterns last matched
@@ -76,8 +77,8 @@ type Attempt struct {
 	Backend  string            `json:"backend"`
 	ID       string            `json:"id"`
 	Host     string            `json:"host"`
-	State    store.Phase       `json:"state"`
-	Cause    store.Cause       `json:"cause,omitempty"`
+	State    record.Phase      `json:"state"`
+	Cause    record.Cause      `json:"cause,omitempty"`
 	Reason   string            `json:"reason"`
 	ExitCode *int              `json:"exit_code"`
 	Log      string            `json:"log"`
@@ -114,11 +115,11 @@ type Job struct {
 // Read returns a run's status. A Watcher does that repeatedly for less.
 func Read(r *store.Run) (*Status, error) { return Watch(r).Read() }
 
-func worker(r *store.Run, s *store.State, id store.WorkerID, w *store.Worker) Worker {
+func worker(r *store.Run, s *record.State, id record.WorkerID, w *record.Worker) Worker {
 	out := Worker{WorkerID: id, Attempts: []Attempt{}, Metrics: map[string]float64{}, Progress: map[string]any{}}
 	out.State, out.Reason = r.Standing(s, id, w)
-	if out.State == store.Pending {
-		out.Reason = r.Waiting(s, id, w)
+	if out.State == record.Pending {
+		out.Reason = r.Waiting(s, id, w, r.Home.Self.Host)
 	}
 	for _, a := range w.Attempts {
 		attempt := Attempt{
@@ -145,7 +146,7 @@ func publicID(backend, id string) string {
 	return id
 }
 
-func describeJob(r *store.Run, job *store.Job) Job {
+func describeJob(r *store.Run, job *record.Job) Job {
 	out := Job{Backend: job.Backend, ID: publicID(job.Backend, job.ID), State: "queued", Reason: job.Wait, Log: r.JobLog(job.N)}
 	if job.Remote != nil && job.Remote.Doing != "" {
 		out.Reason = job.Remote.Doing

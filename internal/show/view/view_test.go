@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -58,14 +59,14 @@ func newWorld(t testing.TB, yaml string) *world {
 	w.must(err)
 	specs, err := spec.Parse("job.yaml", []byte("backend: slurm\ncommand: train\n"+yaml), t.TempDir(), spec.Options{})
 	w.must(err)
-	w.Run = &store.Run{ID: "job-abcde", Spec: specs[0], Created: home.Now(), Config: spec.DefaultConfig()}
-	w.must(home.Add(w.Run, nil, func(s *store.State) error {
-		s.Phase, s.Started, s.Groups = store.Running, home.Now(), map[string]*store.Group{}
+	w.Run = &store.Run{Run: record.Run{ID: "job-abcde", Spec: specs[0], Created: home.Now(), Config: spec.DefaultConfig()}}
+	w.must(home.Add(w.Run, nil, func(s *record.State) error {
+		s.Phase, s.Started, s.Groups = record.Running, home.Now(), map[string]*record.Group{}
 		for _, g := range w.Spec.Groups {
-			s.Groups[g.Name] = &store.Group{Ready: home.Now()}
+			s.Groups[g.Name] = &record.Group{Ready: home.Now()}
 		}
 		if f := w.Spec.Federate; f != nil {
-			s.Rounds = &store.Rounds{Target: f.Rounds, Inbox: "inbox", Opened: home.Now()}
+			s.Rounds = &record.Rounds{Target: f.Rounds, Inbox: "inbox", Opened: home.Now()}
 			return os.Mkdir(w.Models("inbox"), 0o700)
 		}
 		return nil
@@ -80,16 +81,16 @@ func (w *world) must(err error) {
 	}
 }
 
-func (w *world) change(change func(*store.State)) {
-	_, err := w.Change(func(s *store.State) error { change(s); return nil })
+func (w *world) change(change func(*record.State)) {
+	_, err := w.Change(func(s *record.State) error { change(s); return nil })
 	w.must(err)
 }
 
-func rank(n int) store.WorkerID { return store.WorkerID{Group: "main", Rank: n} }
+func rank(n int) record.WorkerID { return record.WorkerID{Group: "main", Rank: n} }
 
 // attempt adds one to a rank, with its log.
-func (w *world) attempt(n int, a store.Attempt, log string) {
-	_, err := w.Worker(rank(n)).Update(func(worker *store.Worker) error {
+func (w *world) attempt(n int, a record.Attempt, log string) {
+	_, err := w.Worker(rank(n)).Update(func(worker *record.Worker) error {
 		a.N, a.Start, a.Beat = len(worker.Attempts)+1, w.clock.now, w.clock.now
 		worker.Attempts = append(worker.Attempts, &a)
 		return nil
@@ -100,18 +101,18 @@ func (w *world) attempt(n int, a store.Attempt, log string) {
 
 // commit records rounds of a minute each, in which every client's loss is its rank over the round.
 func (w *world) commit(rounds int) {
-	w.change(func(s *store.State) {
+	w.change(func(s *record.State) {
 		for range rounds {
 			n := max(s.Rounds.Open(), 1)
-			record := &store.RoundRecord{Round: n, Seconds: 60, Metrics: map[string]float64{"loss": 1 / float64(n)}}
+			summary := &record.RoundRecord{Round: n, Seconds: 60, Metrics: map[string]float64{"loss": 1 / float64(n)}}
 			for client := range w.Spec.Groups[0].Count {
-				record.Clients = append(record.Clients, store.Contribution{Client: client, Rank: client, Metrics: map[string]float64{"loss": float64(client) / float64(n)}})
+				summary.Clients = append(summary.Clients, record.Contribution{Client: client, Rank: client, Metrics: map[string]float64{"loss": float64(client) / float64(n)}})
 			}
-			s.Rounds.Models = []*store.Model{{Round: n, File: "model", Metrics: record.Metrics}}
-			s.Log(w.clock.now, "round", "round %d", n).Round = record
+			s.Rounds.Models = []*record.Model{{Round: n, File: "model", Metrics: summary.Metrics}}
+			s.Log(w.clock.now, "round", "round %d", n).Round = summary
 		}
 	})
-	w.change(func(s *store.State) { s.Watched = s.Watched.Add(1) }) // spills them
+	w.change(func(s *record.State) { s.Watched = s.Watched.Add(1) }) // spills them
 }
 
 func (w *world) status() *Status {

@@ -6,8 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -17,12 +20,12 @@ type Watcher struct {
 	Pace time.Duration
 
 	run      *store.Run
-	state    store.Version[store.State]
-	versions map[store.WorkerID]store.Version[store.Worker]
-	workers  store.Workers
+	state    store.Version[record.State]
+	versions map[record.WorkerID]store.Version[record.Worker]
+	workers  record.Workers
 	journal  journal
 	history  history
-	gauges   map[store.WorkerID]*gauge
+	gauges   map[record.WorkerID]*gauge
 
 	// These are found in a look at every worker.
 	swept     time.Time
@@ -36,15 +39,15 @@ type Watcher struct {
 
 	// entries are those that the last Read found, and told counts the events that News has given
 	// of each worker's attempts.
-	entries []store.Entry
-	told    map[store.WorkerID]int
+	entries []record.Entry
+	told    map[record.WorkerID]int
 }
 
 // Watch returns a watcher that has read nothing yet.
 func Watch(r *store.Run) *Watcher {
 	return &Watcher{
-		run: r, versions: map[store.WorkerID]store.Version[store.Worker]{}, workers: store.Workers{},
-		gauges: map[store.WorkerID]*gauge{}, told: map[store.WorkerID]int{},
+		run: r, versions: map[record.WorkerID]store.Version[record.Worker]{}, workers: record.Workers{},
+		gauges: map[record.WorkerID]*gauge{}, told: map[record.WorkerID]int{},
 	}
 }
 
@@ -73,7 +76,7 @@ func (w *Watcher) Read() (*Status, error) {
 		Cleaning: s.Phase.Ended() && !s.Clean, Troubles: []string{}, Metrics: map[string]float64{}, Jobs: []Job{}, Spec: r.Spec,
 		Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && money.Pretend(r.Market),
 	}
-	status.State, status.Reason = r.Course(s, w.workers)
+	status.State, status.Reason = r.CurrentPhase(s, w.workers, r.Home.Self.Host)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {
 		status.Troubles = append(status.Troubles, s.Troubles[subject])
 	}
@@ -82,7 +85,7 @@ func (w *Watcher) Read() (*Status, error) {
 		status.Reason = strings.Trim(strings.Join(append([]string{status.Reason}, status.Troubles...), "; "), "; ")
 	}
 	if w.ledger != nil {
-		spend := w.ledger.Spend(r, now)
+		spend := w.ledger.Spend(&r.Run, now)
 		status.Cost, status.Rate, status.Left = spend.Run, spend.Rate, max(s.Budget-spend.Submission, 0)
 	}
 	if s.Rounds != nil {
@@ -98,7 +101,7 @@ func (w *Watcher) Read() (*Status, error) {
 }
 
 // sweep does the reading whose cost grows with the number of workers, or that can wait.
-func (w *Watcher) sweep(s *store.State) error {
+func (w *Watcher) sweep(s *record.State) error {
 	r := w.run
 	for _, id := range r.Workers() {
 		v, err := r.Worker(id).Refresh(w.versions[id])
@@ -116,7 +119,7 @@ func (w *Watcher) sweep(s *store.State) error {
 	w.failures, w.troubles, w.neglected = failures(r, s, w.workers), nil, false
 	if s.Budget > 0 {
 		var err error
-		w.ledger, err = money.Read(r.Home, r.Market)
+		w.ledger, err = rental.ReadLedger(r.Home, r.Market)
 		if err != nil {
 			w.ledger, w.troubles = nil, append(w.troubles, "the cost is unknown: "+err.Error())
 		}
@@ -139,7 +142,7 @@ func (w *Watcher) sweep(s *store.State) error {
 }
 
 // silent reports that there are live attempts, and that none has beaten within the span.
-func silent(r *store.Run, workers store.Workers, span time.Duration) (silent bool) {
+func silent(r *store.Run, workers record.Workers, span time.Duration) (silent bool) {
 	for _, worker := range workers {
 		if a := worker.Last(); a.Live() {
 			silent = r.Home.Now().Sub(a.Beat) > span
@@ -153,14 +156,14 @@ func silent(r *store.Run, workers store.Workers, span time.Duration) (silent boo
 
 // neglect is the trouble of a run whose workers a tick would have replaced by now, or said why not.
 // Nobody is left to write that down. It is empty for any other run.
-func neglect(r *store.Run, s *store.State, workers store.Workers) string {
+func neglect(r *store.Run, s *record.State, workers record.Workers) string {
 	if s.Phase.Ended() || len(s.Troubles) > 0 || !silent(r, workers, 2*r.Config.HeartbeatTimeout.D()) {
 		return ""
 	}
 	return "the workers have gone silent; `fedsub wait " + r.ID + "` checks their jobs and replaces them"
 }
 
-func (w *Watcher) addRounds(status *Status, rounds *store.Rounds, now time.Time) {
+func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time) {
 	r := w.run
 	status.Round, status.Rounds, status.Epoch, status.Fallback = rounds.Committed(), rounds.Target, rounds.Epoch, rounds.Fallback
 	status.Metrics, status.Series = latestMetrics(rounds), w.history.series()
@@ -177,15 +180,15 @@ func (w *Watcher) addRounds(status *Status, rounds *store.Rounds, now time.Time)
 		status.Reported, status.Selected = in.Progress()
 		status.Owing = in.Owing()
 	} else { // the round has just closed
-		status.Selected = len(round.Selected(&r.Spec, rounds.Open()))
+		status.Selected = len(clients.Selected(&r.Spec, rounds.Open()))
 		status.Reported = status.Selected
 	}
-	if !w.neglected && (status.State == store.Running || status.State == store.Resizing) {
+	if !w.neglected && (status.State == record.Running || status.State == record.Resizing) {
 		status.SecondsLeft = w.history.secondsLeft(rounds.Target-rounds.Committed(), now.Sub(rounds.Opened))
 	}
 }
 
-func latestMetrics(rounds *store.Rounds) map[string]float64 {
+func latestMetrics(rounds *record.Rounds) map[string]float64 {
 	metrics := map[string]float64{}
 	if model := rounds.Newest(); model != nil {
 		maps.Copy(metrics, model.Metrics)
@@ -200,7 +203,7 @@ const (
 	idle     = "idle"
 )
 
-func (w *Watcher) worker(status *Status, id store.WorkerID) Worker {
+func (w *Watcher) worker(status *Status, id record.WorkerID) Worker {
 	r, s := w.run, w.state.Value
 	out := worker(r, s, id, w.workers[id])
 	if g := w.gauges[id]; g != nil {
@@ -211,16 +214,16 @@ func (w *Watcher) worker(status *Status, id store.WorkerID) Worker {
 	} else if r.Evaluates(id.Group) {
 		maps.Copy(out.Metrics, s.Rounds.Scores)
 	}
-	if out.State != store.Running {
+	if out.State != record.Running {
 		return out
 	}
 	job := s.Job(w.workers[id].Last().Job)
 	switch {
 	case s.Phase.Ended() || job != nil && job.Stop != "":
 		out.Activity = "stopping"
-	case job != nil && job.Remote != nil && job.Remote.Doing != "" && job.Remote.Doing != string(store.Running):
+	case job != nil && job.Remote != nil && job.Remote.Doing != "" && job.Remote.Doing != string(record.Running):
 		out.Activity = job.Remote.Doing
-	case r.Trains(id.Group) && !round.Pooled(&r.Spec) && s.Rounds.Open() > 0:
+	case r.Trains(id.Group) && !clients.Pooled(&r.Spec) && s.Rounds.Open() > 0:
 		out.Activity = idle
 		if slices.Contains(status.Owing, id.Rank) {
 			out.Activity = training

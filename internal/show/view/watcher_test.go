@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -77,8 +78,8 @@ func TestWatchingManyWorkersCostsNoMoreThanFew(t *testing.T) {
 			t.Errorf("%d workers cost %d reads a second", count, perSecond)
 		}
 		// The end is seen at once all the same.
-		w.attempt(3, store.Attempt{Cause: store.Failed, Reason: "broke"}, "")
-		w.change(func(s *store.State) { s.Enter(w.clock.now, store.Errored, "broke") })
+		w.attempt(3, record.Attempt{Cause: record.Failed, Reason: "broke"}, "")
+		w.change(func(s *record.State) { s.Enter(w.clock.now, record.Errored, "broke") })
 		if _, err := board.Look(); err != nil || len(board.Statuses[0].Failures) != 1 {
 			t.Errorf("the failure is not shown: %v", err)
 		}
@@ -90,8 +91,8 @@ func TestAReasonToWaitIsToldOnceItStands(t *testing.T) {
 	board := NewBoard([]*store.Run{w.Run})
 	var told []string
 	for _, reason := range []string{"passing", "3 are free", "3 are free", "2 are free", "1.5 are free", "held", "held"} {
-		w.change(func(s *store.State) {
-			s.Wants = []*store.Want{{Parts: []store.Part{{Group: "main", Ranks: []int{0}}}, Reason: reason}}
+		w.change(func(s *record.State) {
+			s.Wants = []*record.Want{{Parts: []record.Part{{Group: "main", Ranks: []int{0}}}, Reason: reason}}
 		})
 		news, err := board.Look()
 		w.must(err)
@@ -107,7 +108,7 @@ func TestAReasonToWaitIsToldOnceItStands(t *testing.T) {
 
 func TestProgressPatterns(t *testing.T) {
 	w := newWorld(t, `progress: ['ep(?P<epoch>\d+).*auc=(?P<auc>\S+)', 'phase (?P<phase>\w+)', '(?P<done>\d+)%']`)
-	w.attempt(0, store.Attempt{}, "phase warmup\nep1 auc=0.5\nep2 auc=\x1b[1mnan\x1b[0m\n10%\r40%")
+	w.attempt(0, record.Attempt{}, "phase warmup\nep1 auc=0.5\nep2 auc=\x1b[1mnan\x1b[0m\n10%\r40%")
 	watcher := Watch(w.Run)
 	check := func(want map[string]any) {
 		t.Helper()
@@ -120,14 +121,14 @@ func TestProgressPatterns(t *testing.T) {
 	check(map[string]any{"epoch": 2.0, "auc": "nan", "phase": "warmup", "done": 40.0})
 	w.must(w.Home.FS.Append(w.Run.Log(rank(0), 1), append(bytes.Repeat([]byte("noise\n"), tailBytes), "ep3 auc=0.75\n"...)))
 	check(map[string]any{"epoch": 3.0, "auc": 0.75, "phase": "warmup", "done": 40.0})
-	w.attempt(0, store.Attempt{}, "ep1 auc=0.25\n")
+	w.attempt(0, record.Attempt{}, "ep1 auc=0.25\n")
 	check(map[string]any{"epoch": 1.0, "auc": 0.25})
 }
 
 func TestFallbackRewritesTheSeries(t *testing.T) {
 	var h history
 	for _, p := range []point{{1, 9}, {2, 8}, {3, 7}, {2, 6}} {
-		h.add([]store.Entry{{Kind: "round", Round: &store.RoundRecord{Round: p.round, Metrics: map[string]float64{"loss": p.value}}}})
+		h.add([]record.Entry{{Kind: "round", Round: &record.RoundRecord{Round: p.round, Metrics: map[string]float64{"loss": p.value}}}})
 	}
 	if diff := cmp.Diff([]float64{9, 6}, h.series()["loss"]); diff != "" {
 		t.Error(diff)
@@ -146,11 +147,11 @@ func TestARunWhoseWorkersDiedUnnoticedSaysSo(t *testing.T) {
 			t.Errorf("status says %q with %v seconds left, and list %q", status.Reason, status.SecondsLeft, summary.Reason)
 		}
 	}
-	w.attempt(0, store.Attempt{}, "")
+	w.attempt(0, record.Attempt{}, "")
 	check(false)
 	w.clock.now = w.clock.now.Add(time.Hour)
 	check(true)
-	w.attempt(1, store.Attempt{}, "") // a live agent ticks
+	w.attempt(1, record.Attempt{}, "") // a live agent ticks
 	check(false)
 }
 

@@ -10,27 +10,27 @@ import (
 
 	"gonum.org/v1/gonum/stat"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
-func phaseColour(p store.Phase) tty.Colour {
+func phaseColour(p record.Phase) tty.Colour {
 	switch p {
-	case store.Finished:
+	case record.Finished:
 		return tty.Green
-	case store.Errored:
+	case record.Errored:
 		return tty.Red
-	case store.Running:
+	case record.Running:
 		return tty.Cyan
-	case store.Aborted:
+	case record.Aborted:
 		return tty.Magenta
-	case store.Initializing, store.Scheduling, store.Restarting, store.Resizing, store.Pending:
+	case record.Initializing, record.Scheduling, record.Restarting, record.Resizing, record.Pending:
 		return tty.Yellow
 	}
 	return tty.Plain
 }
 
-func phaseText(p store.Phase) tty.Line { return phaseColour(p).Text(string(p)) }
+func phaseText(p record.Phase) tty.Line { return phaseColour(p).Text(string(p)) }
 
 // Span writes a duration in its two largest units.
 func Span(d time.Duration) string {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // row is a worker, or neighbours that are not running for the same reason.
@@ -28,11 +28,11 @@ func (r row) name() string {
 // urgency decides which rows stay when not all fit.
 func (r row) urgency() int {
 	switch {
-	case r.State == store.Errored:
+	case r.State == record.Errored:
 		return 0
-	case r.State == store.Pending:
+	case r.State == record.Pending:
 		return 1
-	case r.State != store.Running:
+	case r.State != record.Running:
 		return 5
 	case r.Activity == idle:
 		return 4
@@ -45,7 +45,7 @@ func (r row) urgency() int {
 func (f frame) rows() (rows []row) {
 	for _, w := range f.Workers {
 		if n := len(rows) - 1; n >= 0 && rows[n].Group == w.Group && rows[n].State == w.State && rows[n].Reason == w.Reason &&
-			(w.State == store.Pending || len(w.Attempts)+len(rows[n].Attempts) == 0) {
+			(w.State == record.Pending || len(w.Attempts)+len(rows[n].Attempts) == 0) {
 			rows[n].ranks++
 		} else {
 			rows = append(rows, row{w, 1})
@@ -87,14 +87,14 @@ func workersIn(rows []row) (n int) {
 }
 
 func (f frame) tally() tty.Line {
-	counts := map[store.Phase]int{}
+	counts := map[record.Phase]int{}
 	for _, w := range f.Workers {
 		counts[w.State]++
 	}
 	return tally(counts)
 }
 
-func tally(counts map[store.Phase]int) tty.Line {
+func tally(counts map[record.Phase]int) tty.Line {
 	var parts []tty.Line
 	for _, phase := range slices.Sorted(maps.Keys(counts)) {
 		parts = append(parts, phaseColour(phase).Text(fmt.Sprint(counts[phase], " ", phase)))
@@ -113,7 +113,7 @@ func (f frame) table(rows []row, most int) (lines []tty.Line) {
 	for i, r := range rows {
 		line := table[i+1]
 		if f.State.Ended() {
-			if r.State == store.Aborted || strings.Contains(f.Reason, r.Reason) {
+			if r.State == record.Aborted || strings.Contains(f.Reason, r.Reason) {
 				r.Reason = "" // the run's own reason has said it
 			}
 			r.Reason = f.withoutFailure(r.Reason)
@@ -144,7 +144,7 @@ func (r row) state() tty.Line {
 }
 
 func (r row) place() tty.Line {
-	if len(r.Attempts) == 0 || r.State == store.Pending {
+	if len(r.Attempts) == 0 || r.State == record.Pending {
 		return nil
 	}
 	a := r.Attempts[len(r.Attempts)-1]

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 const (
@@ -63,7 +63,7 @@ func (w *world) watchProgress() {
 // strays lists the jobs and rentals that still exist.
 func (w *world) strays() (names []string) {
 	for _, j := range w.cluster.jobs {
-		if j.stage != backend.Ended {
+		if j.stage != listing.Ended {
 			names = append(names, fmt.Sprintf("Slurm job %s (%s)", j.name, j.stage))
 		}
 	}
@@ -124,7 +124,7 @@ func (p *process) strayed() bool { return p.frozen > 0 && (p.killed || p.trouble
 func (w *world) litter(r *run) (paths []string) {
 	s := r.state.Value
 	kept := func(name string) bool {
-		return name == s.Rounds.Inbox || slices.ContainsFunc(s.Rounds.Models, func(m *store.Model) bool { return name == m.File || name == m.Optimizer })
+		return name == s.Rounds.Inbox || slices.ContainsFunc(s.Rounds.Models, func(m *record.Model) bool { return name == m.File || name == m.Optimizer })
 	}
 	w.disk.walk(r.Path(), func(path string, e *entry) {
 		dir, name := split(path)

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
@@ -41,15 +43,15 @@ type node struct {
 type slurmJob struct {
 	id, name string
 	run      *run
-	record   store.Job
+	record   record.Job
 	after    *slurmJob
 
-	stage    backend.Stage
+	stage    listing.Stage
 	eligible time.Duration
 	limit    time.Duration
 	nodes    []*node
 	tasks    []*process
-	cause    store.Cause
+	cause    record.Cause
 	ended    time.Duration
 	// stuck means that a node died under it, which Slurm has yet to notice.
 	stuck bool
@@ -57,7 +59,7 @@ type slurmJob struct {
 	told bool
 }
 
-func (j *slurmJob) live() bool { return j.stage != backend.Ending && j.stage != backend.Ended }
+func (j *slurmJob) live() bool { return j.stage != listing.Ending && j.stage != listing.Ended }
 
 func (c *cluster) find(id string) *slurmJob {
 	if n, err := strconv.Atoi(id); err == nil && n >= 1 && n <= len(c.jobs) {
@@ -66,10 +68,10 @@ func (c *cluster) find(id string) *slurmJob {
 	return nil
 }
 
-func (c *cluster) accept(r *store.Run, job store.Job) *slurmJob {
+func (c *cluster) accept(r *store.Run, job record.Job) *slurmJob {
 	j := &slurmJob{
 		id: strconv.Itoa(len(c.jobs) + 1), name: r.Home.JobName(r.ID, job.N), run: c.w.runOf(r), record: job,
-		after: c.find(job.AfterID), stage: backend.Held, limit: defaultTime,
+		after: c.find(job.AfterID), stage: listing.Held, limit: defaultTime,
 	}
 	if limit := r.JobTime(job.Parts).D(); limit > 0 {
 		j.limit = limit
@@ -84,17 +86,17 @@ func (c *cluster) accept(r *store.Run, job store.Job) *slurmJob {
 func (c *cluster) schedule() {
 	w := c.w
 	for _, j := range c.jobs {
-		if j.stage != backend.Queued || j.eligible > w.now || w.now < c.downUntil || j.after != nil && j.after.stage != backend.Ended || !c.place(j) {
+		if j.stage != listing.Queued || j.eligible > w.now || w.now < c.downUntil || j.after != nil && j.after.stage != listing.Ended || !c.place(j) {
 			continue
 		}
 		w.logf("Slurm starts %s", j.id)
-		j.stage = backend.Running
+		j.stage = listing.Running
 		for i, n := range j.nodes {
 			p := w.supervise(n.host, j.run, j.record.N, i)
 			p.atExit = append(p.atExit, func() { w.after(w.between(0, time.Second), func() { c.reap(j) }) })
 			j.tasks = append(j.tasks, p)
 		}
-		w.after(j.limit+w.between(0, 30*time.Second), func() { c.end(j, store.Limit) })
+		w.after(j.limit+w.between(0, 30*time.Second), func() { c.end(j, record.Limit) })
 	}
 }
 
@@ -124,12 +126,12 @@ func (j *slurmJob) vacate() {
 }
 
 // end sends every process of a job SIGTERM, and later SIGKILL.
-func (c *cluster) end(j *slurmJob, cause store.Cause) {
+func (c *cluster) end(j *slurmJob, cause record.Cause) {
 	if !j.live() {
 		return
 	}
 	c.w.logf("Slurm ends %s: %s", j.id, cause)
-	j.stage, j.cause, j.stuck = backend.Ending, cause, false
+	j.stage, j.cause, j.stuck = listing.Ending, cause, false
 	for _, p := range j.tasks {
 		c.w.signalTask(p)
 		c.w.after(killWait, p.kill)
@@ -139,14 +141,14 @@ func (c *cluster) end(j *slurmJob, cause store.Cause) {
 
 // reap ends a job whose tasks have.
 func (c *cluster) reap(j *slurmJob) {
-	if j.stage == backend.Ended || j.stuck || slices.ContainsFunc(j.tasks, func(p *process) bool { return !p.dead }) {
+	if j.stage == listing.Ended || j.stuck || slices.ContainsFunc(j.tasks, func(p *process) bool { return !p.dead }) {
 		return
 	}
 	if j.cause == "" && !slices.ContainsFunc(j.tasks, func(p *process) bool { return p.killed }) {
-		j.cause = store.Done
+		j.cause = record.Done
 	}
 	c.w.logf("Slurm job %s has ended: %s", j.id, j.cause)
-	j.stage, j.ended = backend.Ended, c.w.now
+	j.stage, j.ended = listing.Ended, c.w.now
 	j.vacate()
 	c.w.after(c.w.between(0, 3*time.Second), c.schedule)
 }
@@ -158,9 +160,9 @@ func (c *cluster) loseNode(n *node) {
 	n.down = true
 	noticed := w.between(30*time.Second, 5*time.Minute)
 	for _, j := range c.jobs {
-		if j.stage == backend.Running && slices.Contains(j.nodes, n) {
+		if j.stage == listing.Running && slices.Contains(j.nodes, n) {
 			j.stuck = true
-			w.after(noticed, func() { c.end(j, store.Lost) })
+			w.after(noticed, func() { c.end(j, record.Lost) })
 		}
 	}
 	for _, p := range w.living() {
@@ -174,12 +176,12 @@ func (c *cluster) loseNode(n *node) {
 	})
 }
 
-func (j *slurmJob) seen() backend.Seen {
-	seen := backend.Seen{ID: j.id, Name: j.name, Stage: j.stage}
+func (j *slurmJob) seen() listing.Seen {
+	seen := listing.Seen{ID: j.id, Name: j.name, Stage: j.stage}
 	switch {
-	case j.stage == backend.Running:
+	case j.stage == listing.Running:
 		seen.Time = spec.Duration(j.limit)
-	case j.stage == backend.Ended || j.cause == store.Preempted:
+	case j.stage == listing.Ended || j.cause == record.Preempted:
 		seen.Cause, seen.Detail, j.told = j.cause, "ended as "+string(j.cause), true
 	}
 	return seen
@@ -209,7 +211,7 @@ func (c slurmClient) call(risk float64, do func()) error {
 	return errTimeout
 }
 
-func (c slurmClient) Submit(_ context.Context, r *store.Run, job *store.Job) (id string, err error) {
+func (c slurmClient) Submit(_ context.Context, r *store.Run, job *record.Job) (id string, err error) {
 	w, record := c.w, *job
 	if w.now < c.fullUntil || w.now < w.weather.fullUntil {
 		return "", fmt.Errorf("the limit on submitted jobs is reached: %w", backend.ErrLater)
@@ -228,31 +230,31 @@ func (c slurmClient) Submit(_ context.Context, r *store.Run, job *store.Job) (id
 	return id, nil
 }
 
-func (c slurmClient) Start(_ context.Context, _ *store.Run, job *store.Job) error {
+func (c slurmClient) Start(_ context.Context, _ *store.Run, job *record.Job) error {
 	j := c.find(job.ID)
 	return c.call(10, func() {
-		if j != nil && j.stage == backend.Held {
+		if j != nil && j.stage == listing.Held {
 			wait := c.w.between(0, pick(&c.w.scheduler, 3*time.Second, c.w.weather.queue))
-			j.stage, j.eligible = backend.Queued, c.w.now+wait
+			j.stage, j.eligible = listing.Queued, c.w.now+wait
 			c.w.after(wait, c.schedule)
 		}
 	})
 }
 
-func (c slurmClient) Cancel(_ context.Context, _ *store.Run, job *store.Job) error {
+func (c slurmClient) Cancel(_ context.Context, _ *store.Run, job *record.Job) error {
 	j := c.find(job.ID)
 	return c.call(10, func() {
 		if j != nil {
-			c.end(j, store.Cancelled)
+			c.end(j, record.Cancelled)
 		}
 	})
 }
 
-func (c slurmClient) List(ctx context.Context, _ backend.Query) (seen []backend.Seen, err error) {
+func (c slurmClient) List(ctx context.Context, _ backend.Query) (seen []listing.Seen, err error) {
 	c.w.queried(ctx, c.p)
 	err = c.call(1, func() {
 		for _, j := range c.jobs {
-			if j.stage != backend.Ended || c.w.now-j.ended < minJobAge {
+			if j.stage != listing.Ended || c.w.now-j.ended < minJobAge {
 				seen = append(seen, j.seen())
 			}
 		}
@@ -260,7 +262,7 @@ func (c slurmClient) List(ctx context.Context, _ backend.Query) (seen []backend.
 	return seen, err
 }
 
-func (c slurmClient) Recall(_ context.Context, ids []string) (seen []backend.Seen) {
+func (c slurmClient) Recall(_ context.Context, ids []string) (seen []listing.Seen) {
 	c.p.brink(1)
 	for _, id := range ids {
 		if j := c.find(id); j != nil && c.w.weather.accounting {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
@@ -77,8 +77,8 @@ func (w *world) interrupt(c *command) {
 type runner struct {
 	p       *process
 	run     *run
-	id      store.WorkerID
-	attempt store.Attempt
+	id      record.WorkerID
+	attempt record.Attempt
 	box     *box
 	remote  bool
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/backendtest"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -26,13 +27,13 @@ func subject(t *testing.T, kind string) (*world, backendtest.Subject) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &store.Run{ID: "contract", Spec: specs[0], Config: w.config}
+	r := &store.Run{Run: record.Run{ID: "contract", Spec: specs[0], Config: w.config}}
 	r.Spec.Backend = kind
 	if err := a.Add(t.Context(), r, nil); err != nil {
 		t.Fatal(err)
 	}
-	w.runs = []*run{{Run: &store.Run{ID: r.ID, Spec: r.Spec, Home: w.home}, pace: 100 * time.Hour}}
-	return w, backendtest.Subject{Backend: a.Backends[kind], Kind: kind, Run: r, Held: kind != spec.Local, Working: func(job *store.Job) bool {
+	w.runs = []*run{{Run: &store.Run{Home: w.home, Run: record.Run{ID: r.ID, Spec: r.Spec}}, pace: 100 * time.Hour}}
+	return w, backendtest.Subject{Backend: a.Backends[kind], Kind: kind, Run: r, Held: kind != spec.Local, Working: func(job *record.Job) bool {
 		return slices.ContainsFunc(w.processes, func(p *process) bool { return strings.HasSuffix(p.role, fmt.Sprint("/job", job.N)) })
 	}}
 }
@@ -57,7 +58,7 @@ func TestSlurmStandIn(t *testing.T) {
 			return func() {}
 		}
 		s.LoseAnswer = loseAnswer(w)
-		s.Refusals = map[error]func(*store.Job) func(){backend.ErrLater: func(*store.Job) func() { return during(&w.cluster.fullUntil) }}
+		s.Refusals = map[error]func(*record.Job) func(){backend.ErrLater: func(*record.Job) func() { return during(&w.cluster.fullUntil) }}
 		return s
 	})
 }
@@ -66,9 +67,9 @@ func TestVastStandIn(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		w, s := subject(t, spec.Vast)
 		offers := int64(0)
-		s.Offer = func() store.Remote { offers++; return store.Remote{Offer: offers, Rate: 1} }
+		s.Offer = func() record.Remote { offers++; return record.Remote{Offer: offers, Rate: 1} }
 		s.Outage, s.LoseAnswer = func() func() { return during(&w.market.downUntil) }, loseAnswer(w)
-		s.Refusals = map[error]func(*store.Job) func(){backend.ErrTaken: func(*store.Job) func() {
+		s.Refusals = map[error]func(*record.Job) func(){backend.ErrTaken: func(*record.Job) func() {
 			w.weather.takenOffers = 1
 			return func() {}
 		}}
@@ -87,8 +88,8 @@ func TestHostsStandIn(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		_, s := subject(t, spec.SSH)
 		slot := 0
-		s.Offer = func() store.Remote { slot++; return store.Remote{Host: ownHost, Slot: slot} }
-		s.Leave = func(job *store.Job) { job.Remote.Over = true }
+		s.Offer = func() record.Remote { slot++; return record.Remote{Host: ownHost, Slot: slot} }
+		s.Leave = func(job *record.Job) { job.Remote.Over = true }
 		return s
 	})
 }

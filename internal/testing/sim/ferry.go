@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
@@ -14,9 +15,9 @@ import (
 // ferries is backend.Ferries with simulated processes.
 type ferries struct{ p *process }
 
-func (f ferries) Start(_ context.Context, r *store.Run, job *store.Job) error {
+func (f ferries) Start(_ context.Context, r *store.Run, job *record.Job) error {
 	f.p.brink(10)
-	if !job.Remote.Over && !backend.Served(r, job.Remote) {
+	if !job.Remote.Over && !r.Served(job.Remote) {
 		run := f.p.w.runOf(r)
 		f.p.w.spawn(f.p.host, fmt.Sprintf("ferry %s/job%d", run.Spec.Name, job.N), func(p *process) { p.ferry(run, job.N) })
 	}
@@ -29,7 +30,7 @@ type hosts struct {
 	ferries ferries
 }
 
-func (h hosts) Start(ctx context.Context, r *store.Run, job *store.Job) error {
+func (h hosts) Start(ctx context.Context, r *store.Run, job *record.Job) error {
 	return h.ferries.Start(ctx, r, job)
 }
 
@@ -44,12 +45,12 @@ func (p *process) ferry(run *run, n int) {
 		return
 	}
 	_ = r.Home.Sync() // or at the next tick
-	var job *store.Job
+	var job *record.Job
 	hold := func(board, over bool) error {
-		_, err := r.Change(func(s *store.State) error {
+		_, err := r.Change(func(s *record.State) error {
 			j := s.Job(n)
 			job = j
-			if j == nil || j.Remote.Ferry != p.self() && (!board || j.Remote.Over || backend.Served(r, j.Remote)) {
+			if j == nil || j.Remote.Ferry != p.self() && (!board || j.Remote.Over || r.Served(j.Remote)) {
 				return errNotMine
 			}
 			if !j.Remote.Over {
@@ -69,7 +70,7 @@ func (p *process) ferry(run *run, n int) {
 	id := job.Workers()[0]
 	worker := newAgent(a, r, n, id, 0)
 	worker.Host, worker.Reachable = job.Remote.Host, func() bool { return w.reach(machine) }
-	worker.Open = func(attempt *store.Attempt) executor.Executor {
+	worker.Open = func(attempt *record.Attempt) executor.Executor {
 		return &runner{p: p, run: run, id: id, attempt: *attempt, box: machine, remote: true}
 	}
 	ctx, leave := context.WithCancelCause(p.ctx)

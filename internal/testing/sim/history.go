@@ -5,17 +5,18 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
 // history is what the checks have seen of a run.
 type history struct {
-	cell   *store.Cell[store.State]
+	cell   *store.Cell[record.State]
 	record string // the path of run.json
 	models string // the folder, with a slash
-	state  store.Version[store.State]
+	state  store.Version[record.State]
 	// checkpoints are what each committed round must have come to.
 	checkpoints map[int]checkpoint
 	// born and ended are when its present life did begin and end.
@@ -33,7 +34,7 @@ type history struct {
 	canceller *process // which may outlast a resume
 	scancel   *slurmJob
 	scancelAt time.Time
-	stopped   []store.WorkerID // those that the job had not done with
+	stopped   []record.WorkerID // those that the job had not done with
 }
 
 type checkpoint struct{ model, optimizer []byte }
@@ -94,9 +95,9 @@ func (w *world) follow(r *run) {
 }
 
 // committed checks one change of a run's state. old is nil for the first.
-func (w *world) committed(r *run, old, s *store.State) {
+func (w *world) committed(r *run, old, s *record.State) {
 	if old == nil {
-		old, r.checkpoints, r.models = &store.State{}, map[int]checkpoint{}, r.Models()+"/"
+		old, r.checkpoints, r.models = &record.State{}, map[int]checkpoint{}, r.Models()+"/"
 		if s.Rounds != nil && s.Rounds.Newest() != nil {
 			first, _ := w.disk.ReadFile(firstFile)
 			r.checkpoints[0] = checkpoint{model: first}
@@ -147,7 +148,7 @@ func (w *world) committed(r *run, old, s *store.State) {
 
 // forgotten reports that nothing in Slurm tells any more how a job ended.
 func (w *world) forgotten(j *slurmJob) bool {
-	return !w.weather.accounting && j.stage == backend.Ended && w.now-j.ended >= minJobAge
+	return !w.weather.accounting && j.stage == listing.Ended && w.now-j.ended >= minJobAge
 }
 
 // muted reports that a task's agents may have been unable to record their ends.
@@ -156,24 +157,24 @@ func (w *world) muted(supervisor *process) bool {
 }
 
 // closed works out the model that a round's record stands for.
-func (w *world) closed(r *run, record *store.RoundRecord) {
+func (w *world) closed(r *run, record *record.RoundRecord) {
 	if _, again := r.checkpoints[record.Round]; again {
 		w.fail(CommitsOnce, "round %d of %s was committed twice", record.Round, r.ID)
 	}
-	before, selected := r.checkpoints[record.Round-1], round.Selected(&r.Spec, record.Round)
-	var clients []int
+	before, selected := r.checkpoints[record.Round-1], clients.Selected(&r.Spec, record.Round)
+	var reported []int
 	for _, c := range record.Clients {
-		clients = append(clients, c.Client)
+		reported = append(reported, c.Client)
 	}
 	var updates [][]byte
 	var shares []int64
 	for _, client := range selected {
-		if slices.Contains(clients, client) {
+		if slices.Contains(reported, client) {
 			updates, shares = append(updates, trained(before.model, record.Round, client)), append(shares, samplesOf(client))
 		}
 	}
-	if len(updates) != len(clients) || len(updates) < round.Quorum(&r.Spec, len(selected)) {
-		w.fail(CommitsOnce, "round %d of %s closed with clients %v of %v", record.Round, r.ID, clients, selected)
+	if len(updates) != len(reported) || len(updates) < clients.Quorum(&r.Spec, len(selected)) {
+		w.fail(CommitsOnce, "round %d of %s closed with clients %v of %v", record.Round, r.ID, reported, selected)
 		return
 	}
 	var next checkpoint

@@ -10,6 +10,7 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -24,7 +25,7 @@ const homeDir = "/home"
 func (p *process) patiently(read func() error) error {
 	for start := p.w.now; ; {
 		err := read()
-		if !sys.Late(err) || p.w.now-start > 75*time.Second || p.Sleep(p.ctx, time.Second) != nil {
+		if !sys.MaybeStale(err) || p.w.now-start > 75*time.Second || p.Sleep(p.ctx, time.Second) != nil {
 			return err
 		}
 	}
@@ -62,7 +63,7 @@ func (p *process) openRun(id string, remote bool) (a *app.App, r *store.Run, err
 func (w *world) supervise(h *host, run *run, n, task int) *process {
 	return w.spawn(h, "supervisor", func(p *process) {
 		_, r, err := p.openRun(run.ID, false)
-		var job *store.Job
+		var job *record.Job
 		if err == nil {
 			_ = p.patiently(func() error {
 				v, err := r.State().Read()
@@ -116,7 +117,7 @@ func (w *world) signalTask(supervisor *process) {
 }
 
 // newAgent returns an agent that still lacks a machine. own is the job that its process is part of.
-func newAgent(a *app.App, r *store.Run, n int, id store.WorkerID, own int) *agent.Agent {
+func newAgent(a *app.App, r *store.Run, n int, id record.WorkerID, own int) *agent.Agent {
 	return &agent.Agent{
 		Run: r, Config: r.Settings(a.Config), Job: n, ID: id, Weights: a.Weights, Log: a.Log,
 		Tick: func(ctx context.Context, eager bool) error {
@@ -129,7 +130,7 @@ func newAgent(a *app.App, r *store.Run, n int, id store.WorkerID, own int) *agen
 	}
 }
 
-func (w *world) work(supervisor *process, run *run, n int, id store.WorkerID, restarted bool) *process {
+func (w *world) work(supervisor *process, run *run, n int, id record.WorkerID, restarted bool) *process {
 	return w.spawn(supervisor.host, fmt.Sprintf("agent %s/%s/job%d", run.Spec.Name, id, n), func(p *process) {
 		a, r, err := p.openRun(run.ID, false)
 		if err != nil {
@@ -145,7 +146,7 @@ func (w *world) work(supervisor *process, run *run, n int, id store.WorkerID, re
 			machine.unfit = machine.unfit || n.host == p.host && n.unfit
 		}
 		p.atExit = append(p.atExit, func() { w.powerOff(machine) })
-		worker.Open = func(attempt *store.Attempt) executor.Executor {
+		worker.Open = func(attempt *record.Attempt) executor.Executor {
 			return &runner{p: p, run: run, id: id, attempt: *attempt, box: machine}
 		}
 		worker.Work(p.ctx)
@@ -158,7 +159,7 @@ type local struct {
 	p *process
 }
 
-func (l local) Submit(_ context.Context, r *store.Run, job *store.Job) (string, error) {
+func (l local) Submit(_ context.Context, r *store.Run, job *record.Job) (string, error) {
 	w := l.p.w
 	l.p.brink(40)
 	w.requested(r.Home.JobName(r.ID, job.N))
@@ -167,7 +168,7 @@ func (l local) Submit(_ context.Context, r *store.Run, job *store.Job) (string, 
 	return backend.LocalID(supervisor.self()), nil
 }
 
-func (l local) Cancel(_ context.Context, r *store.Run, job *store.Job) error {
+func (l local) Cancel(_ context.Context, r *store.Run, job *record.Job) error {
 	l.p.brink(10)
 	if !r.Home.Self.Near(job.By) {
 		return errors.New("it can be ended only from " + job.By.Host)

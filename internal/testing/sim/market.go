@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/vast"
 )
@@ -29,7 +31,7 @@ type rental struct {
 	*box
 	id, name string
 	run      *run
-	worker   store.WorkerID
+	worker   record.WorkerID
 	offer    vast.Offer
 	diskGB   float64
 
@@ -71,7 +73,7 @@ func (m *market) existing() []*rental {
 	return slices.DeleteFunc(slices.Clone(m.rentals), func(r *rental) bool { return r.destroyed != never })
 }
 
-func (m *market) create(r *store.Run, job store.Job, term time.Duration, overlooked bool) *rental {
+func (m *market) create(r *store.Run, job record.Job, term time.Duration, overlooked bool) *rental {
 	w := m.w
 	made := &rental{
 		box: &box{}, id: strconv.Itoa(len(m.rentals) + 1), name: r.Home.JobName(r.ID, job.N), run: w.runOf(r), worker: job.Workers()[0],
@@ -144,7 +146,7 @@ func (v vastClient) taken(id int64) bool {
 	return slices.ContainsFunc(v.existing(), func(r *rental) bool { return int64(r.offer.ID) == id })
 }
 
-func (v vastClient) Submit(_ context.Context, r *store.Run, job *store.Job) (id string, err error) {
+func (v vastClient) Submit(_ context.Context, r *store.Run, job *record.Job) (id string, err error) {
 	w, term := v.w, job.Term(v.w.config)
 	callErr := v.call(40, func() {
 		// A requester that stood still between its last look at the clock and the request was given up on.
@@ -169,7 +171,7 @@ func (v vastClient) Submit(_ context.Context, r *store.Run, job *store.Job) (id 
 	return id, errors.Join(err, callErr)
 }
 
-func (v vastClient) Cancel(_ context.Context, _ *store.Run, job *store.Job) error {
+func (v vastClient) Cancel(_ context.Context, _ *store.Run, job *record.Job) error {
 	return v.call(10, func() {
 		if r := v.find(job.ID); r != nil {
 			v.w.logf("%s destroys rental %s", v.p, r.id)
@@ -178,7 +180,7 @@ func (v vastClient) Cancel(_ context.Context, _ *store.Run, job *store.Job) erro
 	})
 }
 
-func (v vastClient) List(context.Context, backend.Query) (seen []backend.Seen, err error) {
+func (v vastClient) List(context.Context, backend.Query) (seen []listing.Seen, err error) {
 	err = v.call(1, func() {
 		if v.w.mishap(v.w.weather.emptyLists) {
 			v.w.logf("FAULT vast lists nothing")
@@ -186,11 +188,11 @@ func (v vastClient) List(context.Context, backend.Query) (seen []backend.Seen, e
 			return
 		}
 		for _, r := range v.existing() {
-			s := backend.Seen{ID: r.id, Name: r.name, Stage: backend.Queued, Rate: r.offer.Cost(vast.Usage{DiskGB: r.diskGB})}
+			s := listing.Seen{ID: r.id, Name: r.name, Stage: listing.Queued, Rate: r.offer.Cost(vast.Usage{DiskGB: r.diskGB})}
 			if r.up {
-				s.Stage, s.Endpoints = backend.Running, []store.Endpoint{{Host: "rental" + r.id, Port: 22}}
+				s.Stage, s.Endpoints = listing.Running, []record.Endpoint{{Host: "rental" + r.id, Port: 22}}
 			} else if r.halted != never {
-				s.Stage, s.Cause, s.Detail = backend.Ending, store.Lost, "is dead"
+				s.Stage, s.Cause, s.Detail = listing.Ending, record.Lost, "is dead"
 			}
 			seen = append(seen, s)
 		}

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // began checks a command that is about to start.
@@ -29,7 +29,7 @@ func (w *world) began(c *command) {
 			w.fail(RunsOnce, "%s runs %s, which has finished under %s", c.by, c.id, other.by)
 		}
 	}
-	if v, err := r.Worker(c.id).Read(); err == nil && once && slices.ContainsFunc(v.Value.Attempts, func(a *store.Attempt) bool { return a.Cause == store.Done && a.N < c.attempt.N }) {
+	if v, err := r.Worker(c.id).Read(); err == nil && once && slices.ContainsFunc(v.Value.Attempts, func(a *record.Attempt) bool { return a.Cause == record.Done && a.N < c.attempt.N }) {
 		w.fail(RunsOnce, "%s runs %s, which is recorded as finished", c.by, c.id)
 	}
 	if j := r.scancel; j != nil && c.attempt.Job > j.record.N && c.attempt.Backend == spec.Slurm && slices.Contains(r.stopped, c.id) {
@@ -84,14 +84,14 @@ func (w *world) scancelled(j *slurmJob) {
 	if job := r.state.Value.Job(j.record.N); job != nil && job.Stop == "" && job.ID != "" && !job.Spent {
 		r.scancel, r.scancelAt = j, epoch.Add(w.now)
 		workers, _ := r.ReadWorkers()
-		r.stopped = slices.DeleteFunc(job.Workers(), func(id store.WorkerID) bool { return workers[id].In(job.N) != nil && !workers[id].In(job.N).Live() })
+		r.stopped = slices.DeleteFunc(job.Workers(), func(id record.WorkerID) bool { return workers[id].In(job.N) != nil && !workers[id].In(job.N).Live() })
 	}
 }
 
 // cleaned checks a run that says that nothing is left of it.
 func (w *world) cleaned(r *run) {
 	for _, j := range w.cluster.jobs {
-		if j.run == r && j.stage != backend.Ended && j.stage != backend.Held {
+		if j.run == r && j.stage != listing.Ended && j.stage != listing.Held {
 			w.fail(NothingLeft, "%s is clean while Slurm job %s is %s", r.ID, j.id, j.stage)
 		}
 	}
@@ -103,15 +103,15 @@ func (w *world) cleaned(r *run) {
 }
 
 // ended checks why a run has ended.
-func (w *world) ended(r *run, s *store.State) {
+func (w *world) ended(r *run, s *record.State) {
 	says := func(words string) bool { return strings.Contains(s.Reason, words) }
 	// Without accounting, the end of a job that nobody saw in time could have been a scancel.
 	forgotten := slices.ContainsFunc(w.cluster.jobs, func(j *slurmJob) bool { return j.run == r && w.forgotten(j) })
 	switch s.Phase {
-	case store.Finished:
+	case record.Finished:
 		w.finished(r, s)
 		return
-	case store.Aborted:
+	case record.Aborted:
 		if r.cancelled || forgotten && says("left the queue") {
 			return
 		}
@@ -130,7 +130,7 @@ func (w *world) ended(r *run, s *store.State) {
 	w.fail(EndsRightly, "%s %s: %s", r.ID, s.Phase, s.Reason)
 }
 
-func (w *world) finished(r *run, s *store.State) {
+func (w *world) finished(r *run, s *record.State) {
 	if s.Rounds != nil {
 		if !s.Rounds.Complete() || s.Rounds.Unscored() != nil || s.Rounds.Committed() != s.Rounds.Target {
 			w.fail(EndsRightly, "%s finished at round %d of %d, or before its last score", r.ID, s.Rounds.Committed(), s.Rounds.Target)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -22,22 +23,22 @@ type run struct {
 	// pace is about how long one task takes.
 	pace time.Duration
 	// failures is how many more times each worker's command fails, and doomed means that some never stop.
-	failures map[store.WorkerID]int
+	failures map[record.WorkerID]int
 	doomed   bool
 	// saved is the work in each worker's checkpoint.
-	saved map[store.WorkerID]time.Duration
+	saved map[record.WorkerID]time.Duration
 
 	history
 }
 
 // length is how long a command takes. Under a leader, the rest of a gang runs until it is stopped.
-func (r *run) length(w *world, id store.WorkerID) time.Duration {
+func (r *run) length(w *world, id record.WorkerID) time.Duration {
 	g := r.Spec.Group(id.Group)
 	switch {
 	case g.Gang != "" && r.Gang(g.Name)[0].Leader && !g.Leader:
 		return never / 2
 	case g.Checkpoint && g.Gang != "":
-		return max(g.Time.D()*3/2-r.saved[store.WorkerID{Group: r.Gang(g.Name)[0].Name}], time.Second)
+		return max(g.Time.D()*3/2-r.saved[record.WorkerID{Group: r.Gang(g.Name)[0].Name}], time.Second)
 	case g.Checkpoint:
 		return max(g.Time.D()*3/2-r.saved[id], time.Second)
 	}
@@ -117,8 +118,8 @@ func (w *world) drawRun(name string) *run {
 		panic(fmt.Sprintf("%v\n%s", err, text))
 	}
 	r := &run{
-		Run:  &store.Run{Home: w.home, Spec: specs[0], Config: w.config},
-		pace: pick(&w.scheduler, 2*time.Second, 20*time.Second, time.Minute), failures: map[store.WorkerID]int{}, saved: map[store.WorkerID]time.Duration{},
+		Run:  &store.Run{Home: w.home, Run: record.Run{Spec: specs[0], Config: w.config}},
+		pace: pick(&w.scheduler, 2*time.Second, 20*time.Second, time.Minute), failures: map[record.WorkerID]int{}, saved: map[record.WorkerID]time.Duration{},
 	}
 	if f := r.Spec.Federate; f != nil && w.chance(0.6) {
 		f.Init.File = firstFile

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
@@ -15,8 +16,8 @@ import (
 // hasty has no durable intent: a job is on record only once its request has been answered.
 type hasty struct{ backend.Backend }
 
-func (h hasty) Submit(ctx context.Context, r *store.Run, job *store.Job) (string, error) {
-	_, err := r.Change(func(s *store.State) error {
+func (h hasty) Submit(ctx context.Context, r *store.Run, job *record.Job) (string, error) {
+	_, err := r.Change(func(s *record.State) error {
 		s.Drop(job.N)
 		if s.LastJob == job.N {
 			s.LastJob--
@@ -27,7 +28,7 @@ func (h hasty) Submit(ctx context.Context, r *store.Run, job *store.Job) (string
 		return "", backend.ErrLater
 	}
 	id, failure := h.Backend.Submit(ctx, r, job)
-	_, _ = r.Change(func(s *store.State) error {
+	_, _ = r.Change(func(s *record.State) error {
 		s.Drop(job.N)
 		s.Jobs, s.LastJob = append(s.Jobs, job), max(s.LastJob, job.N)
 		return nil

@@ -23,6 +23,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -92,7 +93,7 @@ type Report struct {
 	Fingerprint uint64
 	Steps       int
 	// Endings are the phases in which the runs were left.
-	Endings []store.Phase
+	Endings []record.Phase
 }
 
 type world struct {

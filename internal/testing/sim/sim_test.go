@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 var (
@@ -56,7 +56,7 @@ func TestSeeds(t *testing.T) {
 		}
 		return
 	}
-	ran, failed, steps, endings := 0, 0, 0, map[store.Phase]int{}
+	ran, failed, steps, endings := 0, 0, 0, map[record.Phase]int{}
 	count := *seeds
 	if testing.Short() {
 		count = min(count, 20) // a world has one thread, so more would show the race detector nothing new

@@ -6,8 +6,9 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -74,7 +75,7 @@ func (u *user) submit(p *process, r *run) bool {
 	if r.state.Value == nil {
 		r.ID = a.Home.NewID(r.Spec.Name)
 		r.Submission = r.ID
-		if a.Add(p.ctx, &store.Run{ID: r.ID, Submission: r.ID, Spec: r.Spec, Config: r.Config}, nil) != nil {
+		if a.Add(p.ctx, &store.Run{Run: record.Run{ID: r.ID, Submission: r.ID, Spec: r.Spec, Config: r.Config}}, nil) != nil {
 			return false
 		}
 	}
@@ -107,7 +108,7 @@ func (u *user) scancel(r *run) {
 	anyOf(u.world, u.cluster.jobs, func(j *slurmJob) bool { return j.run == r && j.live() }, func(j *slurmJob) {
 		u.logf("the user scancels %s", j.id)
 		u.scancelled(j)
-		u.cluster.end(j, store.Cancelled)
+		u.cluster.end(j, record.Cancelled)
 	})
 }
 
@@ -118,9 +119,9 @@ func (u *user) resume(p *process, r *run) bool {
 		return false
 	}
 	rounds := 0
-	if s.Phase == store.Finished && s.Rounds == nil {
+	if s.Phase == record.Finished && s.Rounds == nil {
 		return true
-	} else if s.Phase == store.Finished {
+	} else if s.Phase == record.Finished {
 		rounds = s.Rounds.Target + 1
 	}
 	a := p.open(true)
@@ -166,7 +167,7 @@ func (u *user) attend() {
 	}
 	u.after(time.Minute, u.attend)
 	if u.attendant == byNobody && !slices.ContainsFunc(u.runs, func(r *run) bool { return r.needsTicks || r.Spec.Burst != nil }) {
-		queued := slices.ContainsFunc(u.cluster.jobs, func(j *slurmJob) bool { return j.stage != backend.Ended && j.stage != backend.Held })
+		queued := slices.ContainsFunc(u.cluster.jobs, func(j *slurmJob) bool { return j.stage != listing.Ended && j.stage != listing.Held })
 		if u.now < time.Hour && (queued || len(u.living()) > 0) {
 			return
 		}

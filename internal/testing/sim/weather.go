@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 // storm is how long from the start the timed faults keep coming.
@@ -131,8 +131,8 @@ func (w *world) brew() {
 		func() { anyOf(w, w.living(), nil, w.strike) },
 		func() { anyOf(w, w.runs, nil, w.damage) },
 		func() {
-			running := func(j *slurmJob) bool { return j.stage == backend.Running }
-			anyOf(w, w.cluster.jobs, running, func(j *slurmJob) { w.cluster.end(j, store.Preempted) })
+			running := func(j *slurmJob) bool { return j.stage == listing.Running }
+			anyOf(w, w.cluster.jobs, running, func(j *slurmJob) { w.cluster.end(j, record.Preempted) })
 		},
 		func() {
 			anyOf(w, w.market.existing(), nil, func(r *rental) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -28,7 +29,7 @@ type Agent struct {
 	Run    *store.Run
 	Config spec.Config
 	Job    int
-	ID     store.WorkerID
+	ID     record.WorkerID
 	// JobID, if set, is the id that this job must have. It is recorded if the submitter did not get to.
 	JobID string
 	// Host and GPUs say where the command runs.
@@ -40,7 +41,7 @@ type Agent struct {
 	// of this job is taken up where it was left.
 	Reachable func() bool
 
-	Open    func(*store.Attempt) executor.Executor
+	Open    func(*record.Attempt) executor.Executor
 	Weights round.Weights
 	// Tick ticks for this run.
 	Tick func(ctx context.Context, eager bool) error
@@ -53,8 +54,8 @@ type Agent struct {
 	cancel  context.CancelCauseFunc
 
 	mu      sync.Mutex
-	version store.Version[store.State]
-	attempt *store.Attempt
+	version store.Version[record.State]
+	attempt *record.Attempt
 	exec    executor.Executor
 	halted  *ending
 	warned  bool
@@ -66,7 +67,7 @@ type Agent struct {
 
 // ending is how an attempt ends. With no cause it is not this agent's to end.
 type ending struct {
-	cause    store.Cause
+	cause    record.Cause
 	reason   string
 	exitCode *int
 	signal   syscall.Signal
@@ -87,7 +88,7 @@ func (a *Agent) Work(ctx context.Context) {
 		for clock.Sleep(listening, time.Hour) == nil {
 		}
 		if cause := context.Cause(ctx); errors.Is(cause, ErrSignalled) {
-			a.halt(ending{cause: store.Signalled, reason: cause.Error()})
+			a.halt(ending{cause: record.Signalled, reason: cause.Error()})
 		} else if cause != nil {
 			a.halt(ending{detach: true})
 		}
@@ -108,7 +109,7 @@ func (a *Agent) Work(ctx context.Context) {
 			// Nobody takes up the attempt of a job that is gone, and no tick may come to end it.
 			end = a.serve()
 			if end.detach && a.look().Job(a.Job) == nil {
-				end = ending{cause: store.Lost, reason: "its job was taken for gone"}
+				end = ending{cause: record.Lost, reason: "its job was taken for gone"}
 			}
 		}
 		rest()
@@ -143,7 +144,7 @@ func (a *Agent) halting() *ending {
 	return a.halted
 }
 
-func (a *Agent) current() store.Attempt {
+func (a *Agent) current() record.Attempt {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return *a.attempt
@@ -154,7 +155,7 @@ func (a *Agent) pause(d time.Duration) bool { return a.Run.Home.Clock.Sleep(a.st
 
 // look returns the run's state, which must not be changed, and halts the agent if that says so.
 // If it cannot be read, the last one known has to do; before any is, the result is nil.
-func (a *Agent) look() *store.State {
+func (a *Agent) look() *record.State {
 	a.mu.Lock()
 	last := a.version
 	a.mu.Unlock()
@@ -176,28 +177,28 @@ func (a *Agent) look() *store.State {
 }
 
 // known returns the state as look last saw it.
-func (a *Agent) known() *store.State {
+func (a *Agent) known() *record.State {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.version.Value
 }
 
 // unwanted says why the state has no more use for this agent, if that is so.
-func (a *Agent) unwanted(s *store.State) *ending {
+func (a *Agent) unwanted(s *record.State) *ending {
 	job, g := s.Job(a.Job), s.Groups[a.ID.Group]
 	switch {
 	case a.Job > s.LastJob:
 		return nil // a stale view
-	case g.Outcome == store.Finished:
-		return &ending{cause: store.Done, reason: g.Reason}
+	case g.Outcome == record.Finished:
+		return &ending{cause: record.Done, reason: g.Reason}
 	case g.Outcome != "":
-		return &ending{cause: store.Stopped, reason: g.Reason, signal: syscall.Signal(g.Signal)}
+		return &ending{cause: record.Stopped, reason: g.Reason, signal: syscall.Signal(g.Signal)}
 	case job == nil:
-		return &ending{cause: store.Lost, reason: "its job was taken for gone"}
+		return &ending{cause: record.Lost, reason: "its job was taken for gone"}
 	case job.Stop != "" && job.Remote != nil && job.Remote.Faulty:
-		return &ending{cause: store.Lost, reason: job.Stop}
+		return &ending{cause: record.Lost, reason: job.Stop}
 	case job.Stop != "":
-		return &ending{cause: store.Stopped, reason: job.Stop}
+		return &ending{cause: record.Stopped, reason: job.Stop}
 	case a.JobID != "" && job.ID != "" && job.ID != a.JobID:
 		return &ending{}
 	}
@@ -205,7 +206,7 @@ func (a *Agent) unwanted(s *store.State) *ending {
 }
 
 // await polls the state until done says so, or until is reached. It reports whether the agent may go on.
-func (a *Agent) await(since, until time.Time, done func(*store.State) bool) bool {
+func (a *Agent) await(since, until time.Time, done func(*record.State) bool) bool {
 	home := a.Run.Home
 	// A large group polls more slowly, so that together they leave the closer its share of the filesystem.
 	least := max(500*time.Microsecond, time.Duration(a.Run.Spec.Group(a.ID.Group).Count)*125*time.Microsecond)
@@ -231,7 +232,7 @@ func (a *Agent) await(since, until time.Time, done func(*store.State) bool) bool
 func (a *Agent) persist(ctx context.Context, what string, step func() error) error {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, a.Config.Beat(), 5*time.Second) {
 		err := step()
-		if err == nil || !sys.Passing(err) {
+		if err == nil || !sys.Transient(err) {
 			return err
 		}
 		if pause == 160*time.Millisecond {

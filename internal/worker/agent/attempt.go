@@ -7,7 +7,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/command"
 	"github.com/fedsub/fedsub/internal/worker/executor"
@@ -20,7 +22,7 @@ func (a *Agent) serve() (end ending) {
 	scratch := a.Run.Scratch(a.ID, attempt.N)
 	err := a.persist(a.stopped, "make a scratch folder", func() error { return store.MkdirAll(a.Run.Home.FS, scratch) })
 	if err != nil {
-		return a.or(ending{cause: store.Lost, reason: err.Error()})
+		return a.or(ending{cause: record.Lost, reason: err.Error()})
 	}
 	exec := a.Open(&attempt)
 	a.mu.Lock()
@@ -28,7 +30,7 @@ func (a *Agent) serve() (end ending) {
 	a.mu.Unlock()
 	switch err := a.watched(nil, exec.Check); {
 	case err != nil:
-		end = a.or(mishap(err, store.Unfit, fmt.Sprintf("%s failed the GPU check: ", a.Host)))
+		end = a.or(mishap(err, record.Unfit, fmt.Sprintf("%s failed the GPU check: ", a.Host)))
 	case a.Run.Trains(a.ID.Group):
 		end = a.train(exec)
 	case a.Run.Evaluates(a.ID.Group):
@@ -41,12 +43,12 @@ func (a *Agent) serve() (end ending) {
 	a.mu.Unlock()
 	// A resident program gets time to end by itself only if it has done all its tasks.
 	closing, hurry := context.WithCancelCause(a.stopped)
-	if end.cause != store.Done && end.cause != store.Moved && !end.detach {
+	if end.cause != record.Done && end.cause != record.Moved && !end.detach {
 		hurry(command.Stop{Signal: end.signal})
 	}
-	if err := exec.Close(closing); err != nil && end.cause == store.Done {
-		end = a.or(mishap(err, store.Failed, "its outputs could not be fetched: "))
-		end.final = end.cause == store.Failed && a.Run.Batch(a.ID.Group)
+	if err := exec.Close(closing); err != nil && end.cause == record.Done {
+		end = a.or(mishap(err, record.Failed, "its outputs could not be fetched: "))
+		end.final = end.cause == record.Failed && a.Run.Batch(a.ID.Group)
 	}
 	hurry(nil)
 	// A ferry that has been replaced without knowing it shares the folder with the next, so finish decides.
@@ -65,14 +67,14 @@ func (a *Agent) or(end ending) ending {
 }
 
 // mishap explains an executor's error.
-func mishap(err error, otherwise store.Cause, prefix string) ending {
+func mishap(err error, otherwise record.Cause, prefix string) ending {
 	switch {
 	case errors.Is(err, executor.ErrLost):
-		return ending{cause: store.Lost, reason: err.Error()}
+		return ending{cause: record.Lost, reason: err.Error()}
 	case errors.Is(err, executor.ErrStopped):
-		return ending{cause: store.Stopped, reason: err.Error()}
+		return ending{cause: record.Stopped, reason: err.Error()}
 	case errors.Is(err, executor.ErrSync):
-		return ending{cause: store.Failed, reason: err.Error()}
+		return ending{cause: record.Failed, reason: err.Error()}
 	}
 	return ending{cause: otherwise, reason: prefix + err.Error()}
 }
@@ -83,18 +85,18 @@ func (a *Agent) finish(end ending) (again bool) {
 		return false
 	}
 	s, mine, home := a.look(), a.current(), a.Run.Home
-	if end.cause != store.Done {
+	if end.cause != record.Done {
 		a.Log.Infof("attempt %d ended: %s", mine.N, end.reason)
 	}
 	// Losing this record could run the command again, so a full disk is waited out.
 	patience := context.WithoutCancel(a.stopped)
-	if finished := end.cause == store.Done && a.Run.Batch(a.ID.Group); a.stopped.Err() != nil && !finished {
+	if finished := end.cause == record.Done && a.Run.Batch(a.ID.Group); a.stopped.Err() != nil && !finished {
 		patience = a.stopped
 	}
-	var w *store.Worker
+	var w *record.Worker
 	for try := 0; try < 5 && w == nil; try++ {
 		err := a.persist(patience, "record the attempt's end", func() error {
-			v, err := a.Run.Worker(a.ID).Update(func(w *store.Worker) error {
+			v, err := a.Run.Worker(a.ID).Update(func(w *record.Worker) error {
 				if len(w.Attempts) < mine.N {
 					return syscall.ESTALE
 				}
@@ -102,7 +104,7 @@ func (a *Agent) finish(end ending) (again bool) {
 					attempt.Finish(home.Now(), end.cause, end.reason)
 					attempt.ExitCode, attempt.Progress, attempt.Versions = end.exitCode, attempt.Progress || mine.Progress, mine.Versions
 					attempt.Final = end.final
-					if end.cause == store.Failed {
+					if end.cause == record.Failed {
 						a.follow(s, w, mine.Token)
 					}
 				}
@@ -136,8 +138,8 @@ func (a *Agent) finish(end ending) (again bool) {
 }
 
 // free lets others have the clients of attempts that have ended.
-func (a *Agent) free(s *store.State) {
-	if a.Run.Trains(a.ID.Group) && (round.Pooled(&a.Run.Spec) || s.Rounds.Open() == 0) {
+func (a *Agent) free(s *record.State) {
+	if a.Run.Trains(a.ID.Group) && (clients.Pooled(&a.Run.Spec) || s.Rounds.Open() == 0) {
 		if in, err := round.List(a.Run, s.Rounds); err == nil {
 			_ = in.Free() // the next tick tries again
 		}
@@ -151,6 +153,6 @@ func (a *Agent) progressed(versions map[string]string) {
 	a.attempt.Progress, a.attempt.Versions = true, versions
 	a.mu.Unlock()
 	if news {
-		_ = a.amend(func(attempt *store.Attempt) { attempt.Progress, attempt.Versions = true, versions }) // or at its end
+		_ = a.amend(func(attempt *record.Attempt) { attempt.Progress, attempt.Versions = true, versions }) // or at its end
 	}
 }

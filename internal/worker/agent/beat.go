@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -27,7 +27,7 @@ func (a *Agent) beat(ctx context.Context) {
 			continue
 		}
 		next = home.Now().Add(interval)
-		err := a.amend(func(attempt *store.Attempt) {
+		err := a.amend(func(attempt *record.Attempt) {
 			if a.Reachable == nil || a.Reachable() {
 				attempt.Beat, attempt.Doubted = home.Now(), time.Time{}
 			}
@@ -36,7 +36,7 @@ func (a *Agent) beat(ctx context.Context) {
 		if err == nil || sys.Full(err) || errors.Is(err, errFenced) {
 			confirmed = home.Now()
 		} else if home.Now().Sub(confirmed) > a.Config.HeartbeatTimeout.D()*5/6 {
-			a.halt(ending{cause: store.Lost, reason: "it could not reach the shared filesystem: " + err.Error(), signal: syscall.SIGKILL})
+			a.halt(ending{cause: record.Lost, reason: "it could not reach the shared filesystem: " + err.Error(), signal: syscall.SIGKILL})
 		}
 		if err != nil {
 			next = home.Now().Add(interval / 4)
@@ -51,13 +51,13 @@ func (a *Agent) beat(ctx context.Context) {
 
 // watch ticks beside the agent's work: now, or if no other agent has for a beat. So a run is
 // watched once a beat, however many workers it has.
-func (a *Agent) watch(s *store.State, now bool) {
+func (a *Agent) watch(s *record.State, now bool) {
 	home := a.Run.Home
 	if !now && home.Now().Sub(s.Watched) < a.Config.Beat()*3/4 {
 		return
 	}
 	a.ticking.start(home.Clock, func() {
-		_, err := a.Run.Change(func(s *store.State) error {
+		_, err := a.Run.Change(func(s *record.State) error {
 			if !now && home.Now().Sub(s.Watched) < a.Config.Beat()*3/4 {
 				return errNotNeeded
 			}

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -25,9 +25,9 @@ func (a *Agent) claim() bool {
 		if a.stopped.Err() != nil && !a.Restarted && a.Reachable == nil {
 			return false
 		}
-		var mine *store.Attempt
+		var mine *record.Attempt
 		err := a.persist(a.stopped, "claim the rank", func() error {
-			v, err := a.Run.Worker(a.ID).Update(func(w *store.Worker) error { return a.take(s, w, token) })
+			v, err := a.Run.Worker(a.ID).Update(func(w *record.Worker) error { return a.take(s, w, token) })
 			if err == nil && v.Value.Last().Live() {
 				mine = new(*v.Value.Last())
 			}
@@ -53,7 +53,7 @@ func (a *Agent) claim() bool {
 }
 
 // take is the rule for claims.
-func (a *Agent) take(s *store.State, w *store.Worker, token string) error {
+func (a *Agent) take(s *record.State, w *record.Worker, token string) error {
 	last, now := w.Last(), a.Run.Home.Now()
 	switch {
 	case last.Live() && last.Token == token:
@@ -62,19 +62,19 @@ func (a *Agent) take(s *store.State, w *store.Worker, token string) error {
 		last.Token, last.PID, last.Beat, last.Doubted = token, a.Run.Home.Self.PID, now, time.Time{}
 		return nil
 	case last.Live() && last.Job == a.Job && a.Restarted:
-		last.Finish(now, store.Lost, "its agent was killed")
+		last.Finish(now, record.Lost, "its agent was killed")
 		a.follow(s, w, token)
 		return nil
 	case w.In(a.Job) != nil || a.stopped.Err() != nil:
 		return errNotNeeded
 	case last.Live() && a.Run.Trains(a.ID.Group) && a.Reachable == nil && (last.Backend == spec.Vast || last.Backend == spec.SSH):
 		return errStandBy
-	case last != nil && last.Cause == store.Signalled:
+	case last != nil && last.Cause == record.Signalled:
 		return errStandBy
-	case last != nil && last.Cause == store.Cancelled && last.Life == s.Life:
+	case last != nil && last.Cause == record.Cancelled && last.Life == s.Life:
 		return errNotNeeded
 	}
-	if phase, _ := a.Run.Standing(s, a.ID, w); phase != store.Pending {
+	if phase, _ := a.Run.Standing(s, a.ID, w); phase != record.Pending {
 		return errNotNeeded
 	}
 	a.begin(s, w, token)
@@ -84,16 +84,16 @@ func (a *Agent) take(s *store.State, w *store.Worker, token string) error {
 // follow begins a new attempt in the place of one that has just ended, if the worker may have
 // one. A Slurm job keeps a dead task's GPU, so a retry that went to the queue could wait on its
 // own job for ever. A gang starts again together, in a new job.
-func (a *Agent) follow(s *store.State, w *store.Worker, token string) {
+func (a *Agent) follow(s *record.State, w *record.Worker, token string) {
 	phase, _ := a.Run.Standing(s, a.ID, w)
-	if phase == store.Pending && a.Run.Spec.Group(a.ID.Group).Gang == "" && a.stopped.Err() == nil {
+	if phase == record.Pending && a.Run.Spec.Group(a.ID.Group).Gang == "" && a.stopped.Err() == nil {
 		a.begin(s, w, token)
 	}
 }
 
-func (a *Agent) begin(s *store.State, w *store.Worker, token string) {
+func (a *Agent) begin(s *record.State, w *record.Worker, token string) {
 	job, now := s.Job(a.Job), a.Run.Home.Now()
-	attempt := &store.Attempt{
+	attempt := &record.Attempt{
 		N: len(w.Attempts) + 1, Life: s.Life, Job: a.Job, Backend: job.Backend, JobID: job.ID, Token: token,
 		Host: a.Host, PID: a.Run.Home.Self.PID, GPUs: a.GPUs, Start: now, Beat: now,
 	}
@@ -107,9 +107,9 @@ func (a *Agent) begin(s *store.State, w *store.Worker, token string) {
 }
 
 // amend changes this agent's attempt. If that has been ended or taken up by another, the agent halts.
-func (a *Agent) amend(change func(*store.Attempt)) error {
+func (a *Agent) amend(change func(*record.Attempt)) error {
 	mine := a.current()
-	_, err := a.Run.Worker(a.ID).Update(func(w *store.Worker) error {
+	_, err := a.Run.Worker(a.ID).Update(func(w *record.Worker) error {
 		if err := a.owns(w, mine); err != nil {
 			return err
 		}
@@ -120,7 +120,7 @@ func (a *Agent) amend(change func(*store.Attempt)) error {
 }
 
 // owns checks a worker's record against the attempt that this agent had when it began to read.
-func (a *Agent) owns(w *store.Worker, mine store.Attempt) error {
+func (a *Agent) owns(w *record.Worker, mine record.Attempt) error {
 	if len(w.Attempts) < mine.N {
 		return fmt.Errorf("attempt %d: %w", mine.N, syscall.ESTALE)
 	}

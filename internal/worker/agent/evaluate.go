@@ -4,8 +4,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
@@ -14,12 +14,12 @@ import (
 // idle_timeout it gives its place back; the next model brings a new job.
 func (a *Agent) evaluate(exec executor.Executor) ending {
 	home := a.Run.Home
-	work := func(s *store.State) bool { return s.Rounds.Unscored() != nil || s.Rounds.Complete() }
+	work := func(s *record.State) bool { return s.Rounds.Unscored() != nil || s.Rounds.Complete() }
 	for a.await(home.Now(), home.Now().Add(a.Run.Spec.Federate.IdleTimeout.D()), work) {
 		s := a.known()
 		model := s.Rounds.Unscored()
 		if model == nil {
-			return ending{cause: store.Done}
+			return ending{cause: record.Done}
 		}
 		end, err := a.score(exec, s, model)
 		if end != nil {
@@ -32,7 +32,7 @@ func (a *Agent) evaluate(exec executor.Executor) ending {
 	return a.or(ending{})
 }
 
-func (a *Agent) score(exec executor.Executor, s *store.State, model *store.Model) (*ending, error) {
+func (a *Agent) score(exec executor.Executor, s *record.State, model *record.Model) (*ending, error) {
 	home := a.Run.Home
 	task := executor.Task{Key: model.File, State: a.ID.String(), Env: roundEnv(&a.Run.Spec, model.Round, 0), Timeout: a.Run.Spec.Federate.Timeout.D()}
 	dir, err := a.taskDir(task.Key)
@@ -48,21 +48,21 @@ func (a *Agent) score(exec executor.Executor, s *store.State, model *store.Model
 		return nil, err
 	}
 	task.Result = filepath.Join(dir, "result.json")
-	record := store.RoundRecord{Opened: home.Now()}
+	summary := record.RoundRecord{Opened: home.Now()}
 	outcome := a.run(exec, task, nil)
 	if outcome.Failure == "" && outcome.Err == nil && a.stopped.Err() == nil {
 		result, err := a.readResult(task.Result)
 		switch {
-		case sys.Passing(err):
+		case sys.Transient(err):
 			return nil, err
 		case err != nil:
 			outcome.Failure = "wrote a bad " + err.Error()
 		case len(result.metrics) == 0:
 			outcome.Failure = `wrote no metrics to $FEDSUB_RESULT, as in {"metrics": {"accuracy": 0.9}},`
 		default:
-			record.Metrics, record.Seconds = result.metrics, home.Now().Sub(record.Opened).Seconds()
+			summary.Metrics, summary.Seconds = result.metrics, home.Now().Sub(summary.Opened).Seconds()
 			return nil, a.persist(a.stopped, "record the scores", func() error {
-				next, err := a.closer().Score(model, record, nil)
+				next, err := a.closer().Score(model, summary, nil)
 				if err == nil {
 					a.progressed(outcome.Versions)
 					_ = round.Tidy(a.Run, next) // or the next closer does

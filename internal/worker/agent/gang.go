@@ -9,13 +9,13 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
 type peer struct {
-	store.WorkerID
+	record.WorkerID
 	Host string `json:"host"`
 }
 
@@ -32,7 +32,7 @@ func (a *Agent) gather() (map[string]string, error) {
 			return nil, err
 		}
 	}
-	complete := func(s *store.State) bool { job = s.Job(a.Job); return job != nil && job.Peers != nil }
+	complete := func(s *record.State) bool { job = s.Job(a.Job); return job != nil && job.Peers != nil }
 	if !a.await(a.Run.Home.Now(), time.Time{}, complete) {
 		return nil, context.Cause(a.stopped)
 	}
@@ -67,7 +67,7 @@ func (a *Agent) gather() (map[string]string, error) {
 	}, err
 }
 
-func (a *Agent) rollCall(ids []store.WorkerID) error {
+func (a *Agent) rollCall(ids []record.WorkerID) error {
 	home := a.Run.Home
 	var hosts []string
 	for start := home.Now(); len(hosts) < len(ids); {
@@ -82,7 +82,7 @@ func (a *Agent) rollCall(ids []store.WorkerID) error {
 	}
 	port := a.FreePort()
 	return a.persist(a.stopped, "record the gang's hosts", func() error {
-		_, err := a.Run.Change(func(s *store.State) error {
+		_, err := a.Run.Change(func(s *record.State) error {
 			if job := s.Job(a.Job); job != nil {
 				job.Peers, job.Port = hosts, port
 			}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -14,7 +14,7 @@ import (
 func (a *Agent) join() bool {
 	home := a.Run.Home
 	start := home.Now()
-	known := func(s *store.State) bool {
+	known := func(s *record.State) bool {
 		job := s.Job(a.Job)
 		return job != nil && (job.ID != "" || a.JobID != "")
 	}
@@ -22,7 +22,7 @@ func (a *Agent) join() bool {
 		return false
 	}
 	err := a.persist(a.stopped, "record the job's start", func() error {
-		_, err := a.Run.Change(func(s *store.State) error {
+		_, err := a.Run.Change(func(s *record.State) error {
 			job, now := s.Job(a.Job), home.Now()
 			if job == nil || a.unwanted(s) != nil || !job.Started.IsZero() {
 				return nil
@@ -37,8 +37,8 @@ func (a *Agent) join() bool {
 					s.Rounds.Opened = now // the time in the queue is not the round's
 				}
 			}
-			if s.Phase == store.Scheduling || s.Phase == store.Initializing {
-				s.Enter(now, store.Running, "")
+			if s.Phase == record.Scheduling || s.Phase == record.Initializing {
+				s.Enter(now, record.Running, "")
 			}
 			s.Log(now, "job", "%s started", job)
 			return nil
@@ -50,7 +50,7 @@ func (a *Agent) join() bool {
 		return false
 	}
 	// Slurm starts a successor after a user's scancel too. Only a tick can tell, and it aborts the run.
-	settled := func(s *store.State) bool { return s.Job(a.Job) != nil && s.Job(s.Job(a.Job).After) == nil }
+	settled := func(s *record.State) bool { return s.Job(a.Job) != nil && s.Job(s.Job(a.Job).After) == nil }
 	for pause := 400 * time.Millisecond; a.await(start, home.Now(), settled) && !settled(a.look()); pause = min(2*pause, a.Config.Beat()) {
 		if job := a.look().Job(a.Job); job != nil && (job.Workers()[0] == a.ID || pause > 4*time.Second) {
 			_ = a.Tick(a.stopped, true)
@@ -64,22 +64,22 @@ func (a *Agent) join() bool {
 func (a *Agent) leave(end ending) {
 	ctx := context.WithoutCancel(a.stopped)
 	s := a.look()
-	news := end.cause == store.Failed || end.cause == store.Unfit || end.cause == store.Lost || a.Run.Spec.Group(a.ID.Group).Leader
+	news := end.cause == record.Failed || end.cause == record.Unfit || end.cause == record.Lost || a.Run.Spec.Group(a.ID.Group).Leader
 	if s == nil || !news && !a.last(s) {
 		return
 	}
 	// No other tick may ever come, so one that the filesystem fails is repeated for a while.
-	for start, pause := a.Run.Home.Now(), 100*time.Millisecond; sys.Passing(a.Tick(ctx, false)); pause = min(2*pause, 5*time.Second) {
+	for start, pause := a.Run.Home.Now(), 100*time.Millisecond; sys.Transient(a.Tick(ctx, false)); pause = min(2*pause, 5*time.Second) {
 		if a.Run.Home.Now().Sub(start) > a.Config.HeartbeatTimeout.D() {
 			break
 		}
 		_ = a.Run.Home.Clock.Sleep(ctx, pause)
 	}
 	// Slurm forgets an ended job within minutes, so find out now whether it was preempted.
-	for try := 0; end.cause == store.Signalled && a.last(s) && try < 2 && a.Run.Spec.Backend == spec.Slurm; try++ {
+	for try := 0; end.cause == record.Signalled && a.last(s) && try < 2 && a.Run.Spec.Backend == spec.Slurm; try++ {
 		_ = a.Run.Home.Clock.Sleep(ctx, 550*time.Millisecond)
 		_ = a.Tick(ctx, true)
-		if w, err := a.Run.Worker(a.ID).Read(); err != nil || w.Value.In(a.Job).Cause != store.Signalled {
+		if w, err := a.Run.Worker(a.ID).Read(); err != nil || w.Value.In(a.Job).Cause != record.Signalled {
 			break
 		}
 	}
@@ -87,7 +87,7 @@ func (a *Agent) leave(end ending) {
 
 // last reports that no other worker of the job is live. Each records its own end before it looks,
 // so at least one finds that. Looking at its neighbours first, each seldom reads more than a few.
-func (a *Agent) last(s *store.State) bool {
+func (a *Agent) last(s *record.State) bool {
 	job := s.Job(a.Job)
 	if job == nil {
 		return true

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 // mindLimit warns and stops the command as the job's time runs out, and returns when it next has
@@ -48,6 +48,6 @@ func (a *Agent) mindLimit() (next time.Time) {
 	if now.Before(end) {
 		return end
 	}
-	a.halt(ending{cause: store.Limit, reason: fmt.Sprintf("%s reached its time limit of %s", job, limit)})
+	a.halt(ending{cause: record.Limit, reason: fmt.Sprintf("%s reached its time limit of %s", job, limit)})
 	return next
 }

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"unicode"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 const (
@@ -52,7 +52,7 @@ func (a *Agent) readResult(path string) (result, error) {
 	// A misspelt "samples" would give every update the same weight without a word.
 	const subject = "results"
 	if r.stray != "" && a.known().Troubles[subject] == "" {
-		_, _ = a.Run.Change(func(s *store.State) error { // or after the next task
+		_, _ = a.Run.Change(func(s *record.State) error { // or after the next task
 			s.Trouble(a.Run.Home.Now(), subject, fmt.Sprintf(`%s wrote the key %.40q to $FEDSUB_RESULT, which is ignored; the keys are "samples", "metrics" and "buffers"`, a.ID, r.stray))
 			return nil
 		})
@@ -61,7 +61,7 @@ func (a *Agent) readResult(path string) (result, error) {
 }
 
 // unreadable blames the command for a file that it has made impossible to read. Other errors are
-// the filesystem's, and stay sys.Passing.
+// the filesystem's, and stay sys.Transient.
 func unreadable(what string, err error) error {
 	for _, errno := range []syscall.Errno{syscall.EISDIR, syscall.EACCES, syscall.EPERM, syscall.ELOOP, syscall.ENOTDIR, syscall.ENAMETOOLONG, syscall.ENXIO} {
 		if errors.Is(err, errno) {

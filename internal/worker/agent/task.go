@@ -10,7 +10,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/command"
 	"github.com/fedsub/fedsub/internal/worker/executor"
@@ -21,7 +21,7 @@ const signalLag = 150 * time.Millisecond
 
 // watched does work while it follows the state. The work is stopped if the agent must leave, or
 // if moot, which may be nil, says that it is no longer needed.
-func (a *Agent) watched(moot func(*store.State) bool, work func(context.Context) error) error {
+func (a *Agent) watched(moot func(*record.State) bool, work func(context.Context) error) error {
 	home := a.Run.Home
 	ctx, cancel := context.WithCancelCause(a.stopped)
 	watching, stop := context.WithCancel(a.stopped)
@@ -29,7 +29,7 @@ func (a *Agent) watched(moot func(*store.State) bool, work func(context.Context)
 		for start := home.Now(); home.Clock.Sleep(watching, sys.Backoff(home.Now().Sub(start), 100*time.Millisecond)) == nil; {
 			if s := a.look(); moot != nil && moot(s) {
 				if a.Run.Trains(a.ID.Group) && s.Rounds.Complete() {
-					a.halt(ending{cause: store.Done, reason: "the last round closed without it"})
+					a.halt(ending{cause: record.Done, reason: "the last round closed without it"})
 				}
 				cancel(command.Stop{Spare: true, Until: a.stopped})
 			}
@@ -41,7 +41,7 @@ func (a *Agent) watched(moot func(*store.State) bool, work func(context.Context)
 	return work(ctx)
 }
 
-func (a *Agent) run(exec executor.Executor, task executor.Task, moot func(*store.State) bool) (outcome executor.Outcome) {
+func (a *Agent) run(exec executor.Executor, task executor.Task, moot func(*record.State) bool) (outcome executor.Outcome) {
 	_ = a.watched(moot, func(ctx context.Context) error {
 		outcome = exec.Run(ctx, task)
 		return nil
@@ -53,9 +53,9 @@ func (a *Agent) run(exec executor.Executor, task executor.Task, moot func(*store
 // so that a command which fails at once does not spin.
 func (a *Agent) failed(outcome executor.Outcome, during string) ending {
 	if outcome.Err != nil {
-		return a.or(mishap(outcome.Err, store.Lost, ""))
+		return a.or(mishap(outcome.Err, record.Lost, ""))
 	}
-	end := ending{cause: store.Failed, reason: "the command " + outcome.Failure + during, exitCode: outcome.ExitCode}
+	end := ending{cause: record.Failed, reason: "the command " + outcome.Failure + during, exitCode: outcome.ExitCode}
 	if outcome.TimedOut {
 		end.reason = fmt.Sprintf("the command took longer than federate.timeout (%s)%s", a.Run.Spec.Federate.Timeout.D(), during)
 	}
@@ -75,7 +75,7 @@ func (a *Agent) batch(exec executor.Executor) ending {
 		var err error
 		task.Env, err = a.gather()
 		if err != nil {
-			return a.or(ending{cause: store.Lost, reason: err.Error()})
+			return a.or(ending{cause: record.Lost, reason: err.Error()})
 		}
 	}
 	if a.stopped.Err() != nil {
@@ -89,30 +89,30 @@ func (a *Agent) batch(exec executor.Executor) ending {
 	switch {
 	case warned && outcome.Err == nil:
 		// A command that saves its state and exits 0 looks the same as one that has finished.
-		return a.or(ending{cause: store.Limit, reason: "its job reached its time limit", exitCode: outcome.ExitCode})
+		return a.or(ending{cause: record.Limit, reason: "its job reached its time limit", exitCode: outcome.ExitCode})
 	case outcome.Failure != "" || outcome.Err != nil:
 		end := a.failed(outcome, "")
 		// A command that fails for lack of room has not failed: it runs again once there is some.
-		if full := a.Run.Room(0); full != nil && end.cause == store.Failed && a.Reachable == nil {
-			end.cause, end.reason = store.Lost, end.reason+", with "+full.Error()
+		if full := a.Run.Room(0); full != nil && end.cause == record.Failed && a.Reachable == nil {
+			end.cause, end.reason = record.Lost, end.reason+", with "+full.Error()
 		}
 		return end
 	}
 	a.pause(signalLag)
-	if halted := a.halting(); halted != nil && (halted.cause == store.Signalled || halted.cause == "") {
+	if halted := a.halting(); halted != nil && (halted.cause == record.Signalled || halted.cause == "") {
 		return a.or(ending{exitCode: outcome.ExitCode})
 	}
-	return ending{cause: store.Done, exitCode: outcome.ExitCode}
+	return ending{cause: record.Done, exitCode: outcome.ExitCode}
 }
 
 // lend gives a task a name of its own for a model, so that clean-up cannot take the file from
 // under it. Where hard links do not work, the task gets the model's own path.
-func (a *Agent) lend(model *store.Model, dir string) (string, error) {
+func (a *Agent) lend(model *record.Model, dir string) (string, error) {
 	path := filepath.Join(dir, "params"+filepath.Ext(model.File))
 	switch err := a.Run.Home.FS.Link(a.Run.Models(model.File), path); {
 	case err == nil || errors.Is(err, fs.ErrExist):
 		return path, nil
-	case sys.Late(err):
+	case sys.MaybeStale(err):
 		return "", err
 	}
 	return a.Run.Models(model.File), nil
@@ -142,7 +142,7 @@ func (a *Agent) trouble(subject string, err error) {
 		a.Log.Warn(text)
 	}
 	if s := a.look(); (s.Troubles[subject] == "") != (text == "") {
-		_, _ = a.Run.Change(func(s *store.State) error {
+		_, _ = a.Run.Change(func(s *record.State) error {
 			s.Trouble(a.Run.Home.Now(), subject, text)
 			return nil
 		})

@@ -12,9 +12,10 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/aggregate"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
@@ -56,9 +57,9 @@ func (a *Agent) train(exec executor.Executor) ending {
 		case a.stopped.Err() != nil:
 			return a.or(ending{})
 		case s.Rounds.Complete():
-			return ending{cause: store.Done}
+			return ending{cause: record.Done}
 		case s.Job(a.Job) != nil && s.Job(a.Job).Drain && !first:
-			return ending{cause: store.Moved, reason: "the rank moved back to the cluster"}
+			return ending{cause: record.Moved, reason: "the rank moved back to the cluster"}
 		}
 		in, client, found, err := t.next(s)
 		if found {
@@ -69,14 +70,14 @@ func (a *Agent) train(exec executor.Executor) ending {
 			}
 			active = home.Now()
 			closeAt = active
-			if err == nil && round.Pooled(&a.Run.Spec) && len(in.Owing()) > 0 {
+			if err == nil && clients.Pooled(&a.Run.Spec) && len(in.Owing()) > 0 {
 				continue
 			}
 		}
 		wake := home.Now().Add(a.Config.Beat())
 		switch {
 		case err != nil:
-			if !sys.Late(err) {
+			if !sys.MaybeStale(err) {
 				a.Log.WithError(err).Warn("cannot do the round's task, and will try again")
 			}
 			wake = home.Now().Add(min(a.Config.Beat(), 500*time.Millisecond))
@@ -89,7 +90,7 @@ func (a *Agent) train(exec executor.Executor) ending {
 		if !closeAt.IsZero() && closeAt.Before(wake) {
 			wake = closeAt
 		}
-		news := func(next *store.State) bool {
+		news := func(next *record.State) bool {
 			job := next.Job(a.Job)
 			return next.Rounds.Inbox != s.Rounds.Inbox || next.LastEntry != s.LastEntry || job != nil && job.Drain
 		}
@@ -100,7 +101,7 @@ func (a *Agent) train(exec executor.Executor) ending {
 }
 
 // next finds a client to train.
-func (t *trainer) next(s *store.State) (in *round.Inbox, client int, found bool, err error) {
+func (t *trainer) next(s *record.State) (in *round.Inbox, client int, found bool, err error) {
 	in, err = round.List(t.Run, s.Rounds)
 	if err != nil {
 		return nil, 0, false, err
@@ -114,7 +115,7 @@ func (t *trainer) next(s *store.State) (in *round.Inbox, client int, found bool,
 		client, found, err = in.Held(t.ID.Rank, attempt.N)
 	}
 	if !found && err == nil && (in.Round > 0 || t.ID.Rank == 0 || t.Run.Home.Now().Sub(attempt.Start) > firstModelWait) {
-		client, found, err = in.Take(t.ID.Rank, attempt.N, round.PlaceOf(&attempt))
+		client, found, err = in.Take(t.ID.Rank, attempt.N, clients.PlaceOf(&attempt))
 	}
 	t.unsure = err != nil
 	if found {
@@ -125,15 +126,15 @@ func (t *trainer) next(s *store.State) (in *round.Inbox, client int, found bool,
 
 // turn trains one client and delivers its update. It returns an ending if the attempt is over,
 // and an error if the turn is to be tried again.
-func (t *trainer) turn(s *store.State, in *round.Inbox, client int) (*ending, error) {
+func (t *trainer) turn(s *record.State, in *round.Inbox, client int) (*ending, error) {
 	home, model := t.Run.Home, s.Rounds.Newest()
 	task, dir, err := t.task(s, in, client)
 	defer t.clear(dir)
 	if err != nil {
 		return nil, err
 	}
-	update := round.Update{Contribution: store.Contribution{Client: client, Rank: t.ID.Rank, Attempt: t.current().N, Start: home.Now()}}
-	moot := func(next *store.State) bool { return next.Rounds.Inbox != in.Name }
+	update := round.Update{Contribution: record.Contribution{Client: client, Rank: t.ID.Rank, Attempt: t.current().N, Start: home.Now()}}
+	moot := func(next *record.State) bool { return next.Rounds.Inbox != in.Name }
 	outcome := t.run(t.exec, task, moot)
 	during := fmt.Sprintf(" in round %d", in.Round)
 	if outcome.Stopped && !outcome.TimedOut || t.stopped.Err() != nil {
@@ -144,7 +145,7 @@ func (t *trainer) turn(s *store.State, in *round.Inbox, client int) (*ending, er
 		err = t.persistWhile(moot, "check the update", func() error { return t.inspect(&update, task, model) })
 		if err == nil {
 			return nil, t.deliver(in, &update, task.Output, outcome, moot)
-		} else if sys.Passing(err) || t.stopped.Err() != nil {
+		} else if sys.Transient(err) || t.stopped.Err() != nil {
 			return nil, err
 		}
 		outcome.Failure, during = "gave a bad update"+during+": "+err.Error(), ""
@@ -169,7 +170,7 @@ func (t *trainer) turn(s *store.State, in *round.Inbox, client int) (*ending, er
 	return new(t.failed(outcome, during)), nil
 }
 
-func (t *trainer) task(s *store.State, in *round.Inbox, client int) (task executor.Task, dir string, err error) {
+func (t *trainer) task(s *record.State, in *round.Inbox, client int) (task executor.Task, dir string, err error) {
 	f, model := t.Run.Spec.Federate, s.Rounds.Newest()
 	task = executor.Task{Key: in.Key(client), Init: model == nil, State: fmt.Sprint(t.ID.Group, ".", client), Timeout: f.Timeout.D()}
 	task.Env = roundEnv(&t.Run.Spec, in.Round, client)
@@ -195,12 +196,12 @@ func (t *trainer) task(s *store.State, in *round.Inbox, client int) (task execut
 func roundEnv(s *spec.Spec, number, client int) map[string]string {
 	return map[string]string{
 		"FEDSUB_ROUND": strconv.Itoa(number), "FEDSUB_CLIENT": strconv.Itoa(client),
-		"FEDSUB_CLIENTS": strconv.Itoa(round.Clients(s)), "FEDSUB_SEED": strconv.FormatInt(round.Seed(s, number, client), 10),
+		"FEDSUB_CLIENTS": strconv.Itoa(clients.Count(s)), "FEDSUB_SEED": strconv.FormatInt(clients.Seed(s, number, client), 10),
 	}
 }
 
-// inspect reads and checks what the command wrote. Only an error of the filesystem is sys.Passing.
-func (t *trainer) inspect(u *round.Update, task executor.Task, model *store.Model) error {
+// inspect reads and checks what the command wrote. Only an error of the filesystem is sys.Transient.
+func (t *trainer) inspect(u *round.Update, task executor.Task, model *record.Model) error {
 	result, err := t.readResult(task.Result)
 	if err != nil {
 		return err
@@ -216,7 +217,7 @@ func (t *trainer) inspect(u *round.Update, task executor.Task, model *store.Mode
 	u.Digest, err = t.Weights.Check(t.stopped, task.Output, base)
 	var fault *aggregate.InputError
 	switch {
-	case errors.As(err, &fault) && fault.Index < 0 && !sys.Passing(err):
+	case errors.As(err, &fault) && fault.Index < 0 && !sys.Transient(err):
 		t.whole = "" // the model is at fault, which the next turn finds out
 		return fmt.Errorf("%w: %w", syscall.EIO, err)
 	case (fault == nil || fault.Index >= 0) && errors.Is(err, fs.ErrNotExist):
@@ -228,7 +229,7 @@ func (t *trainer) inspect(u *round.Update, task executor.Task, model *store.Mode
 }
 
 // persistWhile is persist for a step that a closed round makes pointless.
-func (t *trainer) persistWhile(moot func(*store.State) bool, what string, step func() error) (err error) {
+func (t *trainer) persistWhile(moot func(*record.State) bool, what string, step func() error) (err error) {
 	tries := 0
 	_ = t.persist(t.stopped, what, func() error {
 		err = step()
@@ -245,7 +246,7 @@ func (t *trainer) persistWhile(moot func(*store.State) bool, what string, step f
 	return err
 }
 
-func (t *trainer) deliver(in *round.Inbox, u *round.Update, output string, outcome executor.Outcome, moot func(*store.State) bool) error {
+func (t *trainer) deliver(in *round.Inbox, u *round.Update, output string, outcome executor.Outcome, moot func(*record.State) bool) error {
 	if u.Digest.Size == 0 {
 		output = ""
 	}
@@ -268,11 +269,11 @@ func (t *trainer) deliver(in *round.Inbox, u *round.Update, output string, outco
 }
 
 // close tries to close the round, and returns when to try again, or zero.
-func (t *trainer) close(s *store.State) time.Time {
+func (t *trainer) close(s *record.State) time.Time {
 	home := t.Run.Home
 	closing, err := t.closer().Close(t.stopped, s)
 	if err != nil {
-		if t.stopped.Err() == nil && !sys.Late(err) {
+		if t.stopped.Err() == nil && !sys.MaybeStale(err) {
 			t.trouble(round.Subject, err)
 		}
 		return home.Now().Add(min(t.Config.Beat(), 2*time.Second))
@@ -282,7 +283,7 @@ func (t *trainer) close(s *store.State) time.Time {
 			t.whole = model.File // this process has just written it
 		}
 		t.tidying.start(home.Clock, func() { _ = round.Tidy(t.Run, next) }) // or the next closer does
-		scoring := slices.ContainsFunc(next.Jobs, func(job *store.Job) bool { return t.Run.Evaluates(job.Parts[0].Group) })
+		scoring := slices.ContainsFunc(next.Jobs, func(job *record.Job) bool { return t.Run.Evaluates(job.Parts[0].Group) })
 		if next.Rounds.Unscored() != nil && !scoring && len(next.Wants) == 0 && next.Groups[spec.EvaluateGroup].Outcome == "" {
 			t.watch(next, true)
 		}

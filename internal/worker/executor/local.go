@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/command"
@@ -40,7 +41,7 @@ type Plan struct {
 
 // NewPlan describes an attempt, but for what depends on the machine: paths, and the environment
 // under the worker's own variables.
-func NewPlan(r *store.Run, id store.WorkerID, a *store.Attempt, config spec.Config) Plan {
+func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Config) Plan {
 	g := r.Spec.Group(id.Group)
 	plan := Plan{Precheck: g.Precheck, Cards: g.Resources.WholeGPUs(), Setup: command.Setup{
 		Command: g.Command, Setup: g.Setup, Container: g.Container, GPUs: g.Resources.GPUs > 0,

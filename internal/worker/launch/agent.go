@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/agent"
 	"github.com/fedsub/fedsub/internal/worker/executor"
@@ -33,7 +33,7 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 			a.GPUs = strings.Split(cards, ",")
 		}
 	}
-	a.Open = func(attempt *store.Attempt) executor.Executor {
+	a.Open = func(attempt *record.Attempt) executor.Executor {
 		plan := executor.NewPlan(r, a.ID, attempt, a.Config)
 		plan.Workdir, plan.Log, plan.States, plan.Unchecked = g.Workdir, r.Log(a.ID, attempt.N), r.Data("state"), true
 		if a.GPUs == nil && r.Spec.Backend == spec.Local {

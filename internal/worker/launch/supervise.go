@@ -18,6 +18,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/gpu"
 )
@@ -27,13 +28,13 @@ const maxRestarts = 10
 
 // Slot is a worker that a supervisor starts an agent for.
 type Slot struct {
-	ID store.WorkerID
+	ID record.WorkerID
 	// GPUs are the local cards that it may see. On Slurm they are in the environment already.
 	GPUs []string
 }
 
 // Slots lists the workers of a job's task, or with a negative task those of all its tasks.
-func Slots(r *store.Run, job *store.Job, task int) []Slot {
+func Slots(r *store.Run, job *record.Job, task int) []Slot {
 	var slots []Slot
 	index := 0
 	for _, part := range job.Parts {
@@ -46,7 +47,7 @@ func Slots(r *store.Run, job *store.Job, task int) []Slot {
 			}
 			for _, rank := range ranks {
 				if task < 0 || task == index {
-					slots = append(slots, Slot{store.WorkerID{Group: part.Group, Rank: rank}, cards})
+					slots = append(slots, Slot{record.WorkerID{Group: part.Group, Rank: rank}, cards})
 				}
 			}
 			index++

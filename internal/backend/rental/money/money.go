@@ -6,12 +6,12 @@ package money
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/spec"
 )
 
 const (
@@ -53,23 +53,15 @@ type Limits struct {
 	Spare float64
 }
 
-// Cell is the home's ledger for a market.
-func Cell(h *store.Home, market string) store.Cell[Ledger] {
-	return store.NewCell[Ledger](h.System, h.Path(store.MarketFile("money", market)))
+// LimitsOf returns the budgets that bound a run's rentals.
+func LimitsOf(s *record.State, config spec.Config) Limits {
+	return Limits{Budget: s.Budget, Daily: config.DailyBudget()}
 }
 
-// Read returns a market's ledger, which is empty if nothing was ever rented there.
-func Read(h *store.Home, market string) (*Ledger, error) {
-	// The home is listed first, as asking for a missing name can hide it for a while.
-	names, err := h.FS.List(h.Dir)
-	if !slices.Contains(names, store.MarketFile("money", market)) {
-		if errors.Is(err, fs.ErrNotExist) {
-			err = nil
-		}
-		return &Ledger{}, err
-	}
-	v, err := Cell(h, market).Read()
-	return v.Value, err
+// ForLeases leaves a twentieth of each budget to traffic, since a lease cannot be taken back.
+func (l Limits) ForLeases() Limits {
+	l.Spare = 0.05
+	return l
 }
 
 // cost is what the rental has run up, and will, between two times.
@@ -106,7 +98,7 @@ type Spend struct {
 }
 
 // Spend sums up a run.
-func (l *Ledger) Spend(run *store.Run, now time.Time) Spend {
+func (l *Ledger) Spend(run *record.Run, now time.Time) Spend {
 	s := Spend{Run: l.Past[run.Submission][run.ID], Submission: l.past(run.Submission)}
 	for _, r := range l.Rentals {
 		if r.Submission != run.Submission {

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -70,7 +70,7 @@ func TestNoSequenceOfCallsPassesABudget(t *testing.T) {
 			if max(totals["a"], totals["b"]) > limits.Budget+1e-6 || today > limits.Daily+1e-6 {
 				t.Fatalf("billed %v, and $%v in a day", totals, today)
 			}
-			if counted := l.Spend(&store.Run{Submission: "a"}, now).Submission; math.Abs(counted-totals["a"]) > 1e-6 {
+			if counted := l.Spend(&record.Run{Submission: "a"}, now).Submission; math.Abs(counted-totals["a"]) > 1e-6 {
 				t.Fatalf("the ledger counts $%v of $%v", counted, totals["a"])
 			}
 		}

@@ -1,6 +1,6 @@
-// Package round runs federated rounds through the shared filesystem: who trains which client,
-// where updates go, when a round closes, and what is kept. Any process may do any of it.
-package round
+// Package clients decides which clients a round has, where each may be trained, and how many make
+// a quorum. It is pure.
+package clients
 
 import (
 	"encoding/binary"
@@ -9,11 +9,12 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
-// Clients is the number of data shards.
-func Clients(s *spec.Spec) int {
+// Count is the number of data shards.
+func Count(s *spec.Spec) int {
 	if Pooled(s) {
 		return s.Federate.Clients
 	}
@@ -40,7 +41,7 @@ func Selected(s *spec.Spec, round int) []int {
 	if round == 0 {
 		return []int{0}
 	}
-	all := make([]int, Clients(s))
+	all := make([]int, Count(s))
 	for i := range all {
 		all[i] = i
 	}
@@ -70,6 +71,14 @@ type Place struct {
 	Host    string // the name of one of the user's own machines
 }
 
+// PlaceOf is where an attempt runs.
+func PlaceOf(a *record.Attempt) Place {
+	if a.Kind().NamedHosts {
+		return Place{a.Backend, a.Host}
+	}
+	return Place{Backend: a.Backend}
+}
+
 // Allowed reports whether a client's data may be trained on in a place.
 func Allowed(s *spec.Spec, client int, p Place) bool {
 	pin, pinned := s.Federate.Pin[client]
@@ -81,7 +90,7 @@ func Fits(s *spec.Spec, rank int, p Place) bool {
 	if !Pooled(s) {
 		return Allowed(s, rank, p)
 	}
-	for client := range Clients(s) {
+	for client := range Count(s) {
 		if Allowed(s, client, p) {
 			return true
 		}
@@ -123,5 +132,5 @@ func Needed(s *spec.Spec) int {
 		return 1
 	}
 	selected := len(Selected(s, 1))
-	return Clients(s) - selected + Quorum(s, selected)
+	return Count(s) - selected + Quorum(s, selected)
 }

@@ -1,8 +1,10 @@
-package store
+package record
 
 import (
 	"fmt"
 	"time"
+
+	"github.com/fedsub/fedsub/internal/backend/kind"
 )
 
 // WorkerID names a worker within its run.
@@ -72,6 +74,9 @@ const (
 	// scancel as for preemption, so the rank stays shut until a tick has settled which it was.
 	Signalled Cause = "signalled"
 )
+
+// Kind is what the attempt's backend can do.
+func (a *Attempt) Kind() *kind.Kind { return kind.Of(a.Backend) }
 
 // Live reports whether the attempt exists and has not ended.
 func (a *Attempt) Live() bool { return a != nil && a.Cause == "" }

@@ -1,11 +1,11 @@
-package store
+package record
 
 import (
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/backend/kind"
 )
 
 // Phase is the state of a run, a group, a worker or an attempt, as status shows it.
@@ -70,8 +70,8 @@ type Group struct {
 	Reason  string    `json:"reason,omitempty"`
 	Signal  int       `json:"signal,omitempty"` // what its commands are stopped with; zero is SIGTERM
 	Ready   time.Time `json:"ready,omitzero"`   // when the groups before it had finished
-	// Duds counts, by backend, jobs in a row that ended before any of their workers started.
-	Duds map[string]int `json:"duds,omitempty"`
+	// FalseStarts counts, by backend, jobs in a row that ended before any of their workers started.
+	FalseStarts map[string]int `json:"duds,omitempty"`
 	// Replans counts pinned jobs that did not start.
 	Replans int `json:"replans,omitempty"`
 	// Starved is when its running workers became too few for a quorum.
@@ -86,37 +86,6 @@ type Group struct {
 type Rest struct {
 	Serial int       `json:"serial"`
 	Until  time.Time `json:"until"`
-}
-
-// Want is work that no job covers.
-type Want struct {
-	// Backend is where it should go. Elsewhere stands for the places in To.
-	Backend string   `json:"backend"`
-	Parts   []Part   `json:"parts"`
-	To      []string `json:"to,omitempty"`
-	// Min is the fewest workers that are of use in one job. Zero means all of them.
-	Min int `json:"min,omitempty"`
-	// Whole asks for all of them in one job, if that can be had at all.
-	Whole bool `json:"whole,omitempty"`
-	After int  `json:"after,omitempty"` // the job that this one is to succeed
-	// Unfit nodes must be left out, and Suspect ones should be.
-	Unfit   []string `json:"unfit,omitempty"`
-	Suspect []string `json:"suspect,omitempty"`
-	// Reason says why it waits. Planned and Load tell when, and against what, that was found.
-	Reason  string    `json:"reason,omitempty"`
-	Planned time.Time `json:"planned,omitzero"`
-	Load    string    `json:"load,omitempty"`
-}
-
-// Elsewhere is the Backend of a want for hosts or rentals.
-const Elsewhere = "elsewhere"
-
-// Same reports whether both ask for the same workers in the same place.
-func (w *Want) Same(other *Want) bool {
-	return w.Backend == other.Backend && w.After == other.After &&
-		slices.EqualFunc(w.Parts, other.Parts, func(a, b Part) bool {
-			return a.Group == b.Group && slices.Equal(a.Ranks, b.Ranks)
-		})
 }
 
 // Hold is a pause in asking a backend for jobs.
@@ -139,84 +108,12 @@ type Notice struct {
 	Done bool     `json:"done,omitempty"`
 }
 
-// Rounds is the progress of federated training. It changes by whole rounds.
-type Rounds struct {
-	Target int `json:"target"`
-	// Epoch counts falls back to an earlier model. A round commits once in each.
-	Epoch int `json:"epoch,omitempty"`
-	// Fallback tells of the last one.
-	Fallback string `json:"fallback,omitempty"`
-	// Serial counts inboxes. Every file in the models folder starts with the serial that it was
-	// staged for, which tells clean-up whether anyone could still commit it.
-	Serial int `json:"serial"`
-	// Inbox is the folder that takes the open round's updates.
-	Inbox  string    `json:"inbox"`
-	Opened time.Time `json:"opened"`
-	// First means that no round has committed in this life, so queued workers get a short grace.
-	First bool `json:"first,omitempty"`
-	// Models are those on disk, oldest first.
-	Models []*Model `json:"models,omitempty"`
-	// Seconds is how long the last round took.
-	Seconds float64 `json:"seconds,omitempty"`
-	// Scores are the latest evaluation's.
-	Scores map[string]float64 `json:"scores,omitempty"`
-}
-
-// Model is a committed round's result. Round 0 is the first model.
-type Model struct {
-	Round  int            `json:"round"`
-	File   string         `json:"file"` // empty once gc has removed it
-	Digest weights.Digest `json:"digest"`
-	// Optimizer is the strategy's state, if it has any and this is one of the last two models.
-	Optimizer       string          `json:"optimizer,omitempty"`
-	OptimizerDigest *weights.Digest `json:"optimizer_digest,omitempty"`
-	// Metrics are the workers' weighted ones, and Scores the evaluation's.
-	Metrics  map[string]float64 `json:"metrics,omitempty"`
-	Scores   map[string]float64 `json:"scores,omitempty"`
-	Unscored bool               `json:"unscored,omitempty"` // it waits for evaluation
-}
-
-// Newest returns the last committed model, or nil before there is one.
-func (r *Rounds) Newest() *Model {
-	if len(r.Models) == 0 {
-		return nil
-	}
-	return r.Models[len(r.Models)-1]
-}
-
-// Open is the number of the round that takes updates.
-func (r *Rounds) Open() int {
-	if m := r.Newest(); m != nil {
-		return m.Round + 1
-	}
-	return 0
-}
-
-// Committed counts the committed rounds.
-func (r *Rounds) Committed() int { return max(r.Open()-1, 0) }
-
-// Complete reports that the last round has committed.
-func (r *Rounds) Complete() bool { return r.Open() > r.Target }
-
-// Unscored returns the oldest model that waits for evaluation, or nil.
-func (r *Rounds) Unscored() *Model {
-	if i := slices.IndexFunc(r.Models, func(m *Model) bool { return m.Unscored }); i >= 0 {
-		return r.Models[i]
-	}
-	return nil
-}
-
 // Job returns the live job with that number, or nil.
 func (s *State) Job(n int) *Job {
 	if i := slices.IndexFunc(s.Jobs, func(j *Job) bool { return j.N == n }); i >= 0 {
 		return s.Jobs[i]
 	}
 	return nil
-}
-
-// Drop forgets a job that surely no longer exists.
-func (s *State) Drop(n int) {
-	s.Jobs = slices.DeleteFunc(s.Jobs, func(j *Job) bool { return j.N == n })
 }
 
 // Enter moves the run to a phase, and logs that if it is news.
@@ -257,6 +154,12 @@ func (s *State) Trouble(now time.Time, subject, text string) {
 		}
 	}
 }
+
+// RentalHold is the pause in renting, or the zero Hold.
+func (s *State) RentalHold() Hold { return s.Holds[kind.Rentals().Name] }
+
+// OutOfMoney reports that nothing more can be rented, however long the run waits.
+func (s *State) OutOfMoney() bool { return s.RentalHold().Final }
 
 // Pause puts a backend on hold.
 func (s *State) Pause(now time.Time, backend string, hold Hold) {

@@ -1,12 +1,14 @@
-package store
+package record
 
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/internal/sys/identity"
 )
 
 // Job is one request to a backend: a Slurm job, a local process, a slot on a host, or a rental.
@@ -21,8 +23,8 @@ type Job struct {
 	// Immediate means that the run is under way, so that `begin` no longer applies.
 	Immediate bool `json:"immediate,omitempty"`
 
-	Created time.Time   `json:"created"`
-	By      sys.Process `json:"by"` // the process that makes the request
+	Created time.Time        `json:"created"`
+	By      identity.Process `json:"by"` // the process that makes the request
 	// Unclear is when the request was known to be over without an answer.
 	Unclear  time.Time `json:"unclear,omitzero"`
 	ID       string    `json:"id,omitempty"`
@@ -92,8 +94,8 @@ type Remote struct {
 	Faulty bool `json:"faulty,omitempty"`
 
 	// Ferry is the process that serves the machine, and Beat the last time that it said so.
-	Ferry sys.Process `json:"ferry,omitzero"`
-	Beat  time.Time   `json:"beat,omitzero"`
+	Ferry identity.Process `json:"ferry,omitzero"`
+	Beat  time.Time        `json:"beat,omitzero"`
 	// Doing is what the ferry is at, such as "syncing" or "uploading 120 MB of 1.1 GB".
 	Doing string `json:"doing,omitempty"`
 	// Idle is since when its worker has had nothing that it could do.
@@ -124,45 +126,55 @@ func (p Part) Tasks(s *spec.Spec) [][]int {
 	return slices.Collect(slices.Chunk(p.Ranks, s.Group(p.Group).Resources.Sharing()))
 }
 
-// JobTime is the limit of a job with these parts: the longest that any asks for.
-func (r *Run) JobTime(parts []Part) (limit spec.Duration) {
-	for _, part := range parts {
-		limit = max(limit, r.Spec.Group(part.Group).Time)
-	}
-	return limit
-}
-
-// FetchTime is how long the outputs of a remote worker that was stopped have to come home.
-func (r *Run) FetchTime(group string) time.Duration {
-	if len(r.Spec.Group(group).Outputs) == 0 {
-		return 0
-	}
-	return r.Config.HeartbeatTimeout.D() / 3
-}
-
 // Term is the lease to give a rental, which counts it from its first start and so cannot bill
 // for its GPUs any longer. It is a little short of what is reserved, as the destroy takes time.
 func (j *Job) Term(c spec.Config) time.Duration {
-	return j.Remote.Lease.Sub(j.Created) - min(c.Vast.Lease.D()/10, time.Minute)
+	return j.Remote.Lease.Sub(j.Created) - min(c.Lease()/10, time.Minute)
 }
 
-// Halt asks for the job to be stopped. The first reason stands.
-func (j *Job) Halt(now time.Time, format string, args ...any) {
-	if j.Stop == "" {
-		j.Stop, j.Stopped = fmt.Sprintf(format, args...), now
-	}
+// Kind is what the job's backend can do.
+func (j *Job) Kind() *kind.Kind { return kind.Of(j.Backend) }
+
+// Group is the group of its first part. Only a gang's job has more than one.
+func (j *Job) Group() string { return j.Parts[0].Group }
+
+// FirstWorker is its first worker, which for a remote job is its only one.
+func (j *Job) FirstWorker() WorkerID { return WorkerID{j.Parts[0].Group, j.Parts[0].Ranks[0]} }
+
+// Holds reports whether a worker is one of the job's.
+func (j *Job) Holds(id WorkerID) bool { return holds(j.Parts, id) }
+
+// JobName is the unique name of a run's nth job: its name in a queue, or its label as a rental.
+func JobName(installation, run string, n int) string {
+	return fmt.Sprintf("%s.%d.fedsub-%s", run, n, installation)
 }
 
 func (j *Job) String() string {
+	can := j.Kind()
 	switch {
-	case j.Backend == spec.SSH:
+	case can.NamedHosts && j.Remote != nil:
 		return "the job on " + j.Remote.Host
 	case j.ID == "":
 		return fmt.Sprintf("%s request %d", j.Backend, j.N)
-	case j.Backend == spec.Vast:
-		return "rental " + j.ID
-	case j.Backend == spec.Local:
-		return fmt.Sprintf("local job %d", j.N)
+	case can.ShowsJobID:
+		return can.JobNoun + " " + j.ID
 	}
-	return "Slurm job " + j.ID
+	return fmt.Sprintf("%s %d", can.JobNoun, j.N)
+}
+
+// DescribeWorkers names the job's workers, as in "train.0-3 and master.0".
+func (j *Job) DescribeWorkers() string {
+	var names []string
+	for _, part := range j.Parts {
+		first, last := part.Ranks[0], part.Ranks[len(part.Ranks)-1]
+		switch {
+		case first == last:
+			names = append(names, fmt.Sprintf("%s.%d", part.Group, first))
+		case last-first+1 == len(part.Ranks):
+			names = append(names, fmt.Sprintf("%s.%d-%d", part.Group, first, last))
+		default:
+			names = append(names, fmt.Sprintf("%d workers of %s", len(part.Ranks), part.Group))
+		}
+	}
+	return strings.Join(names, " and ")
 }

@@ -1,0 +1,121 @@
+// Package kind says what each backend can do. Decisions ask these questions, and never a backend's
+// name, so a new backend is a row in this table and a folder beside this one.
+package kind
+
+import (
+	"time"
+
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+// Kind describes one backend.
+type Kind struct {
+	// Name is the backend's name in specs and records.
+	Name string
+	// Service is what messages call it when it cannot be reached.
+	Service string
+	// JobNoun is what messages call one of its jobs. With ShowsJobID the backend's id follows that,
+	// and otherwise fedsub's own number.
+	JobNoun    string
+	ShowsJobID bool
+
+	Placement Placement
+
+	// Remote means that its machines cannot see the shared filesystem, so a ferry serves each job.
+	Remote bool
+	// Billed means that a job costs money for as long as it exists, and has a lease in the ledger.
+	Billed bool
+	// NamedHosts means that its machines are the user's own. Each has a name that `pin` can use, may
+	// turn a job down because it is busy, and is cleaned up by the job's ferry and not by Cancel.
+	NamedHosts bool
+	// BoundToHost means that jobs run on the host that submitted the run, and only ticks there can start them.
+	BoundToHost bool
+
+	// AbsenceMeansEnded means that a good listing shows every live job. Where that is not so, one
+	// listing without a job proves nothing.
+	AbsenceMeansEnded bool
+	// ForgetsEndedJobs means that an ended job soon leaves the listing, and with it the reason for
+	// its end. A job that is simply gone may then have been cancelled by the user.
+	ForgetsEndedJobs bool
+	// SubmitsOnHold means that a job does not start until it is released.
+	SubmitsOnHold bool
+	// Successors means that a job can be queued to start when another ends.
+	Successors bool
+	// BlocksWhenDown means that calls hang until they time out while the service is down.
+	BlocksWhenDown bool
+
+	// pollInterval is nil for a backend that costs nothing to ask.
+	pollInterval func(spec.Config) spec.Duration
+}
+
+// Placement is the way in which workers are put into a backend's jobs.
+type Placement int
+
+// The placements.
+const (
+	// ByBackend gives each worker a job at once, and leaves the queueing to the backend.
+	ByBackend Placement = iota
+	// OnNodes packs workers into jobs that fit a cluster's nodes and the site's limits.
+	OnNodes
+	// OnLocalGPUs shares out this machine's GPUs.
+	OnLocalGPUs
+	// OnHostSlots shares out the slots of the user's own machines.
+	OnHostSlots
+	// OnOffers chooses among the machines that are for rent.
+	OnOffers
+)
+
+// All lists the backends, in the order in which a tick asks them.
+var All = []Kind{
+	{
+		Name: spec.Slurm, Service: "Slurm", JobNoun: "Slurm job", ShowsJobID: true, Placement: OnNodes,
+		AbsenceMeansEnded: true, ForgetsEndedJobs: true, SubmitsOnHold: true, Successors: true, BlocksWhenDown: true,
+		pollInterval: func(c spec.Config) spec.Duration { return c.Slurm.PollInterval },
+	},
+	{
+		// vast.ai has been seen to leave a live instance out of a listing.
+		Name: spec.Vast, Service: "vast.ai", JobNoun: "rental", ShowsJobID: true, Placement: OnOffers,
+		Remote: true, Billed: true,
+		pollInterval: func(c spec.Config) spec.Duration { return c.Vast.PollInterval },
+	},
+	{Name: spec.Local, JobNoun: "local job", Placement: OnLocalGPUs, BoundToHost: true, AbsenceMeansEnded: true},
+	{Name: spec.SSH, Placement: OnHostSlots, Remote: true, NamedHosts: true, AbsenceMeansEnded: true},
+}
+
+// Of returns the backend with that name. For any other name it can do nothing.
+func Of(name string) *Kind {
+	return first(func(k *Kind) bool { return k.Name == name })
+}
+
+// Rentals returns the backend that machines are rented from.
+func Rentals() *Kind {
+	return first(func(k *Kind) bool { return k.Billed })
+}
+
+// Hosts returns the backend of the user's own machines.
+func Hosts() *Kind {
+	return first(func(k *Kind) bool { return k.NamedHosts })
+}
+
+var unknown Kind
+
+func first(matches func(*Kind) bool) *Kind {
+	for i := range All {
+		if matches(&All[i]) {
+			return &All[i]
+		}
+	}
+	return &unknown
+}
+
+// SharesListing reports whether queries are rationed. Then one listing serves all of a user's
+// runs and processes, and is renewed once in each poll interval.
+func (k *Kind) SharesListing() bool { return k.pollInterval != nil }
+
+// PollInterval is the time between two regular queries. It is zero unless the listing is shared.
+func (k *Kind) PollInterval(c spec.Config) time.Duration {
+	if k.pollInterval == nil {
+		return 0
+	}
+	return k.pollInterval(c).D()
+}

@@ -1,0 +1,44 @@
+package listing
+
+import (
+	"strings"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+// Stage is how far a job has come.
+type Stage string
+
+// The stages of a job.
+const (
+	Held    Stage = "held"   // it waits for Start, or someone has put it on hold
+	Queued  Stage = "queued" // or booting
+	Running Stage = "running"
+	Ending  Stage = "ending" // it does no more work, but is not gone
+	Ended   Stage = "ended"
+)
+
+// Seen is what a backend says of a job.
+type Seen struct {
+	ID    string `json:"id"`
+	Name  string `json:"name"`
+	Stage Stage  `json:"stage"`
+	// Cause is why it ends, if the backend can tell. Done only says that no fault was noticed.
+	Cause record.Cause `json:"cause,omitempty"`
+	// Detail says in words why it waits or how it ended.
+	Detail string `json:"detail,omitempty"`
+	// Fatal means that a new job would fare no better.
+	Fatal bool          `json:"fatal,omitempty"`
+	Time  spec.Duration `json:"time,omitempty"` // its limit
+
+	Rate      float64           `json:"rate,omitempty"`
+	Endpoints []record.Endpoint `json:"endpoints,omitempty"`
+}
+
+// Scope is the cluster that a job's id belongs to. That follows a semicolon, and is empty for the
+// cluster that this machine is part of.
+func Scope(id string) string {
+	_, scope, _ := strings.Cut(id, ";")
+	return scope
+}

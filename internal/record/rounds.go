@@ -1,0 +1,75 @@
+package record
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/aggregate/weights"
+)
+
+// Rounds is the progress of federated training. It changes by whole rounds.
+type Rounds struct {
+	Target int `json:"target"`
+	// Epoch counts falls back to an earlier model. A round commits once in each.
+	Epoch int `json:"epoch,omitempty"`
+	// Fallback tells of the last one.
+	Fallback string `json:"fallback,omitempty"`
+	// Serial counts inboxes. Every file in the models folder starts with the serial that it was
+	// staged for, which tells clean-up whether anyone could still commit it.
+	Serial int `json:"serial"`
+	// Inbox is the folder that takes the open round's updates.
+	Inbox  string    `json:"inbox"`
+	Opened time.Time `json:"opened"`
+	// First means that no round has committed in this life, so queued workers get a short grace.
+	First bool `json:"first,omitempty"`
+	// Models are those on disk, oldest first.
+	Models []*Model `json:"models,omitempty"`
+	// Seconds is how long the last round took.
+	Seconds float64 `json:"seconds,omitempty"`
+	// Scores are the latest evaluation's.
+	Scores map[string]float64 `json:"scores,omitempty"`
+}
+
+// Model is a committed round's result. Round 0 is the first model.
+type Model struct {
+	Round  int            `json:"round"`
+	File   string         `json:"file"` // empty once gc has removed it
+	Digest weights.Digest `json:"digest"`
+	// Optimizer is the strategy's state, if it has any and this is one of the last two models.
+	Optimizer       string          `json:"optimizer,omitempty"`
+	OptimizerDigest *weights.Digest `json:"optimizer_digest,omitempty"`
+	// Metrics are the workers' weighted ones, and Scores the evaluation's.
+	Metrics  map[string]float64 `json:"metrics,omitempty"`
+	Scores   map[string]float64 `json:"scores,omitempty"`
+	Unscored bool               `json:"unscored,omitempty"` // it waits for evaluation
+}
+
+// Newest returns the last committed model, or nil before there is one.
+func (r *Rounds) Newest() *Model {
+	if len(r.Models) == 0 {
+		return nil
+	}
+	return r.Models[len(r.Models)-1]
+}
+
+// Open is the number of the round that takes updates.
+func (r *Rounds) Open() int {
+	if m := r.Newest(); m != nil {
+		return m.Round + 1
+	}
+	return 0
+}
+
+// Committed counts the committed rounds.
+func (r *Rounds) Committed() int { return max(r.Open()-1, 0) }
+
+// Complete reports that the last round has committed.
+func (r *Rounds) Complete() bool { return r.Open() > r.Target }
+
+// Unscored returns the oldest model that waits for evaluation, or nil.
+func (r *Rounds) Unscored() *Model {
+	if i := slices.IndexFunc(r.Models, func(m *Model) bool { return m.Unscored }); i >= 0 {
+		return r.Models[i]
+	}
+	return nil
+}

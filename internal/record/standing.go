@@ -1,0 +1,79 @@
+package record
+
+import (
+	"fmt"
+)
+
+// Attempts without progress weigh this much each, and stallLimit stops the worker: five time
+// limits in a row, or twenty mishaps.
+const (
+	limitWeight  = 4
+	mishapWeight = 1
+	stallLimit   = 20
+)
+
+// Standing says where a worker stands, from its attempts and its group's outcome.
+func (r *Run) Standing(s *State, id WorkerID, w *Worker) (Phase, string) {
+	last, group := w.Last(), s.Groups[id.Group]
+	if last.Live() {
+		return Running, ""
+	}
+	if r.Batch(id.Group) && last != nil && last.Cause == Done && r.Spec.Group(id.Group).Gang == "" {
+		return Finished, ""
+	}
+	if reason := r.givenUp(s, id, w); reason != "" {
+		return Errored, reason
+	}
+	switch group.Outcome {
+	case "":
+		return Pending, ""
+	case Finished:
+		return Finished, ""
+	}
+	return Aborted, group.Reason
+}
+
+// givenUp says why a worker gets no further attempt in this life, if that is so.
+func (r *Run) givenUp(s *State, id WorkerID, w *Worker) string {
+	g := r.Spec.Group(id.Group)
+	failures, stalls, interruptions := 0, 0, 0
+	var failure *Attempt
+	for _, a := range w.Attempts {
+		if a.Life != s.Life {
+			continue
+		}
+		if a.Progress && !r.Batch(id.Group) {
+			failures = 0
+		}
+		switch {
+		case a.Final:
+			return fmt.Sprintf("%s failed: %s", id, a.Reason)
+		case a.Cause == Failed:
+			failures, failure = failures+1, a
+		case a.Cause == Limit && r.Batch(id.Group) && !g.Checkpoint:
+			return fmt.Sprintf("%s reached its time limit; raise `time`, or set `checkpoint: true` if the command can continue", id)
+		case a.Progress || !r.Batch(id.Group) && s.Rounds.Committed() > a.Round:
+			stalls, interruptions = 0, 0
+		case a.Cause == Limit:
+			stalls, interruptions = stalls+limitWeight, interruptions+1
+		case a.Cause == Lost || a.Cause == Preempted || a.Cause == Unfit:
+			stalls, interruptions = stalls+mishapWeight, interruptions+1
+		}
+	}
+	switch {
+	case failures > g.Retries && failures > 1:
+		return fmt.Sprintf("%s failed %d times in a row; last, %s", id, failures, failure.Reason)
+	case failures > g.Retries:
+		return fmt.Sprintf("%s failed: %s", id, failure.Reason)
+	case stalls >= stallLimit:
+		progress := "a finished round"
+		if r.Batch(id.Group) {
+			progress = "a change in $FEDSUB_STATE or `outputs`"
+		}
+		return fmt.Sprintf("%s made no progress (%s) in %d attempts in a row; last, %s", id, progress, interruptions, w.Last().Reason)
+	}
+	return ""
+}
+
+// Workers holds a run's workers as they were read.
+type Workers map[WorkerID]*Worker
