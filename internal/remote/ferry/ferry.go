@@ -252,15 +252,25 @@ func (f *Ferry) equip(job *record.Job) {
 	for _, card := range job.Remote.Cards {
 		a.GPUs = append(a.GPUs, fmt.Sprint(card))
 	}
-	a.Reachable = func() bool {
-		heard, _ := f.link.status()
-		return time.Since(heard) < max(2*f.config.Beat(), 3*f.pace())
-	}
-	a.Open = func(attempt *record.Attempt) executor.Executor {
-		p := f.newPassage(attempt)
-		f.passage.Store(p)
-		return p
-	}
+	a.Machine = farMachine{f}
+}
+
+// farMachine is the executor.Machine at the far end of a ferry.
+type farMachine struct{ ferry *Ferry }
+
+func (farMachine) OutlivesAgent() bool { return true }
+func (farMachine) Remote() bool        { return true }
+
+func (m farMachine) Reachable() bool {
+	f := m.ferry
+	heard, _ := f.link.status()
+	return time.Since(heard) < max(2*f.config.Beat(), 3*f.pace())
+}
+
+func (m farMachine) Open(attempt *record.Attempt) executor.Executor {
+	p := m.ferry.newPassage(attempt)
+	m.ferry.passage.Store(p)
+	return p
 }
 
 // attemptLives reports that the agent has left its attempt to another ferry.

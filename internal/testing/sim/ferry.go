@@ -69,10 +69,8 @@ func (p *process) ferry(run *run, n int) {
 	}
 	id := job.Workers()[0]
 	worker := newAgent(a, r, n, id, 0)
-	worker.Host, worker.Reachable = job.Remote.Host, func() bool { return w.reach(machine) }
-	worker.Open = func(attempt *record.Attempt) executor.Executor {
-		return &runner{p: p, run: run, id: id, attempt: *attempt, box: machine, remote: true}
-	}
+	worker.Host = job.Remote.Host
+	worker.Machine = workerMachine{p: p, run: run, id: id, box: machine, remote: true}
 	ctx, leave := context.WithCancelCause(p.ctx)
 	defer p.Go(func() {
 		for p.Sleep(ctx, w.config.Beat()) == nil {

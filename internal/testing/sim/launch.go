@@ -146,11 +146,26 @@ func (w *world) work(supervisor *process, run *run, n int, id record.WorkerID, r
 			machine.unfit = machine.unfit || n.host == p.host && n.unfit
 		}
 		p.atExit = append(p.atExit, func() { w.powerOff(machine) })
-		worker.Open = func(attempt *record.Attempt) executor.Executor {
-			return &runner{p: p, run: run, id: id, attempt: *attempt, box: machine}
-		}
+		worker.Machine = workerMachine{p: p, run: run, id: id, box: machine}
 		worker.Work(p.ctx)
 	})
+}
+
+// workerMachine is the executor.Machine of one simulated agent.
+type workerMachine struct {
+	p      *process
+	run    *run
+	id     record.WorkerID
+	box    *box
+	remote bool
+}
+
+func (m workerMachine) OutlivesAgent() bool { return m.remote }
+func (m workerMachine) Remote() bool        { return m.remote }
+func (m workerMachine) Reachable() bool     { return !m.remote || m.p.w.reach(m.box) }
+
+func (m workerMachine) Open(attempt *record.Attempt) executor.Executor {
+	return &runner{p: m.p, run: m.run, id: m.id, attempt: *attempt, box: m.box, remote: m.remote}
 }
 
 // local is backend.Local with simulated processes.

@@ -37,11 +37,8 @@ type Agent struct {
 	GPUs []string
 	// Restarted means that an agent for this worker and job was killed, and its command with it.
 	Restarted bool
-	// Reachable is set by a ferry. There are no heartbeats while it says false, and a live attempt
-	// of this job is taken up where it was left.
-	Reachable func() bool
 
-	Open    func(*record.Attempt) executor.Executor
+	Machine executor.Machine
 	Weights round.Weights
 	// Tick ticks for this run.
 	Tick func(ctx context.Context, eager bool) error
@@ -98,7 +95,7 @@ func (a *Agent) Work(ctx context.Context) {
 		return
 	}
 	// A ferry that comes too late may still have an attempt to take up and end.
-	if !a.join() && (a.Reachable == nil || a.known() == nil || a.halting() == nil || a.halting().detach) {
+	if !a.join() && (!a.Machine.OutlivesAgent() || a.known() == nil || a.halting() == nil || a.halting().detach) {
 		return
 	}
 	end := ending{}

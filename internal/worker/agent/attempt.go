@@ -24,7 +24,7 @@ func (a *Agent) serve() (end ending) {
 	if err != nil {
 		return a.or(ending{cause: record.Lost, reason: err.Error()})
 	}
-	exec := a.Open(&attempt)
+	exec := a.Machine.Open(&attempt)
 	a.mu.Lock()
 	a.exec, a.closing = exec, false
 	a.mu.Unlock()
@@ -52,7 +52,7 @@ func (a *Agent) serve() (end ending) {
 	}
 	hurry(nil)
 	// A ferry that has been replaced without knowing it shares the folder with the next, so finish decides.
-	if !end.detach && (a.Reachable == nil || end.cause == "") {
+	if !end.detach && (!a.Machine.OutlivesAgent() || end.cause == "") {
 		_ = a.Run.Home.FS.Remove(scratch)
 	}
 	return end
@@ -123,7 +123,7 @@ func (a *Agent) finish(end ending) (again bool) {
 	if w == nil {
 		return false
 	}
-	if a.Reachable != nil && !w.Attempts[mine.N-1].Live() {
+	if a.Machine.OutlivesAgent() && !w.Attempts[mine.N-1].Live() {
 		_ = home.FS.Remove(a.Run.Scratch(a.ID, mine.N))
 	}
 	a.free(s)

@@ -28,7 +28,7 @@ func (a *Agent) beat(ctx context.Context) {
 		}
 		next = home.Now().Add(interval)
 		err := a.amend(func(attempt *record.Attempt) {
-			if a.Reachable == nil || a.Reachable() {
+			if a.Machine.Reachable() {
 				attempt.Beat, attempt.Doubted = home.Now(), time.Time{}
 			}
 		})
@@ -43,7 +43,7 @@ func (a *Agent) beat(ctx context.Context) {
 		}
 		// A lone batch worker has nobody to watch over, and a ferry ticks by itself.
 		alone := len(a.Run.Spec.Groups) == 1 && a.Run.Spec.Groups[0].Count == 1 && a.Run.Batch(a.ID.Group) && !a.Run.Spec.Groups[0].Checkpoint
-		if err == nil && !alone && a.Reachable == nil && a.stopped.Err() == nil {
+		if err == nil && !alone && !a.Machine.Remote() && a.stopped.Err() == nil {
 			a.watch(a.known(), false)
 		}
 	}

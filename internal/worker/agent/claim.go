@@ -22,7 +22,7 @@ func (a *Agent) claim() bool {
 	home := a.Run.Home
 	for start := home.Now(); ; {
 		s, token := a.look(), home.Nonce()
-		if a.stopped.Err() != nil && !a.Restarted && a.Reachable == nil {
+		if a.stopped.Err() != nil && !a.Restarted && !a.Machine.OutlivesAgent() {
 			return false
 		}
 		var mine *record.Attempt
@@ -58,7 +58,7 @@ func (a *Agent) take(s *record.State, w *record.Worker, token string) error {
 	switch {
 	case last.Live() && last.Token == token:
 		return nil // an earlier try at this claim did commit
-	case last.Live() && last.Job == a.Job && a.Reachable != nil:
+	case last.Live() && last.Job == a.Job && a.Machine.OutlivesAgent():
 		last.Token, last.PID, last.Beat, last.Doubted = token, a.Run.Home.Self.PID, now, time.Time{}
 		return nil
 	case last.Live() && last.Job == a.Job && a.Restarted:
@@ -67,7 +67,7 @@ func (a *Agent) take(s *record.State, w *record.Worker, token string) error {
 		return nil
 	case w.In(a.Job) != nil || a.stopped.Err() != nil:
 		return errNotNeeded
-	case last.Live() && a.Run.Trains(a.ID.Group) && a.Reachable == nil && (last.Backend == spec.Vast || last.Backend == spec.SSH):
+	case last.Live() && a.Run.Trains(a.ID.Group) && !a.Machine.Remote() && (last.Backend == spec.Vast || last.Backend == spec.SSH):
 		return errStandBy
 	case last != nil && last.Cause == record.Signalled:
 		return errStandBy
@@ -131,7 +131,7 @@ func (a *Agent) owns(w *record.Worker, mine record.Attempt) error {
 	// This agent's own retry ends one attempt and begins the next, under the same token.
 	if last := w.Last(); last.Token != mine.Token || !last.Live() {
 		a.Log.Debugf("attempt %d is over: %s", mine.N, recorded.Reason)
-		a.halt(ending{detach: recorded.Live() && a.Reachable != nil})
+		a.halt(ending{detach: recorded.Live() && a.Machine.OutlivesAgent()})
 	}
 	return errFenced
 }

@@ -72,7 +72,7 @@ func (a *Agent) score(exec executor.Executor, s *record.State, model *record.Mod
 		}
 	}
 	// The ferry before this one may have scored the model meanwhile, and cleared the task's folder.
-	if a.Reachable != nil && outcome.Err == nil {
+	if a.Machine.OutlivesAgent() && outcome.Err == nil {
 		if next := a.look().Rounds.Unscored(); next == nil || next.File != model.File {
 			return nil, nil
 		}

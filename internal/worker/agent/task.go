@@ -93,7 +93,7 @@ func (a *Agent) batch(exec executor.Executor) ending {
 	case outcome.Failure != "" || outcome.Err != nil:
 		end := a.failed(outcome, "")
 		// A command that fails for lack of room has not failed: it runs again once there is some.
-		if full := a.Run.Room(0); full != nil && end.cause == record.Failed && a.Reachable == nil {
+		if full := a.Run.Room(0); full != nil && end.cause == record.Failed && !a.Machine.Remote() {
 			end.cause, end.reason = record.Lost, end.reason+", with "+full.Error()
 		}
 		return end

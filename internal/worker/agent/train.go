@@ -111,7 +111,7 @@ func (t *trainer) next(s *record.State) (in *round.Inbox, client int, found bool
 		return in, t.held, true, nil
 	}
 	// The ferry before this one can take a client for the attempt until it learns that it is replaced.
-	if t.Reachable != nil || t.unsure {
+	if t.Machine.OutlivesAgent() || t.unsure {
 		client, found, err = in.Held(t.ID.Rank, attempt.N)
 	}
 	if !found && err == nil && (in.Round > 0 || t.ID.Rank == 0 || t.Run.Home.Now().Sub(attempt.Start) > firstModelWait) {

@@ -7,8 +7,36 @@ import (
 	"errors"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/worker/command"
 )
+
+// Machine is where an agent's commands run.
+type Machine interface {
+	// Open returns the executor for an attempt. It starts nothing.
+	Open(*record.Attempt) Executor
+	// OutlivesAgent reports that a command goes on without its agent, and that a later agent of
+	// the same job takes the attempt up where it was left.
+	OutlivesAgent() bool
+	// Remote reports that the machine cannot see the shared filesystem. Its agent is then part of
+	// a ferry, which carries the files and ticks for the run.
+	Remote() bool
+	// Reachable reports that the machine has been heard from lately. While it has not, the agent
+	// records no heartbeats. It may be called beside any other method.
+	Reachable() bool
+}
+
+// Attached gives a Machine the answers of the agent's own host, where a command dies with its agent.
+type Attached struct{}
+
+// OutlivesAgent implements Machine.
+func (Attached) OutlivesAgent() bool { return false }
+
+// Remote implements Machine.
+func (Attached) Remote() bool { return false }
+
+// Reachable implements Machine.
+func (Attached) Reachable() bool { return true }
 
 // Executor serves one attempt. Only Warn may be called beside the other methods. Cancelling a
 // context with a command.Stop stops the command, and with ErrDetached leaves a remote one running.

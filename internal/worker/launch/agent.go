@@ -33,20 +33,34 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 			a.GPUs = strings.Split(cards, ",")
 		}
 	}
-	a.Open = func(attempt *record.Attempt) executor.Executor {
-		plan := executor.NewPlan(r, a.ID, attempt, a.Config)
-		plan.Workdir, plan.Log, plan.States, plan.Unchecked = g.Workdir, r.Log(a.ID, attempt.N), r.Data("state"), true
-		if a.GPUs == nil && r.Spec.Backend == spec.Local {
-			plan.Cards, plan.GPUs = 0, false // this machine has none
-		}
-		for _, output := range g.Outputs {
-			plan.Outputs = append(plan.Outputs, filepath.Join(r.Spec.Dir, output))
-		}
-		build := filepath.Dir(r.Agent())
-		plan.Mounts = []string{r.Data(), build}
-		plan.Settle(base, filepath.Join(build, "python"), r.Scratch(a.ID, attempt.N))
-		return executor.NewLocal(plan, watch)
+	a.Machine = &thisMachine{agent: a, env: base, watch: watch}
+}
+
+// thisMachine runs commands as children of the agent.
+type thisMachine struct {
+	executor.Attached
+	agent *agent.Agent
+	// env is the environment under the worker's own variables.
+	env   []string
+	watch func(pgid int)
+}
+
+// Open implements executor.Machine.
+func (m *thisMachine) Open(attempt *record.Attempt) executor.Executor {
+	r, id := m.agent.Run, m.agent.ID
+	g := r.Spec.Group(id.Group)
+	plan := executor.NewPlan(r, id, attempt, m.agent.Config)
+	plan.Workdir, plan.Log, plan.States, plan.Unchecked = g.Workdir, r.Log(id, attempt.N), r.Data("state"), true
+	if m.agent.GPUs == nil && r.Spec.Backend == spec.Local {
+		plan.Cards, plan.GPUs = 0, false // this machine has none
 	}
+	for _, output := range g.Outputs {
+		plan.Outputs = append(plan.Outputs, filepath.Join(r.Spec.Dir, output))
+	}
+	build := filepath.Dir(r.Agent())
+	plan.Mounts = []string{r.Data(), build}
+	plan.Settle(m.env, filepath.Join(build, "python"), r.Scratch(id, attempt.N))
+	return executor.NewLocal(plan, m.watch)
 }
 
 // granted returns the variables in which the backend tells a task what it has been given.
