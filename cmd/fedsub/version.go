@@ -26,7 +26,8 @@ func version() string {
 
 var _ = register(&cli.Command{
 	Name: "version", Category: categorySetUp, Usage: "Print the version",
-	Description: `The JSON also has the versions of the state's format and of the agents' protocol.
+	Description: `The JSON also has the versions of the state folder's format, of the newest run format, and of the
+agents' protocol.
 
 Examples:
   fedsub version
@@ -37,7 +38,8 @@ Examples:
 		platform := runtime.GOOS + "/" + runtime.GOARCH
 		if c.Bool("json") {
 			return printJSON(c, map[string]any{
-				"version": version(), "platform": platform, "go": runtime.Version(), "state_format": store.Format, "protocol": store.Protocol,
+				"version": version(), "platform": platform, "go": runtime.Version(),
+				"state_format": store.HomeFormat, "run_format": store.RunFormat, "protocol": store.Protocol,
 			})
 		}
 		_, err := fmt.Fprintf(c.App.Writer, "fedsub version %s (%s, %s)\n", version(), platform, runtime.Version())

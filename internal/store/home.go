@@ -18,8 +18,12 @@ import (
 )
 
 const (
-	// Format is the version of the files in a home and in a run.
-	Format = 1
+	// HomeFormat is the version of the files that all runs share. It is never raised, because the
+	// agents of live runs refuse a newer home.
+	HomeFormat = 1
+	// RunFormat is the newest version of a run's own files that this build opens. Each run is
+	// recorded with the oldest one that can hold it.
+	RunFormat = 1
 	// Protocol is the version of what agents, ferries and ticks expect of each other.
 	Protocol = 1
 )
@@ -56,7 +60,7 @@ func Open(s sys.System, dir string) (*Home, error) {
 		return nil, err
 	}
 	var id homeFile
-	if err := json.Unmarshal(data, &id); id.Format > Format {
+	if err := json.Unmarshal(data, &id); id.Format > HomeFormat {
 		return nil, fmt.Errorf("%s has state format %d and %w", dir, id.Format, ErrNewer)
 	} else if err != nil || id.Installation == "" {
 		return nil, fmt.Errorf("%s is %w; restore it from a backup, or set FEDSUB_HOME to another folder", h.Path("format.json"), ErrDamaged)
@@ -76,7 +80,7 @@ func Create(s sys.System, dir string) (*Home, error) {
 			return nil, err
 		}
 	}
-	data, _ := json.Marshal(homeFile{Format, s.Nonce()[:8]})
+	data, _ := json.Marshal(homeFile{HomeFormat, s.Nonce()[:8]})
 	if err := Publish(s, h.Path("format.json"), data); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func idStem(name string) string {
 // Add records a run. prepare fills in the first state, and may put files in the run's folders.
 // The run exists once its run.json does, which is written last and after its index entry.
 func (h *Home) Add(r *Run, env []string, prepare func(*record.State) error) (err error) {
-	r.Format, r.Protocol, r.Home = Format, Protocol, h
+	r.Format, r.Protocol, r.Home = r.NeededFormat(), Protocol, h
 	if err := h.FS.Mkdir(r.Path(), 0o700); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (h *Home) Run(id string) (*Run, error) {
 		return nil, err
 	}
 	r := &Run{Home: h}
-	if err := json.Unmarshal(data, r); r.Format > Format || r.Protocol > Protocol {
+	if err := json.Unmarshal(data, r); r.Format > RunFormat || r.Protocol > Protocol {
 		return nil, fmt.Errorf("run %s %w", id, ErrNewer)
 	} else if err != nil || r.ID != id || len(r.Spec.Groups) == 0 {
 		return nil, fmt.Errorf("%s is %w: it is not a run's record", path, ErrDamaged)

@@ -88,7 +88,7 @@ func TestSavedHomes(t *testing.T) {
 	if *saving {
 		save(t)
 	}
-	for format := 1; format <= store.Format; format++ {
+	for format := 1; format <= store.HomeFormat; format++ {
 		for name, check := range map[string]func(*testing.T, *rig.Rig){
 			"opens": opens, "extends": extends, "retries": retries, "continues": continues,
 		} {

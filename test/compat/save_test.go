@@ -50,7 +50,7 @@ func save(t *testing.T) {
 		t.Fatal("a path of this machine is left in the home")
 	}
 	rig.Must(t, os.MkdirAll("testdata", 0o755))
-	rig.Must(t, os.WriteFile(archive(store.Format), append(data, '\n'), 0o644))
+	rig.Must(t, os.WriteFile(archive(store.HomeFormat), append(data, '\n'), 0o644))
 }
 
 // pack reads a home, less its programs, its frozen environments and all that tells of this machine.

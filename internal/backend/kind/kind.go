@@ -20,6 +20,8 @@ type Kind struct {
 	ShowsJobID bool
 
 	Placement Placement
+	// RunFormat is the first run format whose builds know this backend. Zero stands for format 1.
+	RunFormat int
 
 	// Remote means that its machines cannot see the shared filesystem, so a ferry serves each job.
 	Remote bool

@@ -1,0 +1,9 @@
+package record
+
+// NeededFormat is the oldest run format that can hold this run. A build that is older than that
+// leaves the run alone, where it would otherwise drop the fields that it does not know. So each
+// feature with state of its own raises the result here, and only for the runs that use it.
+func (r *Run) NeededFormat() int {
+	const first = 1
+	return max(first, r.Kind().RunFormat)
+}
