@@ -1,8 +1,8 @@
-// Package compat checks that this version opens and resumes the homes that earlier ones wrote.
-// It has only tests.
+// Package compat checks that this version and earlier ones can share a home. It has only tests.
 //
-// testdata has one saved home for each state format. Once a format has been released its file
-// never changes. To save the present format:
+// Some build an old commit from the repository's history, and run that program beside this one.
+// Others open the home that is saved in testdata, and so need no history. That file never changes.
+// It was written by:
 //
 //	go test ./test/compat -run TestSavedHomes -save
 package compat

@@ -32,6 +32,8 @@ type Rig struct {
 	Env []string
 	// As is the account to run them as, if not the test's own.
 	As *syscall.Credential
+	// Program is the fedsub that commands run, if not the one in Bin.
+	Program string
 }
 
 // Quick is a configuration that asks the backends often, so that tests need not wait for polls.
@@ -167,7 +169,11 @@ func (r *Rig) AwaitFile(names ...string) {
 
 // Command returns a fedsub command that has not been started.
 func (r *Rig) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(Bin(r.T), "fedsub"), args...)
+	program := r.Program
+	if program == "" {
+		program = filepath.Join(Bin(r.T), "fedsub")
+	}
+	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = r.Dir, r.Env, &syscall.SysProcAttr{Credential: r.As}
 	return cmd
 }
