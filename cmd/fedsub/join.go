@@ -13,7 +13,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/manage/doctor"
-	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/desk"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -106,7 +106,7 @@ var _ = register(&cli.Command{
 				leave()
 			}
 		})
-		if errors.Is(err, ferry.ErrRefused) {
+		if errors.Is(err, desk.ErrRefused) {
 			return exitError{exitUsage, err.Error()}
 		}
 		return errors.Join(err, verdict)

@@ -7,7 +7,9 @@ import (
 
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/remote/desk"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/sshlink"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -26,19 +28,26 @@ func (a *App) Ferry(ctx context.Context, r *store.Run, n int) error {
 		return err
 	}
 	f := &ferry.Ferry{Agent: a.ferryAgent(r, n, job.Workers()[0]), Latest: a.Latest}
-	if i := slices.IndexFunc(a.Config.Hosts, func(h spec.Host) bool { return h.Name == job.Remote.Host }); i >= 0 {
-		host := a.Config.Hosts[i]
-		f.Shared = host.Shared
-		for _, name := range slices.Sorted(maps.Keys(host.Env)) {
-			f.Env = append(f.Env, name+"="+host.Env[name])
-		}
+	return f.Serve(ctx, sshlink.New(f, a.linkOptions(job.Remote.Host)))
+}
+
+// linkOptions returns what the configuration says about a listed host. It says nothing of a rental.
+func (a *App) linkOptions(name string) sshlink.Options {
+	i := slices.IndexFunc(a.Config.Hosts, func(h spec.Host) bool { return h.Name == name })
+	if i < 0 {
+		return sshlink.Options{}
 	}
-	return f.Serve(ctx)
+	host := a.Config.Hosts[i]
+	options := sshlink.Options{SharesProject: host.Shared}
+	for _, variable := range slices.Sorted(maps.Keys(host.Env)) {
+		options.Env = append(options.Env, variable+"="+host.Env[variable])
+	}
+	return options
 }
 
 // Desk serves a machine that has dialled in. ready is called with its name once it is registered.
 func (a *App) Desk(ctx context.Context, conn *transport.Conn, ready func(name string)) error {
-	desk := &ferry.Desk{
+	d := &desk.Desk{
 		Home: a.Home, Config: a.Config, Conn: conn, NewAgent: a.ferryAgent, Ready: ready, Log: a.Log,
 		Tick: func(ctx context.Context) {
 			if err := a.Exclusive(ctx, control.Scope{}); err != nil {
@@ -46,5 +55,5 @@ func (a *App) Desk(ctx context.Context, conn *transport.Conn, ready func(name st
 			}
 		},
 	}
-	return desk.Serve(ctx)
+	return d.Serve(ctx)
 }

@@ -45,9 +45,12 @@ const (
 	MethodClear = "clear"
 	// MethodMeasure takes a Clear, and returns only the number of bytes in its files.
 	MethodMeasure = "measure"
-	// MethodSift takes an Attempt, and removes from its outputs what sync sent and the command left as it was.
-	MethodSift = "sift"
+	// MethodDropUnchanged takes an Attempt, and removes from its outputs what sync sent and the command left as it was.
+	MethodDropUnchanged = "sift"
 )
+
+// WatchdogOK is the verdict of a rental that has proved that it can destroy itself.
+const WatchdogOK = "ok"
 
 // Hello describes the machine.
 type Hello struct {
@@ -55,7 +58,8 @@ type Hello struct {
 	Cards    []gpu.Card `json:"cards,omitempty"`
 	// NoCards says why there are none.
 	NoCards string `json:"no_cards,omitempty"`
-	// Watchdog is a rental's verdict on whether it can destroy itself: "", "ok" or the reason.
+	// Watchdog is a rental's verdict on whether it can destroy itself: WatchdogOK, the reason why
+	// it cannot, or nothing while it does not know.
 	Watchdog string `json:"watchdog,omitempty"`
 	Offer    *Offer `json:"offer,omitempty"`
 }

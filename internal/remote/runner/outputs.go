@@ -68,8 +68,8 @@ func (s *Server) copies(code string) map[stamp]bool {
 	return copies
 }
 
-// sift keeps a copy that sync made from going home, where it would replace whatever is newer.
-func (s *Server) sift(_ context.Context, a Attempt) (ok bool, err error) {
+// dropUnchanged keeps a copy that sync made from going home, where it would replace whatever is newer.
+func (s *Server) dropUnchanged(_ context.Context, a Attempt) (ok bool, err error) {
 	var sent map[string]stamp
 	if err := load(filepath.Join(s.path(a.Dir()), "sent.json"), &sent); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return false, err

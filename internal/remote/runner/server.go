@@ -39,7 +39,7 @@ func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	methods := map[string]func(context.Context, json.RawMessage) (any, error){
 		MethodHello: method(s.hello), MethodPulse: method(s.pulse), MethodEnter: method(s.enter),
 		MethodStart: method(s.start), MethodDo: method(s.do), MethodClear: method(s.clear), MethodMeasure: method(s.measure),
-		MethodSift: method(s.sift), MethodHold: method(s.hold),
+		MethodDropUnchanged: method(s.dropUnchanged), MethodHold: method(s.hold),
 	}
 	return transport.Serve(ctx, in, out, s.Root, func(ctx context.Context, name string, body json.RawMessage) (any, error) {
 		if methods[name] == nil {

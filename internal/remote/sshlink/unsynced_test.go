@@ -1,4 +1,4 @@
-package ferry
+package sshlink
 
 import (
 	"os"

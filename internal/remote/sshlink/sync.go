@@ -1,4 +1,4 @@
-package ferry
+package sshlink
 
 import (
 	"context"
@@ -6,30 +6,32 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
-// sync mirrors the project's files.
-func (p *passage) sync(ctx context.Context) error {
-	if p.Shared {
+// syncProject mirrors the project's files.
+func (e *attemptExecutor) syncProject(ctx context.Context) error {
+	if e.options.SharesProject {
 		return nil
 	}
-	p.say("syncing")
-	tree, err := transport.Gather(p.run.Spec.Dir, p.group.Sync, p.private())
+	e.ferry.Report("syncing")
+	tree, err := transport.Gather(e.run.Spec.Dir, e.group.Sync, e.privatePaths())
 	if err != nil {
 		return fmt.Errorf("%w: %w", executor.ErrSync, err)
 	}
 	// A retry in the same job finds the files there already.
-	if !p.attempt.Queued.IsZero() {
-		if err := p.pay(tree.Size, 0); err != nil {
+	isFirstInJob := !e.attempt.Queued.IsZero()
+	if isFirstInJob {
+		if err := e.ferry.Reserve(ferry.Traffic{Sent: tree.Size}); err != nil {
 			return err
 		}
 	}
-	err = p.link.call(ctx, runner.MethodClear, p.clear(p.stale), nil)
+	err = e.connection.call(ctx, runner.MethodClear, e.farOutputs(e.earlierOutputsFetched), nil)
 	if err == nil {
-		err = p.link.do(ctx, func(conn *transport.Conn) error { return conn.Mirror(ctx, tree, p.code) })
+		err = e.connection.do(ctx, func(conn *transport.Conn) error { return conn.Mirror(ctx, tree, e.codeDir) })
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", executor.ErrSync, err)
@@ -37,10 +39,10 @@ func (p *passage) sync(ctx context.Context) error {
 	return nil
 }
 
-// private lists what a broad `sync` must not sweep up: the state, with the key to every rental and
+// privatePaths lists what a broad `sync` must not sweep up: the state, with the key to every rental and
 // the environment of submit, and the places of the user's SSH and vast keys.
-func (p *passage) private() []string {
-	paths := []string{p.run.Home.Dir}
+func (e *attemptExecutor) privatePaths() []string {
+	paths := []string{e.run.Home.Dir}
 	if home := os.Getenv("HOME"); home != "" {
 		paths = append(paths, filepath.Join(home, ".ssh"), filepath.Join(home, ".vast_api_key"), filepath.Join(home, ".config", "vastai"))
 	}

@@ -1,4 +1,4 @@
-package ferry
+package sshlink
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
@@ -20,18 +21,18 @@ var (
 )
 
 // adviseSync returns what to add to a command's failure if that may come of a file left at home.
-func (p *passage) adviseSync(ctx context.Context, command spec.Command) string {
-	if p.Shared {
+func (e *attemptExecutor) adviseSync(ctx context.Context, command spec.Command) string {
+	if e.options.SharesProject {
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.glance())
+	ctx, cancel := context.WithTimeout(ctx, e.logTimeout())
 	defer cancel()
-	p.followLog(ctx)
-	names := unsynced(p.run.Spec.Dir, p.code, p.group, command, p.logTail())
+	e.copyWholeLog(ctx)
+	names := unsynced(e.run.Spec.Dir, e.codeDir, e.group, command, e.logTail())
 	if len(names) == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" (the project has files that were not sent there; add %s to `sync` in the spec)", tame(strings.Join(names, " and ")))
+	return fmt.Sprintf(" (the project has files that were not sent there; add %s to `sync` in the spec)", ferry.Sanitize(strings.Join(names, " and ")))
 }
 
 // unsynced lists the first few files in the project's folder dir that sync leaves behind, and that the

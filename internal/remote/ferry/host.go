@@ -1,0 +1,32 @@
+package ferry
+
+import (
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/remote/runner"
+)
+
+// noteHost tells ticks, and `fedsub nodes`, what was found on one of the user's own machines.
+// That is only a hint, so a failure to write it is ignored.
+func (f *Ferry) noteHost(change func(*record.Machine)) {
+	cell := f.run.Home.Machine(f.Job().Remote.Host)
+	if cell.Init() != nil {
+		return
+	}
+	_, _ = cell.Update(func(m *record.Machine) error {
+		change(m)
+		m.Checked = f.run.Home.Now()
+		return nil
+	})
+}
+
+// DescribeGPUs copies into a machine's record what it says of its GPUs.
+func DescribeGPUs(m *record.Machine, hello runner.Hello) {
+	const maxCards = 64
+	m.GPUs, m.Busy = nil, nil
+	for position, card := range hello.Cards[:min(len(hello.Cards), maxCards)] {
+		m.GPUs = append(m.GPUs, Sanitize(card.Name))
+		if card.Busy {
+			m.Busy = append(m.Busy, position)
+		}
+	}
+}

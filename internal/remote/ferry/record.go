@@ -1,0 +1,150 @@
+package ferry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// The activities during which a machine is paid for nothing.
+const (
+	Idle           = "idle"
+	WaitingForRoom = "waiting for room on the login node's disk"
+)
+
+// ErrReplaced means that another ferry serves the job, or that there is no job any more.
+var ErrReplaced = errors.New("the job is not this ferry's")
+
+// Job returns the job's record as it was last read. It must not be changed.
+func (f *Ferry) Job() *record.Job { return f.job.Load() }
+
+// Report says what the ferry is doing. That reaches the job's record at the next look.
+func (f *Ferry) Report(format string, args ...any) {
+	activity := fmt.Sprintf(format, args...)
+	f.activity.Store(&activity)
+}
+
+// takeJob puts this process on record as the job's ferry.
+func (f *Ferry) takeJob() error {
+	home := f.run.Home
+	state, err := f.run.Change(func(s *record.State) error {
+		job := s.Job(f.Agent.Job)
+		if job == nil || job.Remote.Over {
+			return ErrReplaced
+		}
+		if !f.TakesOver && f.run.Served(job.Remote) {
+			return ErrReplaced
+		}
+		job.Remote.Ferry = home.Self
+		job.Remote.Beat = home.Now()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	f.job.Store(state.Job(f.Agent.Job))
+	return nil
+}
+
+// changeJob changes the job's record. It fails with ErrReplaced unless this is still its ferry.
+func (f *Ferry) changeJob(change func(*record.State, *record.Job)) error {
+	_, err := f.run.Change(func(s *record.State) error {
+		job := s.Job(f.Agent.Job)
+		if job == nil || job.Remote.Ferry != f.run.Home.Self {
+			return ErrReplaced
+		}
+		change(s, job)
+		return nil
+	})
+	return err
+}
+
+// ConfirmJob fails with ErrReplaced unless this is still the job's ferry. It writes to the record,
+// since a read could be stale.
+func (f *Ferry) ConfirmJob() error {
+	return f.changeJob(func(_ *record.State, job *record.Job) { job.Remote.Beat = f.run.Home.Now() })
+}
+
+// LogEvent puts an event in the run's journal, if it can. No work depends on that.
+func (f *Ferry) LogEvent(kind, format string, args ...any) {
+	_ = f.changeJob(func(s *record.State, _ *record.Job) { s.Log(f.run.Home.Now(), kind, format, args...) })
+}
+
+// recordOver notes that the job needs no more ferrying, and why the machine was not used, if it was not.
+func (f *Ferry) recordOver(refusal string) error {
+	return f.changeJob(func(_ *record.State, job *record.Job) {
+		job.Remote.Over = true
+		job.Remote.Doing = refusal
+	})
+}
+
+// keepRecord follows the job's record, and keeps the ferry's heartbeat and activity there. It
+// returns when ctx ends, or when the job is no longer this ferry's.
+func (f *Ferry) keepRecord(ctx context.Context) {
+	var last store.Version[record.State]
+	for ctx.Err() == nil {
+		state, err := f.run.State().Refresh(last)
+		if err == nil {
+			last = state
+			if !f.followJob(ctx, state.Value.Job(f.Agent.Job)) {
+				return
+			}
+		}
+		_ = f.clock.Sleep(ctx, f.Pace())
+	}
+}
+
+// followJob acts on the job's newest record, which is nil once the job has been dropped. It
+// reports whether the job is still this ferry's.
+func (f *Ferry) followJob(ctx context.Context, job *record.Job) bool {
+	if job == nil {
+		// No other ferry will come for the command, so it is stopped before this one leaves.
+		if f.occupiesSlot.Load() {
+			f.freeSlot(ctx)
+		}
+		return false
+	}
+	if job.Remote.Ferry != f.run.Home.Self {
+		return false
+	}
+	f.job.Store(job)
+	f.chargeExtraTraffic()
+	f.recordActivity(job)
+	return true
+}
+
+// recordActivity writes the ferry's heartbeat and activity, if one is due or the other has changed.
+func (f *Ferry) recordActivity(job *record.Job) {
+	home := f.run.Home
+	activity, trouble := *f.activity.Load(), ""
+	_, dialErr := f.link.Contact()
+	if dialErr != nil && job.HasStarted() {
+		activity = "unreachable"
+		trouble = fmt.Sprintf("%s cannot be reached over SSH: %s", job, Sanitize(dialErr.Error()))
+	}
+	beatIsDue := home.Now().Sub(job.Remote.Beat) >= f.config.Beat()
+	hasNews := activity != job.Remote.Doing
+	if job.Remote.Over || !beatIsDue && !hasNews {
+		return
+	}
+	// If this fails, the next look tries again.
+	_ = f.changeJob(func(s *record.State, job *record.Job) {
+		now := home.Now()
+		job.Remote.Beat = now
+		if job.Remote.Over {
+			return
+		}
+		job.Remote.Doing = activity
+		isIdle := activity == Idle || activity == WaitingForRoom
+		if !isIdle {
+			job.Remote.Idle = time.Time{}
+		} else if job.Remote.Idle.IsZero() {
+			job.Remote.Idle = now
+		}
+		s.Trouble(now, job.String(), trouble)
+	})
+}

@@ -1,0 +1,93 @@
+package sshlink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/worker/executor"
+)
+
+// attemptExecutor is the executor.Executor of one attempt on the far machine.
+type attemptExecutor struct {
+	*Link
+	attempt *record.Attempt
+	group   *spec.Group
+	far     runner.Attempt
+	// codeDir is the far folder that stands for the project's.
+	codeDir string
+	// earlierOutputsFetched means that the attempt before, in this job, has had its outputs fetched.
+	earlierOutputsFetched bool
+
+	// started means that the attempt has a runner, and fetched that its outputs are home.
+	started atomic.Bool
+	fetched atomic.Bool
+	warned  atomic.Bool
+	// interruptCall ends the present wait for an order, so that a warning is passed on at once.
+	interruptCall atomic.Pointer[context.CancelFunc]
+	// pushedModel is the model that the machine has.
+	pushedModel fs.FileInfo
+
+	copyingLog sync.Mutex
+	// logReserved is the offset up to which the log's traffic is reserved.
+	logReserved int64
+}
+
+func (l *Link) newExecutor(attempt *record.Attempt) *attemptExecutor {
+	earlier := l.current.Load()
+	return &attemptExecutor{
+		Link:                  l,
+		attempt:               attempt,
+		group:                 l.run.Spec.Group(l.worker.Group),
+		far:                   runner.Attempt{Slot: l.slotDir(), Name: fmt.Sprint(l.run.ID, ".", l.worker, ".", attempt.N)},
+		codeDir:               path.Join(l.slotDir(), fmt.Sprintf("code-%x", xxh3.HashString(l.run.Spec.Dir))),
+		earlierOutputsFetched: earlier != nil && earlier.fetched.Load(),
+	}
+}
+
+// graceAfterStop is how long a stopped attempt still waits for its machine.
+func (e *attemptExecutor) graceAfterStop() time.Duration {
+	return min(2*e.config.Beat(), 15*time.Second)
+}
+
+// Warn implements executor.Executor.
+func (e *attemptExecutor) Warn() {
+	e.warned.Store(true)
+	if interrupt := e.interruptCall.Load(); interrupt != nil {
+		(*interrupt)()
+	}
+}
+
+// Close implements executor.Executor.
+func (e *attemptExecutor) Close(ctx context.Context) error {
+	if !e.started.Load() || detached(ctx) {
+		return nil
+	}
+	_, err := e.order(ctx, executor.Task{Key: runner.KeyClose})
+	if errors.Is(err, executor.ErrDetached) {
+		return err
+	}
+	// The log and outputs of a failed or stopped attempt are still worth a short wait.
+	ctx, cancel := withGrace(ctx, max(e.graceAfterStop(), e.run.FetchTime(e.group.Name)))
+	defer cancel()
+	defer e.ferry.Report(ferry.Idle)
+	var wg sync.WaitGroup
+	wg.Go(func() { e.copyWholeLog(ctx) })
+	err = e.fetchOutputs(ctx)
+	wg.Wait()
+	if detached(ctx) {
+		return executor.ErrDetached // The next ferry fetches the rest.
+	}
+	return err
+}

@@ -1,0 +1,87 @@
+package sshlink
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/transport"
+)
+
+// logTimeout is how long anything but an attempt's end waits for the log.
+func (e *attemptExecutor) logTimeout() time.Duration { return max(e.config.Beat(), 5*time.Second) }
+
+// copyLogIfFree copies the log between two pulses, so it waits neither long nor for another copy.
+func (e *attemptExecutor) copyLogIfFree(ctx context.Context) {
+	if !e.started.Load() || !e.copyingLog.TryLock() {
+		return
+	}
+	defer e.copyingLog.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, e.logTimeout())
+	defer cancel()
+	e.copyLog(ctx)
+}
+
+// copyWholeLog brings the attempt's log up to the end of the far one.
+func (e *attemptExecutor) copyWholeLog(ctx context.Context) {
+	e.copyingLog.Lock()
+	defer e.copyingLog.Unlock()
+	e.copyLog(ctx)
+}
+
+// copyLog goes on from the local file's size, so a new ferry needs no other record of how far the
+// last one came. It writes at that offset, so that a replaced ferry can only repeat what is there.
+func (e *attemptExecutor) copyLog(ctx context.Context) {
+	const pieceSize = 1 << 20
+	file, err := os.OpenFile(e.run.Log(e.worker, e.attempt.N), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return
+	}
+	for offset := info.Size(); offset < maxLog; {
+		if offset+pieceSize > e.logReserved {
+			if e.ferry.Reserve(ferry.Traffic{Received: pieceSize}) != nil {
+				return
+			}
+			e.logReserved = max(e.logReserved, offset) + pieceSize
+		}
+		var piece []byte
+		err := e.connection.do(ctx, func(conn *transport.Conn) (err error) {
+			piece, err = conn.ReadFrom(ctx, e.far.Log(), offset, pieceSize)
+			return err
+		})
+		if err != nil {
+			return
+		}
+		isLast := len(piece) < pieceSize
+		if offset+int64(len(piece)) >= maxLog {
+			piece = append(piece, "\nfedsub: the rest of this log is not fetched\n"...)
+		}
+		_, err = file.WriteAt(piece, offset)
+		if err != nil || isLast {
+			return
+		}
+		offset += int64(len(piece))
+	}
+}
+
+// logTail returns the end of the log as it has been copied, or nothing if that cannot be read.
+func (e *attemptExecutor) logTail() string {
+	file, err := os.Open(e.run.Log(e.worker, e.attempt.N))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return ""
+	}
+	tail := make([]byte, min(info.Size(), 8<<10))
+	n, _ := file.ReadAt(tail, info.Size()-int64(len(tail)))
+	return string(tail[:n])
+}

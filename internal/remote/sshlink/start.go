@@ -1,0 +1,108 @@
+package sshlink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/worker/executor"
+)
+
+// Check implements executor.Executor.
+func (e *attemptExecutor) Check(ctx context.Context) error {
+	if err := e.ensureRunner(ctx); err != nil {
+		return err
+	}
+	e.started.Store(true)
+	e.ferry.Report("checking its GPUs")
+	defer e.ferry.Report(ferry.Idle)
+	return e.withinBootTimeout(ctx, e.checkGPUs)
+}
+
+// ensureRunner starts the attempt's runner, unless an earlier ferry has.
+func (e *attemptExecutor) ensureRunner(ctx context.Context) error {
+	// A ferry that comes after the stop still has a command to signal, and its log and outputs to fetch.
+	entering, cancel := withGrace(ctx, e.graceAfterStop())
+	defer cancel()
+	var hasRunner bool
+	err := e.withinBootTimeout(entering, func(ctx context.Context) error {
+		return e.connection.call(ctx, runner.MethodEnter, e.far, &hasRunner)
+	})
+	if err != nil || hasRunner {
+		return err
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err := e.syncProject(ctx); err != nil {
+		return err
+	}
+	return e.withinBootTimeout(ctx, func(ctx context.Context) error {
+		return e.connection.call(ctx, runner.MethodStart, e.startRequest(), nil)
+	})
+}
+
+func (e *attemptExecutor) checkGPUs(ctx context.Context) error {
+	reply, err := e.order(ctx, executor.Task{Key: runner.KeyCheck})
+	if err == nil && reply.Outcome.Failure != "" {
+		return errors.New(reply.Outcome.Failure + e.adviseSync(ctx, e.group.Precheck))
+	}
+	return err
+}
+
+// withinBootTimeout bounds a step of a rental's check. The far side has limits of its own, but a
+// rental that answers its pulses and ignores those limits would bill until the budget is spent.
+func (e *attemptExecutor) withinBootTimeout(ctx context.Context, step func(context.Context) error) error {
+	if !e.ferry.Job().Kind().Billed {
+		return step(ctx)
+	}
+	timeout := e.run.Burst().BootTimeout.D()
+	return runWithTimeout(ctx, timeout, fmt.Errorf("it took longer than boot_timeout (%s)", timeout), step)
+}
+
+// startRequest describes the attempt to its runner.
+func (e *attemptExecutor) startRequest() runner.Start {
+	job := e.ferry.Job()
+	plan := executor.NewPlan(e.run, e.worker, e.attempt, e.config)
+	plan.States = path.Join("work", e.run.Home.Installation, "state", e.run.ID)
+	plan.Workdir = e.farWorkdir()
+	for _, output := range e.group.Outputs {
+		plan.Outputs = append(plan.Outputs, path.Join(e.farProject(), output))
+	}
+	patience := record.Patience * e.config.HeartbeatTimeout.D()
+	if job.Kind().Billed {
+		plan.Container = nil // A rental is a container already.
+		plan.Setup.Setup = e.run.Burst().Setup
+		plan.Cards = max(plan.Cards, 1) // It was rented for its GPU, so that is always checked.
+		patience = 0                    // Its lease bounds how long it goes on alone.
+	}
+	return runner.Start{
+		Attempt: e.far, Plan: plan, Code: e.codeDir, Env: e.options.Env, Cards: job.Remote.Cards, Patience: patience,
+	}
+}
+
+// farProject is where the machine has the project's files.
+func (e *attemptExecutor) farProject() string {
+	if e.options.SharesProject {
+		return e.run.Spec.Dir
+	}
+	return e.codeDir
+}
+
+// farWorkdir is where the command runs. A workdir outside the project exists only on a machine that shares it.
+func (e *attemptExecutor) farWorkdir() string {
+	relative, err := filepath.Rel(e.run.Spec.Dir, e.group.Workdir)
+	insideProject := err == nil && filepath.IsLocal(relative)
+	switch {
+	case insideProject:
+		return path.Join(e.farProject(), relative)
+	case e.options.SharesProject:
+		return e.group.Workdir
+	}
+	return e.farProject()
+}

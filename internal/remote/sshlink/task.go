@@ -1,0 +1,96 @@
+package sshlink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/worker/executor"
+)
+
+// Run implements executor.Executor. It sends the model, runs the task, and fetches the task's files.
+func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.Outcome {
+	defer e.ferry.Report(ferry.Idle)
+	farTask := e.withFarPaths(task)
+
+	start := time.Now()
+	err := withinTaskTimeout(ctx, task, func(ctx context.Context) error { return e.pushModel(ctx, task.Params, farTask.Params) })
+	download := time.Since(start)
+
+	running, cancel := e.withBackupTimeout(ctx, task)
+	defer cancel()
+	var reply runner.Reply
+	if err == nil {
+		e.ferry.Report("running")
+		reply, err = e.order(running, farTask)
+	}
+
+	start = time.Now()
+	outcome := reply.Outcome
+	if err == nil && outcome.Failure == "" {
+		err = withinTaskTimeout(ctx, task, func(ctx context.Context) (err error) {
+			outcome.Failure, err = e.pullTaskFiles(ctx, task, farTask, reply.OutputSize)
+			return err
+		})
+	} else if err == nil && !outcome.Stopped {
+		outcome.Failure += e.adviseSync(ctx, e.commandOf(task))
+	}
+	outcome.Download, outcome.Upload = download, time.Since(start)
+
+	cutShort := running.Err() != nil && (err != nil || outcome.Stopped)
+	switch {
+	case cutShort:
+		outcome.Stopped = true
+		outcome.TimedOut = timedOut(running, ctx)
+		outcome.Failure = "was stopped"
+	case errors.Is(err, executor.ErrStopped) || errors.Is(err, executor.ErrLost):
+		outcome.Err = err
+	case err != nil:
+		outcome.Err = fmt.Errorf("%w: %w", executor.ErrLost, err)
+	}
+	return outcome
+}
+
+// withFarPaths returns the task as the runner must see it.
+func (e *attemptExecutor) withFarPaths(task executor.Task) executor.Task {
+	dir := e.far.OrderDir(task.Key)
+	if task.Params != "" {
+		task.Params = path.Join(e.far.Slot, "params"+filepath.Ext(task.Params))
+	}
+	if task.Output != "" {
+		task.Output = path.Join(dir, filepath.Base(task.Output))
+	}
+	if task.Result != "" {
+		task.Result = path.Join(dir, filepath.Base(task.Result))
+	}
+	return task
+}
+
+// withinTaskTimeout bounds a transfer. A machine that answers its pulses and barely moves a file
+// would otherwise hold up the round, and bill, for ever.
+func withinTaskTimeout(ctx context.Context, task executor.Task, transfer func(context.Context) error) error {
+	tooSlow := fmt.Errorf("moving the model took longer than federate.timeout (%s)", task.Timeout)
+	return runWithTimeout(ctx, task.Timeout, tooSlow, transfer)
+}
+
+// withBackupTimeout ends a while after the task's timeout, which the far side keeps unless it is
+// hostile or frozen.
+func (e *attemptExecutor) withBackupTimeout(ctx context.Context, task executor.Task) (context.Context, context.CancelFunc) {
+	if task.Timeout <= 0 {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, task.Timeout+e.config.StopGrace.D()+e.config.HeartbeatTimeout.D())
+}
+
+func (e *attemptExecutor) commandOf(task executor.Task) spec.Command {
+	if task.Init && !e.run.Spec.Federate.Init.Command.IsZero() {
+		return e.run.Spec.Federate.Init.Command
+	}
+	return e.group.Command
+}
