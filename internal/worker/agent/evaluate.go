@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -11,46 +12,54 @@ import (
 )
 
 // evaluate scores models as they are published, oldest first. With nothing to do for
-// idle_timeout it gives its place back; the next model brings a new job.
+// idle_timeout it ends, and the next model brings a new job.
 func (a *Agent) evaluate(exec executor.Executor) ending {
-	home := a.Run.Home
-	work := func(s *record.State) bool { return s.Rounds.Unscored() != nil || s.Rounds.Complete() }
-	for a.await(home.Now(), home.Now().Add(a.Run.Spec.Federate.IdleTimeout.D()), work) {
-		s := a.known()
-		model := s.Rounds.Unscored()
+	idleTimeout := a.Run.Spec.Federate.IdleTimeout.D()
+	waitIsOver := func(s *record.State) bool { return s.Rounds.Unscored() != nil || s.Rounds.Complete() }
+	for a.awaitState(a.now(), a.now().Add(idleTimeout), waitIsOver) {
+		rounds := a.cachedState().Rounds
+		model := rounds.Unscored()
 		if model == nil {
 			return ending{cause: record.Done}
 		}
-		end, err := a.score(exec, s, model)
+		end, err := a.scoreModel(exec, rounds, model)
 		if end != nil {
 			return *end
-		} else if err != nil {
+		}
+		if err != nil {
 			a.Log.WithError(err).Debug("cannot evaluate, and will try again")
-			a.pause(min(a.Config.Beat(), time.Second))
+			a.sleep(min(a.Config.Beat(), time.Second))
 		}
 	}
-	return a.or(ending{})
+	return a.unlessHalted(ending{})
 }
 
-func (a *Agent) score(exec executor.Executor, s *record.State, model *record.Model) (*ending, error) {
-	home := a.Run.Home
-	task := executor.Task{Key: model.File, State: a.ID.String(), Env: roundEnv(&a.Run.Spec, model.Round, 0), Timeout: a.Run.Spec.Federate.Timeout.D()}
-	dir, err := a.taskDir(task.Key)
+// scoreModel runs the command on one model, and records its scores. It returns an ending if the
+// attempt is over, and an error if the model is to be tried again.
+func (a *Agent) scoreModel(exec executor.Executor, rounds *record.Rounds, model *record.Model) (*ending, error) {
+	dir, err := a.makeTaskDir(model.File)
 	if err != nil {
 		return nil, err
 	}
-	defer a.clear(dir)
-	if err := a.closer().Verify(s.Rounds, model); err != nil {
+	defer a.removeTaskDir(dir)
+	if err := a.closer().Verify(rounds, model); err != nil {
 		return nil, err
 	}
-	task.Params, err = a.lend(model, dir)
+	params, err := a.linkModel(model, dir)
 	if err != nil {
 		return nil, err
 	}
-	task.Result = filepath.Join(dir, "result.json")
-	summary := record.RoundRecord{Opened: home.Now()}
-	outcome := a.run(exec, task, nil)
-	if outcome.Failure == "" && outcome.Err == nil && a.stopped.Err() == nil {
+	task := executor.Task{
+		Key:     model.File,
+		Env:     roundVariables(&a.Run.Spec, model.Round, 0),
+		State:   a.ID.String(),
+		Params:  params,
+		Result:  filepath.Join(dir, "result.json"),
+		Timeout: a.taskTimeout(),
+	}
+	start := a.now()
+	outcome := a.runTask(exec, task, neverObsolete)
+	if succeeded(outcome) && !a.halted() {
 		result, err := a.readResult(task.Result)
 		switch {
 		case sys.Transient(err):
@@ -60,22 +69,30 @@ func (a *Agent) score(exec executor.Executor, s *record.State, model *record.Mod
 		case len(result.metrics) == 0:
 			outcome.Failure = `wrote no metrics to $FEDSUB_RESULT, as in {"metrics": {"accuracy": 0.9}},`
 		default:
-			summary.Metrics, summary.Seconds = result.metrics, home.Now().Sub(summary.Opened).Seconds()
-			return nil, a.persist(a.stopped, "record the scores", func() error {
-				next, err := a.closer().Score(model, summary, nil)
-				if err == nil {
-					a.progressed(outcome.Versions)
-					_ = round.Tidy(a.Run, next) // or the next closer does
-				}
-				return err
-			})
+			scores := record.RoundRecord{Opened: start, Metrics: result.metrics, Seconds: a.since(start).Seconds()}
+			return nil, a.recordScores(model, scores, outcome.Versions)
 		}
 	}
-	// The ferry before this one may have scored the model meanwhile, and cleared the task's folder.
-	if a.Machine.OutlivesAgent() && outcome.Err == nil {
-		if next := a.look().Rounds.Unscored(); next == nil || next.File != model.File {
-			return nil, nil
-		}
+	// The agent before this one may have scored the model meanwhile, and removed the task's folder.
+	if a.Machine.OutlivesAgent() && outcome.Err == nil && !a.isNextToScore(model) {
+		return nil, nil
 	}
-	return new(a.failed(outcome, " for the model of round "+task.Env["FEDSUB_ROUND"])), nil
+	return new(a.explainFailure(outcome, fmt.Sprint(" for the model of round ", model.Round))), nil
+}
+
+func (a *Agent) recordScores(model *record.Model, scores record.RoundRecord, versions map[string]string) error {
+	return a.retry(a.untilHalted, "record the scores", func() error {
+		next, err := a.closer().Score(model, scores, nil)
+		if err != nil {
+			return err
+		}
+		a.noteProgress(versions)
+		_ = round.Tidy(a.Run, next) // if this fails, the next closer does it
+		return nil
+	})
+}
+
+func (a *Agent) isNextToScore(model *record.Model) bool {
+	next := a.readState().Rounds.Unscored()
+	return next != nil && next.File == model.File
 }

@@ -14,80 +14,106 @@ import (
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
+// peer is an entry of the file that FEDSUB_PEERS names.
 type peer struct {
 	record.WorkerID
 	Host string `json:"host"`
 }
 
-// gather waits until every member of the gang has started, and returns the variables that tell
-// the command of them. The first member does the counting for all.
-func (a *Agent) gather() (map[string]string, error) {
-	job := a.look().Job(a.Job)
+// awaitGang waits until every member of the gang has started, and returns the variables that tell
+// the command of them. The first member finds their hosts, and records them for the others.
+func (a *Agent) awaitGang() (map[string]string, error) {
+	job := a.readState().Job(a.Job)
 	if job == nil {
-		return nil, context.Cause(a.stopped)
+		return nil, context.Cause(a.untilHalted)
 	}
-	ids := job.Workers()
-	if ids[0] == a.ID {
-		if err := a.rollCall(ids); err != nil {
+	if job.FirstWorker() == a.ID {
+		if err := a.recordGangHosts(job.Workers()); err != nil {
 			return nil, err
 		}
 	}
-	complete := func(s *record.State) bool { job = s.Job(a.Job); return job != nil && job.Peers != nil }
-	if !a.await(a.Run.Home.Now(), time.Time{}, complete) {
-		return nil, context.Cause(a.stopped)
+	hostsRecorded := func(s *record.State) bool {
+		job = s.Job(a.Job)
+		return job != nil && job.Peers != nil
 	}
-	own, g := slices.Index(ids, a.ID), a.Run.Spec.Group(a.ID.Group)
-	var peers []peer
-	localRank, localSize := 0, 0
-	for i, id := range ids {
-		peers = append(peers, peer{id, job.Peers[i]})
-		if id.Group == a.ID.Group && job.Peers[i] == job.Peers[own] {
-			localSize++
-			if i < own {
-				localRank++
-			}
-		}
+	if !a.awaitState(a.now(), time.Time{}, hostsRecorded) {
+		return nil, context.Cause(a.untilHalted)
 	}
-	if g.Resources.GPUs > 0 && !g.Unbound() {
-		localRank, localSize = 0, 1 // it sees only its own GPUs
-	}
-	master := job.Peers[0]
-	if job.Backend == spec.Local {
-		master = "127.0.0.1"
-	}
-	data, _ := json.Marshal(peers)
-	path := filepath.Join(a.Run.Scratch(a.ID, a.current().N), "peers.json")
-	err := a.persist(a.stopped, "write the list of peers", func() error {
+	path := filepath.Join(a.scratch(), "peers.json")
+	data, _ := json.Marshal(peersOf(job)) // strings and numbers always encode
+	err := a.retry(a.untilHalted, "write the list of peers", func() error {
 		return errors.Join(a.Run.Home.FS.Remove(path), a.Run.Home.FS.Create(path, data, 0o600))
 	})
-	return map[string]string{
-		"FEDSUB_PEERS": path, "MASTER_ADDR": master, "MASTER_PORT": strconv.Itoa(job.Port),
-		"RANK": strconv.Itoa(own), "WORLD_SIZE": strconv.Itoa(len(ids)),
-		"LOCAL_RANK": strconv.Itoa(localRank), "LOCAL_WORLD_SIZE": strconv.Itoa(localSize),
-	}, err
+	return gangVariables(job, a.group(), a.ID, path), err
 }
 
-func (a *Agent) rollCall(ids []record.WorkerID) error {
-	home := a.Run.Home
+func (a *Agent) recordGangHosts(members []record.WorkerID) error {
 	var hosts []string
-	for start := home.Now(); len(hosts) < len(ids); {
-		if w, err := a.Run.Worker(ids[len(hosts)]).Read(); err == nil && w.Value.In(a.Job).Live() {
-			hosts = append(hosts, w.Value.In(a.Job).Host)
-		} else {
-			a.look()
-			if !a.pause(sys.Backoff(home.Now().Sub(start), 5*time.Millisecond)) {
-				return context.Cause(a.stopped)
-			}
+	start := a.now()
+	for _, id := range members {
+		host, started := a.awaitMember(id, start)
+		if !started {
+			return context.Cause(a.untilHalted)
 		}
+		hosts = append(hosts, host)
 	}
 	port := a.FreePort()
-	return a.persist(a.stopped, "record the gang's hosts", func() error {
-		_, err := a.Run.Change(func(s *record.State) error {
+	return a.retry(a.untilHalted, "record the gang's hosts", func() error {
+		return a.changeState(func(s *record.State) {
 			if job := s.Job(a.Job); job != nil {
 				job.Peers, job.Port = hosts, port
 			}
-			return nil
 		})
-		return err
 	})
+}
+
+// awaitMember waits until a member has a live attempt in this job, or the agent is halted.
+func (a *Agent) awaitMember(id record.WorkerID, start time.Time) (host string, started bool) {
+	for {
+		w, err := a.Run.Worker(id).Read()
+		if err == nil && w.Value.In(a.Job).Live() {
+			return w.Value.In(a.Job).Host, true
+		}
+		a.readState()
+		if !a.sleep(sys.Backoff(a.since(start), 5*time.Millisecond)) {
+			return "", false
+		}
+	}
+}
+
+// peersOf lists the members of a job whose hosts are on record.
+func peersOf(job *record.Job) []peer {
+	var peers []peer
+	for i, id := range job.Workers() {
+		peers = append(peers, peer{id, job.Peers[i]})
+	}
+	return peers
+}
+
+// gangVariables returns what the member id, of that group, needs to find the others, in the names
+// that torch.distributed reads.
+func gangVariables(job *record.Job, group *spec.Group, id record.WorkerID, peersFile string) map[string]string {
+	peers := peersOf(job)
+	rank := slices.Index(job.Workers(), id)
+	own := peers[rank]
+
+	// LOCAL_RANK picks a GPU, so a member that sees only its own GPUs counts as alone on its host.
+	seesOnlyOwnGPUs := group.Resources.GPUs > 0 && !group.Unbound()
+	local := []peer{own}
+	if !seesOnlyOwnGPUs {
+		local = slices.DeleteFunc(slices.Clone(peers), func(p peer) bool { return p.Group != own.Group || p.Host != own.Host })
+	}
+	master := peers[0].Host
+	if job.Kind().BoundToHost {
+		master = "127.0.0.1"
+	}
+	return map[string]string{
+		"FEDSUB_PEERS":     peersFile,
+		"MASTER_ADDR":      master,
+		"MASTER_PORT":      strconv.Itoa(job.Port),
+		"RANK":             strconv.Itoa(rank),
+		"WORLD_SIZE":       strconv.Itoa(len(peers)),
+		"LOCAL_RANK":       strconv.Itoa(slices.Index(local, own)),
+		"LOCAL_WORLD_SIZE": strconv.Itoa(len(local)),
+	}
 }

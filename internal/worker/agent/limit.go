@@ -7,47 +7,86 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 )
 
-// mindLimit warns and stops the command as the job's time runs out, and returns when it next has
-// to. The agent keeps this time itself: Slurm's own warning can be a minute off, reaches every
-// process of a task on some sites, and its SIGTERM looks the same as a user's scancel.
-func (a *Agent) mindLimit() (next time.Time) {
-	a.mu.Lock()
-	s, exec, warned, closing := a.version.Value, a.exec, a.warned, a.closing
-	a.mu.Unlock()
-	job, g := s.Job(a.Job), a.Run.Spec.Group(a.ID.Group)
+// schedule says when a job's time limit falls on one of its commands.
+type schedule struct {
+	// limit is zero if the command has none.
+	limit time.Duration
+	// warnAt is zero if the command gets no warning.
+	warnAt, stopAt time.Time
+}
+
+// scheduleOf returns the schedule for a group's command in a job.
+func scheduleOf(r *record.Run, job *record.Job, group string, tasksOver bool) schedule {
+	batch, checkpoint := r.Batch(group), r.Spec.Group(group).Checkpoint
 	// A remote command that would continue in a new job is left to go on: another machine would cost
-	// a boot, and lack its state. Nor is the time that its outputs take to come home the command's.
-	if job == nil || a.stopped.Err() != nil || job.Remote != nil && (!a.Run.Batch(g.Name) || g.Checkpoint || closing) {
-		return next
+	// a boot, and lack its state. Nor does the time that fetching its outputs takes count as the command's.
+	wouldContinue := !batch || checkpoint
+	if job.Remote != nil && (wouldContinue || tasksOver) {
+		return schedule{}
 	}
-	// Slurm rounds up to whole minutes. Anything more is an administrator's extension.
-	limit := a.Run.JobTime(job.Parts).D()
-	if limit == 0 || job.Time.D() > limit+time.Minute || job.Time > 0 && job.Time.D() < limit {
-		limit = job.Time.D()
-	}
+	limit := effectiveLimit(r.JobTime(job.Parts).D(), job.Time.D())
 	if limit == 0 {
-		return next
+		return schedule{}
 	}
-	end, now := job.Started.Add(limit), a.Run.Home.Now()
-	if a.Run.Batch(g.Name) && !warned {
-		// SIGUSR1 ends a program that does not expect it, so only one that can continue gets it early.
-		lead := min(limit/20, 2*time.Second)
-		if g.Checkpoint {
-			lead = min(limit/4, 2*time.Minute)
-		}
-		if now.Before(end.Add(-lead)) {
-			return end.Add(-lead)
-		}
-		a.mu.Lock()
-		a.warned = true
-		a.mu.Unlock()
-		if exec != nil {
-			exec.Warn()
-		}
+	s := schedule{limit: limit, stopAt: job.Started.Add(limit)}
+	// SIGUSR1 ends a program that does not expect it, so only one that can continue gets it early.
+	switch {
+	case batch && checkpoint:
+		s.warnAt = s.stopAt.Add(-min(limit/4, 2*time.Minute))
+	case batch:
+		s.warnAt = s.stopAt.Add(-min(limit/20, 2*time.Second))
 	}
-	if now.Before(end) {
-		return end
+	return s
+}
+
+// effectiveLimit chooses between the limit that the spec asked for and the one that the backend
+// reports. Either is zero if there is none.
+func effectiveLimit(asked, granted time.Duration) time.Duration {
+	// A backend may round up to whole minutes. Anything more is an administrator's extension.
+	extended := granted > asked+time.Minute
+	shortened := granted > 0 && granted < asked
+	if asked == 0 || extended || shortened {
+		return granted
 	}
-	a.halt(ending{cause: record.Limit, reason: fmt.Sprintf("%s reached its time limit of %s", job, limit)})
-	return next
+	return asked
+}
+
+// enforceTimeLimit warns and stops the command as the job's time runs out. It returns when it must
+// be called next, or zero.
+//
+// The agent keeps this time itself. Slurm's own warning can be a minute off and reaches every
+// process of a task on some sites, and its SIGTERM looks the same as a user's scancel.
+func (a *Agent) enforceTimeLimit() (next time.Time) {
+	a.mu.Lock()
+	job, warned, tasksOver := a.state.Value.Job(a.Job), a.warned, a.tasksOver
+	a.mu.Unlock()
+	if job == nil || a.halted() {
+		return time.Time{}
+	}
+	s := scheduleOf(&a.Run.Run, job, a.ID.Group, tasksOver)
+	if s.limit == 0 {
+		return time.Time{}
+	}
+	now := a.now()
+	if !s.warnAt.IsZero() && !warned {
+		if now.Before(s.warnAt) {
+			return s.warnAt
+		}
+		a.warnCommand()
+	}
+	if now.Before(s.stopAt) {
+		return s.stopAt
+	}
+	a.halt(ending{cause: record.Limit, reason: fmt.Sprintf("%s reached its time limit of %s", job, s.limit)})
+	return time.Time{}
+}
+
+func (a *Agent) warnCommand() {
+	a.mu.Lock()
+	a.warned = true
+	exec := a.exec
+	a.mu.Unlock()
+	if exec != nil {
+		exec.Warn()
+	}
 }

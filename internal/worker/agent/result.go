@@ -15,8 +15,6 @@ import (
 	"strings"
 	"syscall"
 	"unicode"
-
-	"github.com/fedsub/fedsub/internal/record"
 )
 
 const (
@@ -31,8 +29,8 @@ type result struct {
 	samples *int64
 	metrics map[string]float64
 	buffers []string
-	// stray is the first key that means nothing, if there is one.
-	stray string
+	// unknownKey is the first key that means nothing, if there is one.
+	unknownKey string
 }
 
 // notFinite matches what Python's json module writes for values that JSON lacks.
@@ -43,26 +41,21 @@ func (a *Agent) readResult(path string) (result, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return result{}, nil
 	} else if err != nil {
-		return result{}, unreadable("$FEDSUB_RESULT", err)
+		return result{}, blameIfUnreadable("$FEDSUB_RESULT", err)
 	}
 	r, err := parseResult(data)
 	if err != nil {
 		return r, fmt.Errorf("$FEDSUB_RESULT (%s): %w", path, err)
 	}
-	// A misspelt "samples" would give every update the same weight without a word.
-	const subject = "results"
-	if r.stray != "" && a.known().Troubles[subject] == "" {
-		_, _ = a.Run.Change(func(s *record.State) error { // or after the next task
-			s.Trouble(a.Run.Home.Now(), subject, fmt.Sprintf(`%s wrote the key %.40q to $FEDSUB_RESULT, which is ignored; the keys are "samples", "metrics" and "buffers"`, a.ID, r.stray))
-			return nil
-		})
+	if r.unknownKey != "" {
+		a.reportUnknownKey(r.unknownKey)
 	}
 	return r, nil
 }
 
-// unreadable blames the command for a file that it has made impossible to read. Other errors are
+// blameIfUnreadable blames the command for a file that it has made impossible to read. Other errors are
 // the filesystem's, and stay sys.Transient.
-func unreadable(what string, err error) error {
+func blameIfUnreadable(what string, err error) error {
 	for _, errno := range []syscall.Errno{syscall.EISDIR, syscall.EACCES, syscall.EPERM, syscall.ELOOP, syscall.ENOTDIR, syscall.ENAMETOOLONG, syscall.ENXIO} {
 		if errors.Is(err, errno) {
 			return fmt.Errorf("%s cannot be read: %s", what, errno.Error())
@@ -115,7 +108,7 @@ func parseResult(data []byte) (r result, err error) {
 	_ = json.Unmarshal(data, &keys) // it was an object above
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if !slices.Contains([]string{"samples", "metrics", "buffers"}, strings.ToLower(key)) {
-			r.stray = cmp.Or(r.stray, key)
+			r.unknownKey = cmp.Or(r.unknownKey, key)
 		}
 	}
 	r.buffers = raw.Buffers

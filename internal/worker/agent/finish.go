@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"context"
+	"syscall"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/round/clients"
+)
+
+// finish records the attempt's end. It reports whether a retry has begun in its place.
+func (a *Agent) finish(end ending) (retrying bool) {
+	if end.cause == "" {
+		return false
+	}
+	s, mine := a.readState(), a.currentAttempt()
+	if end.cause != record.Done {
+		a.Log.Infof("attempt %d ended: %s", mine.N, end.reason)
+	}
+	w := a.recordEnd(s, mine, end)
+	if w == nil {
+		return false
+	}
+	if a.Machine.OutlivesAgent() && !w.Attempts[mine.N-1].Live() {
+		_ = a.Run.Home.FS.Remove(a.scratch())
+	}
+	a.freeClients(s)
+	if !liveUnder(w.Last(), mine.Token) {
+		return false
+	}
+	a.setAttempt(*w.Last())
+	return true
+}
+
+// recordEnd returns the worker's record after the change, or nil if that could not be made.
+func (a *Agent) recordEnd(s *record.State, mine record.Attempt, end ending) *record.Worker {
+	// Losing this record could run the command again, so a full disk is waited out. An agent that
+	// has been halted waits only to record a finished batch command.
+	ctx := context.WithoutCancel(a.untilHalted)
+	finishedBatch := end.cause == record.Done && a.Run.Batch(a.ID.Group)
+	if a.halted() && !finishedBatch {
+		ctx = a.untilHalted
+	}
+	const tries = 5
+	for range tries {
+		var recorded *record.Worker
+		err := a.retry(ctx, "record the attempt's end", func() error {
+			v, err := a.Run.Worker(a.ID).Update(func(w *record.Worker) error { return a.applyEnd(s, w, mine, end) })
+			recorded = v.Value
+			return err
+		})
+		if err == nil {
+			return recorded
+		}
+		a.Log.WithError(err).Error("cannot record the attempt's end")
+		_ = a.Run.Home.Clock.Sleep(context.WithoutCancel(ctx), 200*time.Millisecond)
+	}
+	return nil
+}
+
+// applyEnd ends the attempt in the worker's record, unless another has ended it or taken it up.
+func (a *Agent) applyEnd(s *record.State, w *record.Worker, mine record.Attempt, end ending) error {
+	if len(w.Attempts) < mine.N {
+		return syscall.ESTALE
+	}
+	attempt := w.Attempts[mine.N-1]
+	if !liveUnder(attempt, mine.Token) {
+		return nil
+	}
+	attempt.Finish(a.now(), end.cause, end.reason)
+	attempt.ExitCode, attempt.Final = end.exitCode, end.final
+	attempt.Progress = attempt.Progress || mine.Progress
+	attempt.Versions = mine.Versions
+	if end.cause == record.Failed {
+		a.retryInPlace(s, w, mine.Token)
+	}
+	return nil
+}
+
+// freeClients lets other workers have the clients that ended attempts had taken. If that fails,
+// the next tick does it.
+func (a *Agent) freeClients(s *record.State) {
+	if !a.Run.Trains(a.ID.Group) {
+		return
+	}
+	clientsAreTaken := clients.Pooled(&a.Run.Spec) || s.Rounds.Open() == 0
+	if !clientsAreTaken {
+		return
+	}
+	if inbox, err := round.List(a.Run, s.Rounds); err == nil {
+		_ = inbox.Free()
+	}
+}

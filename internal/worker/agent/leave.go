@@ -1,0 +1,73 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+// leave ticks if this agent's going gives the run something to do that nobody else would see to.
+func (a *Agent) leave(end ending) {
+	ctx := context.WithoutCancel(a.untilHalted)
+	s := a.readState()
+	if s == nil {
+		return
+	}
+	wentWrong := end.cause == record.Failed || end.cause == record.Unfit || end.cause == record.Lost
+	needsTick := wentWrong || a.group().Leader || a.isLastOfJob(s)
+	if !needsTick {
+		return
+	}
+	a.tickThroughFaults(ctx)
+	if end.cause == record.Signalled {
+		a.explainSignal(ctx, s)
+	}
+}
+
+// tickThroughFaults repeats, for a while, a tick that the filesystem fails. No other may ever come.
+func (a *Agent) tickThroughFaults(ctx context.Context) {
+	start := a.now()
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+		err := a.Tick(ctx, false)
+		if !sys.Transient(err) || a.since(start) > a.Config.HeartbeatTimeout.D() {
+			return
+		}
+		_ = a.Run.Home.Clock.Sleep(ctx, pause)
+	}
+}
+
+// explainSignal has ticks find out whether the job was preempted or cancelled, while the backend
+// still remembers it.
+func (a *Agent) explainSignal(ctx context.Context, s *record.State) {
+	const tries = 2
+	for try := 0; a.isLastOfJob(s) && try < tries && a.Run.Kind().ForgetsEndedJobs; try++ {
+		_ = a.Run.Home.Clock.Sleep(ctx, 550*time.Millisecond)
+		_ = a.Tick(ctx, true)
+		w, err := a.Run.Worker(a.ID).Read()
+		if err != nil || w.Value.In(a.Job).Cause != record.Signalled {
+			return
+		}
+	}
+}
+
+// isLastOfJob reports that no other worker of the job is live. Each agent records its own end
+// before it asks, so at least one is told yes. Each starts at the worker after its own, and so
+// seldom reads more than a few.
+func (a *Agent) isLastOfJob(s *record.State) bool {
+	job := s.Job(a.Job)
+	if job == nil {
+		return true
+	}
+	ids := job.Workers()
+	own := slices.Index(ids, a.ID)
+	for _, id := range slices.Concat(ids[own+1:], ids[:own]) {
+		w, err := a.Run.Worker(id).Read()
+		if err == nil && w.Value.In(a.Job).Live() {
+			return false
+		}
+	}
+	return true
+}
