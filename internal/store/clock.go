@@ -63,8 +63,15 @@ type anchored struct {
 }
 
 func (a anchored) Create(path string, data []byte, perm fs.FileMode) error {
+	if err := a.checkClock(); err != nil {
+		return err
+	}
+	return a.FS.Create(path, data, perm)
+}
+
+func (a anchored) checkClock() error {
 	if err := a.home.adrift.Load(); err != nil && a.home.synced.Load() == 0 {
 		return *err
 	}
-	return a.FS.Create(path, data, perm)
+	return nil
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -82,13 +81,7 @@ func (h *Home) Add(r *Run, env []string, prepare func(*record.State) error) (err
 	if err := h.Activate(r.ID, 0); err != nil {
 		return err
 	}
-	data, err := json.MarshalIndent(r, "", " ")
-	if err != nil {
-		return err
-	}
-	err = Publish(h.System, r.Path("run.json"), data)
-	_, unread := h.FS.ReadFile(r.Path("run.json"))
-	published = unread == nil
+	published, err = r.publish()
 	return err
 }
 
@@ -105,12 +98,12 @@ func (r *Run) Remove() error {
 // Run opens a run by its exact id. The error matches fs.ErrNotExist if there is none.
 func (h *Home) Run(id string) (*Run, error) {
 	path := h.Path("runs", id, "run.json")
-	data, err := h.FS.ReadFile(path)
-	if err != nil {
+	r := &Run{Home: h}
+	err := r.read(path)
+	if err != nil && !errors.Is(err, errNotJSON) {
 		return nil, err
 	}
-	r := &Run{Home: h}
-	if err := json.Unmarshal(data, r); r.Format > RunFormat || r.Protocol > Protocol {
+	if r.Format > RunFormat || r.Protocol > Protocol {
 		return nil, fmt.Errorf("run %s %w", id, ErrNewer)
 	} else if err != nil || r.ID != id || len(r.Spec.Groups) == 0 {
 		return nil, fmt.Errorf("%s is %w: it is not a run's record", path, ErrDamaged)
