@@ -71,9 +71,7 @@ func submit(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if missing := runs[0].Spec.Unsynced(); runs[0].Spec.Burst != nil && len(missing) > 0 {
-		log.Warnf("workers on other machines will lack %s; add it to `sync` in the spec", strings.Join(missing, " and "))
-	}
+	warnOfSpec(&runs[0].Spec)
 	if c.Bool("dry-run") {
 		return dryRun(c, a, runs)
 	}
@@ -85,6 +83,27 @@ func submit(c *cli.Context) error {
 		return follow(c, a, runs, 0)
 	}
 	return advise(a, runs)
+}
+
+// warnOfSpec remarks on what will not work as its author expects, in a spec that can run.
+func warnOfSpec(s *spec.Spec) {
+	if s.Burst != nil {
+		if missing := s.Unsynced(); len(missing) > 0 {
+			log.Warnf("workers on other machines will lack %s; add it to `sync` in the spec", strings.Join(missing, " and "))
+		}
+	}
+	var previous []string
+	for _, g := range s.Groups {
+		if slices.Equal(g.Progress, previous) {
+			continue
+		}
+		previous = g.Progress
+		if usable := spec.UsablePatterns(g.Progress); usable < len(g.Progress) {
+			log.Warnf("the progress patterns of %s are too large, so status uses only the first %d of %d; write + or * in place of counts such as {1000}",
+				g.Name, usable, len(g.Progress))
+			return
+		}
+	}
 }
 
 func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {

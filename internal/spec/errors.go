@@ -63,6 +63,8 @@ func (p problem) Error() string {
 type problems struct {
 	list []problem
 	more bool
+	// readings are kept because aliases can repeat a text that is slow to check, such as a host list.
+	readings map[scalar]reading
 }
 
 // add records a problem once: a value that many groups inherit is still one mistake.

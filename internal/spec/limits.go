@@ -23,6 +23,10 @@ const (
 	maxRuns       = 1_000
 	maxSweepEnv   = 1_000_000 // variables over all groups of all runs
 
+	// maxPatternSteps bounds one group's compiled progress patterns. A step takes about 40 bytes,
+	// and a usual pattern has a few dozen.
+	maxPatternSteps = 1_000_000
+
 	// Linux refuses to start a program with a longer argument or NAME=value (MAX_ARG_STRLEN is
 	// 128 KiB); the rest is room for the name.
 	maxWordBytes = 127 << 10

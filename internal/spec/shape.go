@@ -128,11 +128,35 @@ func (ps *problems) checkScalar(n *node, s *shape) {
 		ps.refuse(n, `typographic quotes do not quote; use straight ones (" or '), around these if they belong to the text`)
 	default:
 		var err error
-		n.value, err = s.read(n.text)
+		n.value, err = ps.readOnce(s, n.text)
 		if err != nil {
 			ps.refuse(n, "%v", err)
 		}
 	}
+}
+
+// scalar is a text, with the shape that reads it.
+type scalar struct {
+	shape *shape
+	text  string
+}
+
+type reading struct {
+	value any
+	err   error
+}
+
+// readOnce reads a text as a shape, or returns what the last such reading gave.
+func (ps *problems) readOnce(s *shape, text string) (any, error) {
+	result, known := ps.readings[scalar{s, text}]
+	if !known {
+		result.value, result.err = s.read(text)
+		if ps.readings == nil {
+			ps.readings = map[scalar]reading{}
+		}
+		ps.readings[scalar{s, text}] = result
+	}
+	return result.value, result.err
 }
 
 func (ps *problems) checkFields(n *node, s *shape) {

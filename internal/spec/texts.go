@@ -133,16 +133,7 @@ var (
 		return templates.CheckOptions([]string{text})
 	})
 
-	progressPattern = textual("a regular expression", func(text string) error {
-		pattern, err := regexp.Compile(text)
-		if err != nil {
-			return fmt.Errorf("%w; use RE2 syntax, in single quotes", err)
-		}
-		if strings.Join(pattern.SubexpNames(), "") == "" {
-			return errors.New(`the pattern has no named group; write one as in 'loss=(?P<loss>\S+)'`)
-		}
-		return nil
-	})
+	progressPattern = textual("a regular expression", checkPattern)
 
 	destination = matching(`^[^\s-]\S*$`, "an ssh destination such as me@box1, not starting with - (options go in ssh_options)", oneLine)
 

@@ -49,8 +49,11 @@ type Item struct {
 // NewBoard watches at least one run.
 func NewBoard(runs []*store.Run) *Board {
 	b := &Board{}
+	patterns := &compiledPatterns{} // the runs of a sweep have the same ones
 	for _, r := range runs {
-		b.runs = append(b.runs, &watched{Watcher: Watch(r)})
+		watcher := Watch(r)
+		watcher.patterns = patterns
+		b.runs = append(b.runs, &watched{Watcher: watcher})
 	}
 	return b
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/spec"
 )
 
 // openLog opens a file that another host may be adding to. Opening is what makes NFS tell its
@@ -86,14 +87,23 @@ type gauge struct {
 	figures  map[string]any
 }
 
-func newGauge(patterns []string) *gauge {
-	g := &gauge{}
-	for _, pattern := range patterns {
-		if re, err := regexp.Compile(pattern); err == nil { // submit has refused the others
-			g.patterns = append(g.patterns, re)
+// compiledPatterns holds each list of progress patterns once, for all the workers that have it.
+type compiledPatterns []patternList
+
+type patternList struct {
+	texts    []string
+	compiled []*regexp.Regexp
+}
+
+func (c *compiledPatterns) of(texts []string) []*regexp.Regexp {
+	for _, list := range *c {
+		if slices.Equal(list.texts, texts) {
+			return list.compiled
 		}
 	}
-	return g
+	compiled := spec.CompilePatterns(texts)
+	*c = append(*c, patternList{texts, compiled})
+	return compiled
 }
 
 func (g *gauge) read(path string) {

@@ -26,6 +26,7 @@ type Watcher struct {
 	journal  journal
 	history  history
 	gauges   map[record.WorkerID]*gauge
+	patterns *compiledPatterns
 
 	// These are found in a look at every worker.
 	swept     time.Time
@@ -47,7 +48,7 @@ type Watcher struct {
 func Watch(r *store.Run) *Watcher {
 	return &Watcher{
 		run: r, versions: map[record.WorkerID]store.Version[record.Worker]{}, workers: record.Workers{},
-		gauges: map[record.WorkerID]*gauge{}, told: map[record.WorkerID]int{},
+		gauges: map[record.WorkerID]*gauge{}, patterns: &compiledPatterns{}, told: map[record.WorkerID]int{},
 	}
 }
 
@@ -111,7 +112,7 @@ func (w *Watcher) sweep(s *record.State) error {
 		w.versions[id], w.workers[id] = v, v.Value
 		if patterns, last := r.Spec.Group(id.Group).Progress, v.Value.Last(); len(patterns) > 0 && last != nil {
 			if w.gauges[id] == nil {
-				w.gauges[id] = newGauge(patterns)
+				w.gauges[id] = &gauge{patterns: w.patterns.of(patterns)}
 			}
 			w.gauges[id].read(r.Log(id, last.N))
 		}
