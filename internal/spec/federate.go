@@ -92,7 +92,7 @@ func (r *resolver) firstModel(c cursor) Init {
 	first := Init{Command: c.at("command").command(), Format: c.at("format").text()}
 	if file := c.at("file"); file.given() && !file.bad() {
 		first.File = r.absolute(file, file.text())
-		r.exists(file, first.File)
+		r.mustExist(file, first.File)
 		if c.at("command").given() {
 			c.at("command").fail("the first model comes from a file or from a command; keep one")
 		} else if c.at("format").given() {

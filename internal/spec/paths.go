@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -35,13 +34,19 @@ func (r *resolver) absolute(c cursor, path string) string {
 	return path
 }
 
-// exists reports a path that does not. Each is looked up once, however many groups inherit it.
-func (r *resolver) exists(c cursor, path string) bool {
+// lookUp returns why a path cannot be found, or nil. It asks once, however many groups inherit the path.
+func (r *resolver) lookUp(path string) error {
 	err, known := r.found[path]
 	if !known {
 		_, err = os.Stat(path)
 		r.found[path] = err
 	}
+	return err
+}
+
+// mustExist reports whether a path exists, and makes it a problem if it does not.
+func (r *resolver) mustExist(c cursor, path string) bool {
+	err := r.lookUp(path)
 	switch {
 	case err == nil:
 	case strings.ContainsAny(c.text(), "$*?"):
@@ -59,14 +64,14 @@ func (r *resolver) exists(c cursor, path string) bool {
 func (r *resolver) onNode(c cursor, text string) string {
 	path := r.absolute(c, text)
 	if folderVariable.MatchString(text) {
-		r.exists(c, path)
+		r.mustExist(c, path)
 	}
 	return path
 }
 
 func (r *resolver) workdir(c cursor) string {
 	path := r.absolute(c, c.text())
-	if r.exists(c, path) {
+	if r.mustExist(c, path) {
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
 			c.fail("%s is a file; name a folder", path)
 		}
@@ -78,57 +83,4 @@ func (r *resolver) workdir(c cursor) string {
 func (r *resolver) within(path string) (string, bool) {
 	relative, err := filepath.Rel(r.Dir, path)
 	return relative, err == nil && filepath.IsLocal(relative)
-}
-
-// mirrored returns the paths of a list that remote workers have a copy of, if they also pass ok.
-func (r *resolver) mirrored(list cursor, ok func(item cursor, path string) bool) []string {
-	var paths []string
-	for _, item := range list.items() {
-		path := r.absolute(item, item.text())
-		if relative, inside := r.within(path); !inside {
-			item.fail("%s is outside the spec's folder, which is all that remote workers mirror; move it into %s", quote(item.text()), r.Dir)
-		} else if ok(item, path) {
-			paths = append(paths, relative)
-		}
-	}
-	return distinct(paths)
-}
-
-// syncPaths leaves it to checkSync whether they exist.
-func (r *resolver) syncPaths(list cursor) []string {
-	return r.mirrored(list, func(cursor, string) bool { return true })
-}
-
-// checkSync demands that what a group syncs is there, or among the outputs of a group before it.
-func (r *resolver) checkSync() {
-	for _, g := range r.Groups {
-		var made []string
-		for earlier, i := slices.Clone(g.After), 0; i < len(earlier); i++ {
-			if before := r.Group(earlier[i]); before != nil {
-				made, earlier = append(made, before.Outputs...), distinct(append(earlier, before.After...))
-			}
-		}
-		for _, item := range r.sources[g.Name].at("sync").items() {
-			path := r.absolute(item, item.text())
-			relative, inside := r.within(path)
-			overlaps := func(output string) bool {
-				return strings.HasPrefix(relative+"/", output+"/") || strings.HasPrefix(output, relative+"/")
-			}
-			if inside && !slices.ContainsFunc(made, overlaps) {
-				r.exists(item, path)
-			}
-		}
-	}
-}
-
-func (r *resolver) outputPaths(list cursor) []string {
-	return r.mirrored(list, func(item cursor, path string) bool {
-		switch {
-		case path == r.Dir:
-			item.fail("a remote worker's copy would replace the whole project; name a folder in it, such as results/")
-		case strings.Contains(item.text(), "*"):
-			item.fail("wildcards are not expanded in paths; name a file or a folder, such as results/")
-		}
-		return true
-	})
 }

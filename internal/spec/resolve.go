@@ -16,16 +16,43 @@ type resolver struct {
 	top     cursor
 	sources map[string]cursor // each group's values, with those that it inherits
 	found   map[string]error  // paths that have been looked up
+	lists   byValue[[]string]
+	paths   byValue[[]projectPath]
+}
+
+// byValue remembers what was made of each value in the tree. The groups that inherit a value then
+// share the result, and the work is done once.
+type byValue[T any] map[*node]T
+
+func (known byValue[T]) of(c cursor, compute func() T) T {
+	result, found := known[c.node]
+	if !found {
+		result = compute()
+		known[c.node] = result
+	}
+	return result
+}
+
+// texts returns a list that the caller must not change, since other groups may have it too.
+func (r *resolver) texts(list cursor) []string { return r.lists.of(list, list.texts) }
+
+// command is cursor.command for a group's keys, whose arguments are shared like texts.
+func (r *resolver) command(c cursor) Command {
+	if !c.given() || c.node.kind != listNode {
+		return c.command()
+	}
+	return Command{Argv: r.lists.of(c, func() []string { return c.command().Argv })}
 }
 
 func resolve(top cursor, name, dir string) Spec {
-	r := resolver{top: top, sources: map[string]cursor{}, found: map[string]error{}, Spec: Spec{
+	r := resolver{top: top, sources: map[string]cursor{}, found: map[string]error{}, lists: byValue[[]string]{}, paths: byValue[[]projectPath]{}}
+	r.Spec = Spec{
 		Name:         cmp.Or(top.at("name").text(), name),
 		Backend:      top.at("backend").text(),
 		Priority:     top.at("priority").int(),
 		QueueTimeout: top.at("queue_timeout").duration(),
 		Dir:          dir,
-	}}
+	}
 	r.groups()
 	r.checkGangs()
 	r.checkStages()
@@ -92,7 +119,7 @@ func (r *resolver) addGroup(name string, c cursor) {
 	r.Groups = append(r.Groups, Group{
 		Name:       name,
 		Count:      c.at("count").int(),
-		Command:    c.at("command").command(),
+		Command:    r.command(c.at("command")),
 		Setup:      c.at("setup").text(),
 		Workdir:    r.workdir(c.at("workdir")),
 		Env:        c.at("env").variables(),
@@ -102,11 +129,11 @@ func (r *resolver) addGroup(name string, c cursor) {
 		Retries:    c.at("retries").int(),
 		OnFailure:  c.at("on_failure").text(),
 		Container:  r.container(c.at("container")),
-		Slurm:      slurmOptions(c.at("slurm")),
-		Sync:       r.syncPaths(c.at("sync")),
-		Outputs:    r.outputPaths(c.at("outputs")),
-		Precheck:   precheck(c.at("precheck")),
-		Progress:   c.at("progress").texts(),
+		Slurm:      r.slurmOptions(c.at("slurm")),
+		Sync:       r.relativePaths(c.at("sync")),
+		Outputs:    r.relativePaths(c.at("outputs")),
+		Precheck:   r.precheck(c.at("precheck")),
+		Progress:   r.texts(c.at("progress")),
 		After:      distinct(c.at("after").texts()),
 		Gang:       c.at("gang").text(),
 		Leader:     c.at("leader").bool(),
@@ -114,11 +141,11 @@ func (r *resolver) addGroup(name string, c cursor) {
 }
 
 // precheck refuses a word that was meant as a switch. As a command it would fail on every node.
-func precheck(c cursor) Command {
+func (r *resolver) precheck(c cursor) Command {
 	if _, isBool := parseBool(c.text()); isBool && c.node.plain && c.text() != "true" {
 		c.fail(`is a command, not a switch; write "true" to skip the GPU check, or leave the key out to keep it`)
 	}
-	return c.command()
+	return r.command(c)
 }
 
 func resources(c cursor) Resources {
@@ -129,7 +156,7 @@ func resources(c cursor) Resources {
 	return res
 }
 
-func slurmOptions(c cursor) SlurmOptions {
+func (r *resolver) slurmOptions(c cursor) SlurmOptions {
 	return SlurmOptions{
 		Partition:  c.at("partition").text(),
 		Account:    c.at("account").text(),
@@ -141,7 +168,7 @@ func slurmOptions(c cursor) SlurmOptions {
 		Deadline:   c.at("deadline").text(),
 		Placement:  c.at("placement").text(),
 		MemPerCPU:  c.at("mem_per_cpu").bool(),
-		Options:    c.at("options").texts(),
+		Options:    r.texts(c.at("options")),
 	}
 }
 
@@ -153,24 +180,33 @@ func (r *resolver) container(c cursor) *Container {
 		}
 		return nil
 	}
-	container := &Container{Runtime: c.at("runtime").text(), Image: image.text(), Options: c.at("options").texts()}
+	container := &Container{Runtime: c.at("runtime").text(), Image: image.text(), Options: r.texts(c.at("options"))}
 	if isImageFile(container.Image, container.Runtime) {
 		container.Image = r.onNode(image, container.Image)
 	}
-	for _, mount := range c.at("mounts").items() {
-		from, to, mapped := strings.Cut(mount.text(), ":")
-		target, mode, _ := strings.Cut(to, ":")
-		if from == "" || target != "" && !filepath.IsAbs(target) || !slices.Contains([]string{"", "ro", "rw"}, mode) {
-			mount.fail("want SOURCE, SOURCE:/TARGET or SOURCE:/TARGET:ro, got %s", quote(mount.text()))
-		} else {
-			from = r.onNode(mount, from)
-			if mapped {
-				from += ":" + to
-			}
-		}
-		container.Mounts = append(container.Mounts, from)
-	}
+	mounts := c.at("mounts")
+	container.Mounts = r.lists.of(mounts, func() []string { return r.mounts(mounts) })
 	return container
+}
+
+// mounts makes the source of each mount absolute.
+func (r *resolver) mounts(list cursor) (mounts []string) {
+	for _, mount := range list.items() {
+		source, rest, hasTarget := strings.Cut(mount.text(), ":")
+		target, mode, _ := strings.Cut(rest, ":")
+		goodTarget := target == "" || filepath.IsAbs(target)
+		goodMode := mode == "" || mode == "ro" || mode == "rw"
+		if source == "" || !goodTarget || !goodMode {
+			mount.fail("want SOURCE, SOURCE:/TARGET or SOURCE:/TARGET:ro, got %s", quote(mount.text()))
+			continue
+		}
+		resolved := r.onNode(mount, source)
+		if hasTarget {
+			resolved += ":" + rest
+		}
+		mounts = append(mounts, resolved)
+	}
+	return mounts
 }
 
 // isImageFile tells a path from a URI. Pyxis names a registry's image with no scheme, as in

@@ -38,6 +38,7 @@ func (r *resolver) checkStages() {
 		typed cursor
 	}
 	waits := map[string][]edge{}
+	reported := map[*node]bool{} // finding a name to suggest is slow, and many groups may inherit the item
 	for i := range r.Groups {
 		g := &r.Groups[i]
 		for _, item := range r.sources[g.Name].at("after").items() {
@@ -46,7 +47,8 @@ func (r *resolver) checkStages() {
 				return
 			case earlier != nil:
 				waits[stage(g)] = append(waits[stage(g)], edge{stage(earlier), item})
-			case !r.top.at("groups").bad():
+			case !r.top.at("groups").bad() && !reported[item.node]:
+				reported[item.node] = true
 				item.fail("there is no group %s; %s", quote(item.text()), suggest(item.text(), r.groupNames()))
 			}
 		}
