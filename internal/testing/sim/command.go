@@ -17,6 +17,8 @@ type box struct {
 	up, unfit bool
 	// cutUntil is when the network to it works again.
 	cutUntil time.Duration
+	// holders has, for each slot, the one link that is connected to it.
+	holders map[int]*link
 }
 
 func (w *world) reach(b *box) bool { return b.up && w.now >= b.cutUntil }
@@ -80,15 +82,15 @@ type runner struct {
 	id      record.WorkerID
 	attempt record.Attempt
 	box     *box
-	remote  bool
+	// link is set, and remote is true, if the machine is a ferry's.
+	link   *link
+	remote bool
 }
 
 // connect waits until the machine answers.
 func (r *runner) connect(ctx context.Context) error {
-	for !r.p.w.reach(r.box) {
-		if r.p.Sleep(ctx, 5*time.Second) != nil {
-			return fmt.Errorf("%w: no connection", executor.ErrLost)
-		}
+	if r.remote && r.link.AwaitConnection(ctx) != nil {
+		return fmt.Errorf("%w: no connection", executor.ErrLost)
 	}
 	return nil
 }

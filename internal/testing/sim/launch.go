@@ -58,23 +58,31 @@ func (p *process) openRun(id string, remote bool) (a *app.App, r *store.Run, err
 	return a, r, err
 }
 
+// findJob returns a job's record, or nil if the job is over or cannot be read.
+func (p *process) findJob(r *store.Run, n int) (job *record.Job) {
+	_ = p.patiently(func() error {
+		v, err := r.State().Read()
+		if err != nil {
+			return err
+		}
+		if v.Value.LastJob < n {
+			return fs.ErrNotExist
+		}
+		job = v.Value.Job(n)
+		return nil
+	})
+	return job
+}
+
 // supervise starts a task of a job, or with a negative task the whole of a local one. As in package
 // launch, it starts a killed agent again, and each of the two takes the other's command with it.
 func (w *world) supervise(h *host, run *run, n, task int) *process {
 	return w.spawn(h, "supervisor", func(p *process) {
 		_, r, err := p.openRun(run.ID, false)
-		var job *record.Job
-		if err == nil {
-			_ = p.patiently(func() error {
-				v, err := r.State().Read()
-				if err == nil && v.Value.LastJob < n {
-					return fs.ErrNotExist
-				} else if err == nil {
-					job = v.Value.Job(n)
-				}
-				return err
-			})
+		if err != nil {
+			return
 		}
+		job := p.findJob(r, n)
 		if job == nil {
 			return
 		}
@@ -151,21 +159,17 @@ func (w *world) work(supervisor *process, run *run, n int, id record.WorkerID, r
 	})
 }
 
-// workerMachine is the executor.Machine of one simulated agent.
+// workerMachine is the executor.Machine of an agent on its own host.
 type workerMachine struct {
-	p      *process
-	run    *run
-	id     record.WorkerID
-	box    *box
-	remote bool
+	executor.Attached
+	p   *process
+	run *run
+	id  record.WorkerID
+	box *box
 }
 
-func (m workerMachine) OutlivesAgent() bool { return m.remote }
-func (m workerMachine) Remote() bool        { return m.remote }
-func (m workerMachine) Reachable() bool     { return !m.remote || m.p.w.reach(m.box) }
-
 func (m workerMachine) Open(attempt *record.Attempt) executor.Executor {
-	return &runner{p: m.p, run: m.run, id: m.id, attempt: *attempt, box: m.box, remote: m.remote}
+	return &runner{p: m.p, run: m.run, id: m.id, attempt: *attempt, box: m.box}
 }
 
 // local is backend.Local with simulated processes.

@@ -40,6 +40,8 @@ type rental struct {
 	created, started, halted, destroyed time.Duration
 	// promised is when its first lease ends, and lease when it destroys itself once it runs.
 	promised, lease time.Duration
+	// traffic is what the models that it was sent have cost.
+	traffic float64
 	// overlooked means that fedsub was misled about it, so that it could not know of it.
 	overlooked bool
 }
@@ -55,7 +57,7 @@ func offer(id int64) vast.Offer {
 // does not run, and so cannot destroy itself, after its lease.
 func (r *rental) bill(now time.Duration) (total, idle float64) {
 	end, disk := min(now, r.destroyed), r.offer.Disk*r.diskGB
-	total = disk * (end - r.created).Hours()
+	total = disk*(end-r.created).Hours() + r.traffic
 	if r.started < end {
 		total += r.offer.GPU*(min(end, r.halted)-r.started).Hours() + imageGB*r.offer.Down
 	}

@@ -1,5 +1,5 @@
-// Package sim runs the real tick, allocator, agent and round code in a simulated world, and checks
-// fedsub's invariants after every step.
+// Package sim runs the real tick, allocator, agent, ferry and round code in a simulated world, and
+// checks fedsub's invariants after every step.
 //
 // A seed decides everything: the runs, who attends them, the quirks of the site, the order in which
 // processes take their steps, and the faults. Processes are coroutines on a virtual clock, so a day
@@ -8,7 +8,7 @@
 //	go test ./internal/testing/sim -run TestSeeds -seeds 20000
 //	go test ./internal/testing/sim -run TestSeeds -seed 1234 -v
 //
-// Slurm, vast.ai, the filesystem, commands, weight files, supervisors and the SSH half of a ferry
+// Slurm, vast.ai, the filesystem, commands, weight files, supervisors and the ferries' SSH links
 // are stand-ins. The file server never loses what it has accepted.
 package sim
 
