@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/slurm"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -27,7 +27,7 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 			if job.Backend != spec.Slurm {
 				continue
 			}
-			files, err := backend.Render(p.Run, job)
+			files, err := slurm.Render(p.Run, job)
 			if err != nil {
 				return err
 			}

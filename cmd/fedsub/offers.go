@@ -9,7 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
-	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/backend/rental/vastai"
 	"github.com/fedsub/fedsub/internal/manage/cron"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
@@ -48,12 +48,12 @@ Examples:
 })
 
 func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
-	quotes, err := a.Estimate(c.Context, r)
+	quotes, err := a.Quotes(c.Context, r)
 	if err != nil {
 		return fmt.Errorf("cannot search vast.ai: %w", err)
 	}
 	if c.Bool("json") {
-		return printJSON(c, append([]control.Quote{}, quotes...))
+		return printJSON(c, append([]vastai.Quote{}, quotes...))
 	}
 	if len(quotes) == 0 {
 		log.Info("no offer on vast.ai matches; " + loosen(r.Burst().MaxPrice, r.Burst().GPU))

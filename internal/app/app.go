@@ -12,7 +12,11 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/host"
+	"github.com/fedsub/fedsub/internal/backend/local"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	slurmbackend "github.com/fedsub/fedsub/internal/backend/slurm"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/round"
@@ -118,13 +122,13 @@ func Patiently(ctx context.Context, read func() error) error {
 func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reachRemote bool) *App {
 	a := &App{Controller: &control.Controller{
 		Home: home, Config: config, Weights: round.Files{}, Log: log, User: userName(), LocalGPUs: localGPUs(),
-		Backends: map[string]backend.Backend{spec.Local: backend.Local{Env: withoutSecrets(os.Environ())}},
+		Backends: map[string]backend.Backend{spec.Local: local.Backend{Env: withoutSecrets(os.Environ())}},
 		Absent:   map[string]string{},
 	}}
 	a.Notify = func(r *store.Run) { a.notify(r, !reachRemote) }
 	a.Slurm = a.findSlurm()
 	if a.Slurm != nil {
-		cluster := backend.Slurm{Home: home, Client: *a.Slurm}
+		cluster := slurmbackend.Backend{Home: home, Client: *a.Slurm}
 		a.Backends[spec.Slurm], a.Cluster = cluster, cluster
 	} else if reachRemote {
 		a.Absent[spec.Slurm] = "Slurm cannot be reached: sbatch is not on PATH"
@@ -133,7 +137,7 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		return a
 	}
 	ferries := backend.Ferries{Config: config, Env: os.Environ()}
-	a.Backends[spec.SSH] = backend.Hosts{Ferries: ferries}
+	a.Backends[spec.SSH] = host.Backend{Ferries: ferries}
 	if address := strings.TrimRight(VastURL(), "/"); address != vast.DefaultURL {
 		a.MarketURL = address
 	}
@@ -146,25 +150,25 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 	if money.Pretend(VastURL()) {
 		a.Vast.Pace = min(1, config.Vast.PollInterval.D().Seconds()/30) // a rehearsal may run faster than life
 	}
-	market := backend.Vast{Ferries: ferries, Home: home, Client: a.Vast, URL: VastURL(), Key: func() (string, error) {
+	a.Market = a.provider()
+	a.Backends[spec.Vast] = rental.Backend{Ferries: ferries, Home: home, Provider: a.provider(), Key: func() (string, error) {
 		if err := store.MkdirAll(home.FS, home.Path("ssh")); err != nil {
 			return "", err
 		}
 		return transport.EnsureKey(home.Path("ssh", "key"))
 	}}
-	a.Backends[spec.Vast], a.Market = market, market
 	return a
 }
 
 // notify delivers in a process of its own, so that a slow webhook never holds up a tick. An agent
-// does give it a moment, since Slurm ends that process with the job.
+// does give it a moment, since a cluster ends that process with the job.
 func (a *App) notify(r *store.Run, inJob bool) {
 	p, err := sys.Detach([]string{r.Agent(), "notify", a.Home.Dir, r.ID}, withoutSecrets(os.Environ()), r.Path("notify.log"))
 	if err != nil {
 		a.Log.WithError(err).Warnf("run %s: cannot send its notices", r.ID)
 		return
 	}
-	for start := time.Now(); inJob && r.Spec.Backend == spec.Slurm && !a.Home.Gone(p) && time.Since(start) < 5*time.Second; {
+	for start := time.Now(); inJob && !r.Kind().BoundToHost && !a.Home.Gone(p) && time.Since(start) < 5*time.Second; {
 		time.Sleep(20 * time.Millisecond)
 	}
 }

@@ -1,17 +1,19 @@
-// Package backend is where jobs run: Slurm, this machine, the user's own hosts, and vast.ai.
-// Package backendtest holds each of them, and every stand-in, to the contract written here.
+// Package backend is the interface to the places where jobs run. Each has a folder beside this one,
+// and a row in package kind that says what it can do. Package backendtest holds each of them, and
+// every stand-in, to the contract written here.
 package backend
 
 import (
 	"context"
 	"errors"
-	"time"
+	"fmt"
+	"strconv"
 
 	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
-	"github.com/fedsub/fedsub/vast"
 )
 
 // Backend starts, lists and ends jobs. It keeps no state of its own.
@@ -28,8 +30,8 @@ type Backend interface {
 	List(ctx context.Context, q Query) ([]listing.Seen, error)
 }
 
-// Query says which jobs to list. Slurm and vast list all of the home's jobs at once, for every
-// run to share, and use only Scopes. The others cost nothing to ask, and use the rest.
+// Query says which jobs to list. A backend that shares its listing lists all of the home's jobs at
+// once, and uses only Scopes. The others cost nothing to ask, and use the rest.
 type Query struct {
 	// Scopes are the clusters to ask. The local one is "".
 	Scopes []string
@@ -41,13 +43,17 @@ type Query struct {
 var (
 	// ErrLater means that the same request may be taken later.
 	ErrLater = errors.New("try again later")
+	// ErrUnauthorized is ErrLater for a key that may not make the request.
+	ErrUnauthorized = fmt.Errorf("not authorized: %w", ErrLater)
 	// ErrTaken means that the offer has gone, and that another may do.
 	ErrTaken = errors.New("the offer is gone")
 	// ErrRefused means that waiting will not help.
 	ErrRefused = errors.New("refused")
 )
 
-// classed gives an error a class without changing its words.
+// Classify makes err match one of the errors above, without changing its words.
+func Classify(err, class error) error { return classed{err, class} }
+
 type classed struct {
 	error
 	class error
@@ -63,10 +69,13 @@ type Cluster interface {
 	Recall(ctx context.Context, ids []string) []listing.Seen
 }
 
-// Market is what vast.ai has beyond a Backend.
+// Market is what a backend of rentals has beyond a Backend.
 type Market interface {
-	Search(ctx context.Context, q vast.Query) ([]vast.Offer, error)
+	// Search lists the offers that meet the query, the cheapest for its usage first.
+	Search(ctx context.Context, q offer.Query) ([]offer.Offer, error)
 }
 
-// SubmitTimeout bounds every backend's Submit.
-const SubmitTimeout = 2 * time.Minute
+// AgentArgv is the command that starts a job's agents.
+func AgentArgv(r *store.Run, job *record.Job) []string {
+	return []string{r.Agent(), "agent", r.Home.Dir, r.ID, strconv.Itoa(job.N)}
+}

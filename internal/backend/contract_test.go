@@ -11,6 +11,12 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/backendtest"
+	"github.com/fedsub/fedsub/internal/backend/host"
+	"github.com/fedsub/fedsub/internal/backend/local"
+	"github.com/fedsub/fedsub/internal/backend/rental"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
+	"github.com/fedsub/fedsub/internal/backend/rental/vastai"
+	slurmbackend "github.com/fedsub/fedsub/internal/backend/slurm"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -56,7 +62,7 @@ func subject(t *testing.T, kind string) backendtest.Subject {
 func TestLocal(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		s := subject(t, spec.Local)
-		s.Backend = backend.Local{Env: os.Environ()}
+		s.Backend = local.Backend{Env: os.Environ()}
 		s.Refusals = map[error]func(*record.Job) func(){
 			backend.ErrLater: func(job *record.Job) func() {
 				must(t, os.WriteFile(s.Run.JobPath(job.N), nil, 0o600)) // in the way of its folder
@@ -74,7 +80,7 @@ func TestLocal(t *testing.T) {
 func TestHosts(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		s, slot := subject(t, spec.SSH), 0
-		s.Backend = backend.Hosts{Ferries: backend.Ferries{Config: s.Run.Config, Env: os.Environ()}}
+		s.Backend = host.Backend{Ferries: backend.Ferries{Config: s.Run.Config, Env: os.Environ()}}
 		s.Offer = func() record.Remote { slot++; return record.Remote{Host: "box", Slot: slot} }
 		s.Leave = func(job *record.Job) { job.Remote.Over = true }
 		return s
@@ -90,15 +96,15 @@ func TestVast(t *testing.T) {
 		client := vast.New(server.URL, server.Key)
 		client.Pace = 0
 		s := subject(t, spec.Vast)
-		market := backend.Vast{
-			Ferries: backend.Ferries{Config: s.Run.Config, Env: os.Environ()}, Home: s.Run.Home, Client: client, URL: server.URL,
+		market := rental.Backend{
+			Ferries: backend.Ferries{Config: s.Run.Config, Env: os.Environ()}, Home: s.Run.Home, Provider: vastai.Provider{Client: client, URL: server.URL},
 			Key: func() (string, error) { return "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIA== test", nil },
 		}
 		s.Backend = market
 		s.Offer = func() record.Remote {
-			offers, err := market.Search(t.Context(), vast.Query{GPUs: 1})
+			offers, err := market.Provider.Search(t.Context(), offer.Query{GPUs: 1})
 			must(t, err)
-			return record.Remote{Offer: int64(offers[0].ID)}
+			return record.Remote{Offer: offers[0].ID}
 		}
 		s.Foreign = func(name string) func() bool {
 			id := server.AddForeign(name)
@@ -134,7 +140,7 @@ func TestSlurm(t *testing.T) {
 	cluster := lab.Start(t, "MessageTimeout=3")
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		s := subject(t, spec.Slurm)
-		s.Backend = backend.Slurm{Home: s.Run.Home, Client: slurm.Client{Env: append(os.Environ(), cluster.Env()...), Timeout: time.Minute}}
+		s.Backend = slurmbackend.Backend{Home: s.Run.Home, Client: slurm.Client{Env: append(os.Environ(), cluster.Env()...), Timeout: time.Minute}}
 		t.Cleanup(func() { cluster.Run(t, "scancel", "--user", strconv.Itoa(os.Getuid())) })
 		s.Foreign = func(name string) func() bool {
 			id := cluster.Run(t, "sbatch", "--parsable", "--hold", "--job-name", name, "--wrap", "true")

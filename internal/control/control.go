@@ -1,15 +1,13 @@
-// Package control is the tick. A tick reads the world, decides, records what it is about to do,
-// does it, and returns. It may be skipped, repeated, run beside others or killed at any point.
+// Package control is the tick. A tick observes the world, has package reconcile decide, commits the
+// plan, and applies it. It may be skipped, repeated, run beside others or killed at any point.
 //
-// The deciding is pure: methods of view work on one run, and the plan functions on the wants of
-// all. Methods of pass and Controller read and act.
+// No decision is made here: this package only reads, records and acts.
 package control
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"sync"
@@ -18,6 +16,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/kind"
+	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -55,7 +55,7 @@ type Scope struct {
 	// Runs are those to drive. Nil means every active one.
 	Runs []string
 	// Eager means that someone waits for these runs, so that a few extra queries are justified to
-	// settle an unclear request or confirm an end.
+	// settle an unanswered request or confirm an end.
 	Eager bool
 	// Sweep looks for stray rentals even if none was rented lately.
 	Sweep bool
@@ -63,16 +63,19 @@ type Scope struct {
 	Own int
 }
 
-// pass is one tick.
-type pass struct {
+// tick is one pass over the runs.
+type tick struct {
 	*Controller
 	Scope
-	listings map[string]*snapshotListing
+	// listings are the shared ones that this tick has read, by backend. renewed has those that it asked for itself.
+	listings map[string]*listing.Index
+	renewed  map[string]bool
 	// wanting are the runs with work that has no job.
 	wanting []string
 	// freed means that a job has given up what another run may be waiting for.
 	freed bool
-	last  func()
+	// cancelOwnJob, if set, ends the job that this process is part of.
+	cancelOwnJob func()
 }
 
 // Tick drives runs one step. A run that fails does not stop the others; the error lists them all.
@@ -80,61 +83,61 @@ func (c *Controller) Tick(ctx context.Context, scope Scope) error {
 	if c.Home.Installation == "" {
 		return nil
 	}
-	// On a full disk the last offset has to do: rentals must still be destroyed.
+	// On a full disk the last measure has to do: rentals must still be destroyed.
 	if err := c.Home.Sync(); err != nil {
 		c.Log.WithError(err).Debug("cannot read the filesystem's clock")
 	}
-	p := &pass{Controller: c, Scope: scope, listings: map[string]*snapshotListing{}}
-	var problems *multierror.Error
-	ids, lives := scope.Runs, map[string][]int(nil)
+	t := &tick{Controller: c, Scope: scope, listings: map[string]*listing.Index{}, renewed: map[string]bool{}}
+	ids := scope.Runs
+	var indexedLives map[string][]int
 	if ids == nil {
 		var err error
-		lives, err = c.Home.Active()
+		indexedLives, err = c.Home.Active()
 		if err != nil {
 			return err
 		}
-		ids = slices.Sorted(maps.Keys(lives))
+		ids = slices.Sorted(maps.Keys(indexedLives))
 	}
+	problems := noProblems()
 	for _, id := range ids {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		r, err := c.Home.Run(id)
-		if err == nil {
-			err = p.drive(ctx, r, lives[id])
-		} else if errors.Is(err, fs.ErrNotExist) {
-			continue // it is being submitted, or its submit was killed
-		}
-		if err != nil {
+		if err := t.drive(ctx, id, indexedLives[id]); err != nil {
 			problems = multierror.Append(problems, fmt.Errorf("run %s: %w", id, err))
 		}
 	}
-	problems = multierror.Append(problems, p.allocate(ctx), p.sweep(ctx))
-	if p.last != nil {
-		p.last()
+	problems = multierror.Append(problems, t.serveWants(ctx))
+	problems = multierror.Append(problems, t.sweep(ctx))
+	if t.cancelOwnJob != nil {
+		t.cancelOwnJob()
 	}
-	problems.ErrorFormat = lines
 	return problems.ErrorOrNil()
 }
 
-func lines(errs []error) string { return errors.Join(errs...).Error() }
+// noProblems begins a list of errors that prints one to a line.
+func noProblems() *multierror.Error {
+	return &multierror.Error{ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
+}
 
-// Exclusive runs a tick over all runs unless another such tick is in mid-pass.
-func (c *Controller) Exclusive(ctx context.Context, scope Scope) (err error) {
+// Exclusive runs a tick over all runs unless another such tick is under way.
+func (c *Controller) Exclusive(ctx context.Context, scope Scope) error {
 	if c.Home.Installation == "" {
 		return nil
 	}
 	lock := store.NewLock[struct{}](c.Home.System, c.Home.Path("cache"), "tick", false)
 	lock.User, lock.Now = c.User, c.Home.Now
 	_ = c.Home.Sync() // the tick reports what is wrong with the disk
-	lockErr := lock.Hold(ctx, 0, func(*struct{}) { err = c.Tick(ctx, scope) })
-	if errors.Is(lockErr, store.ErrBusy) {
+	var tickErr error
+	lockErr := lock.Hold(ctx, 0, func(*struct{}) { tickErr = c.Tick(ctx, scope) })
+	switch {
+	case errors.Is(lockErr, store.ErrBusy):
 		c.Log.Debug(lockErr)
 		return nil
-	} else if lockErr != nil {
+	case lockErr != nil:
 		return c.Tick(ctx, scope) // the lock only saves work, and a full disk must not stop a tick
 	}
-	return err
+	return tickErr
 }
 
 // Latest returns the configuration as it is now, or Config if that cannot be read. Limits and hosts
@@ -153,11 +156,18 @@ func (c *Controller) Latest() spec.Config {
 
 // backendFor returns the backend for a run's job, or nil if this process must leave that alone.
 func (c *Controller) backendFor(r *store.Run, name string) backend.Backend {
-	if name == spec.Vast && r.Market != c.MarketURL {
+	if c.usesOtherMarket(r, kind.Of(name)) {
 		return nil
 	}
 	return c.Backends[name]
 }
+
+// usesOtherMarket reports that the run rents at another address than this process does, as in a rehearsal.
+func (c *Controller) usesOtherMarket(r *store.Run, k *kind.Kind) bool {
+	return k.Billed && r.Market != c.MarketURL
+}
+
+func (c *Controller) hasBackend(name string) bool { return c.Backends[name] != nil }
 
 func (c *Controller) closer(r *store.Run) round.Closer {
 	return round.Closer{Run: r, Weights: c.Weights, Config: r.Settings(c.Config)}

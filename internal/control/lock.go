@@ -20,8 +20,7 @@ const (
 	claimLife = time.Minute
 )
 
-// claims is what the global lock guards: by installation, the jobs planned on free nodes. It tells
-// other users shapes and nodes, and nothing else.
+// claims is what the global lock guards: by installation, the jobs planned on free nodes.
 type claims map[string]postedClaims
 
 type postedClaims struct {
@@ -29,11 +28,20 @@ type postedClaims struct {
 	Claims []allocate.Claim `json:"claims"`
 }
 
-func (c claims) foreign(own string, now time.Time) (others []allocate.Claim) {
+// current returns the claims that still count.
+func (c claims) current(now time.Time) claims {
+	current := claims{}
+	for installation, posted := range c {
+		if now.Sub(posted.At).Abs() <= claimLife {
+			current[installation] = posted
+		}
+	}
+	return current
+}
+
+func (c claims) ofOthers(own string) (others []allocate.Claim) {
 	for _, installation := range slices.Sorted(maps.Keys(c)) {
-		if now.Sub(c[installation].At).Abs() > claimLife {
-			delete(c, installation)
-		} else if installation != own {
+		if installation != own {
 			others = append(others, c[installation].Claims...)
 		}
 	}

@@ -2,15 +2,17 @@ package control
 
 import (
 	"context"
-	"fmt"
-	"slices"
+	"os"
+	"time"
 
 	"github.com/hashicorp/go-multierror"
 
-	"github.com/fedsub/fedsub/allocate"
+	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/backend/kind"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
+	"github.com/fedsub/fedsub/internal/reconcile"
+	"github.com/fedsub/fedsub/internal/reconcile/place"
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/round/clients"
-	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -25,104 +27,84 @@ type Preview struct {
 
 // Preview plans runs that have not been recorded, as a tick would, and changes nothing.
 func (c *Controller) Preview(ctx context.Context, runs []*store.Run) ([]Preview, error) {
-	demands, l, err := c.gather()
+	all, err := c.readDemands()
 	if err != nil {
 		return nil, err
 	}
+	now := c.Home.Now()
 	var previews []Preview
 	for _, r := range runs {
-		v := c.unborn(r)
-		v.advance()
-		demands = append(demands, c.demands(r, v.state)...)
-		previews = append(previews, Preview{Run: r, State: v.state})
+		plan := reconcile.Decide(c.firstSnapshot(r), now)
+		c.addDemands(&all, r, plan.State)
+		previews = append(previews, Preview{Run: r, State: plan.State})
 	}
-	c.plan(ctx, demands, l, c.globalLock().Peek().foreign(c.Home.Installation, c.Home.Now()))
+	others := c.globalLock().Peek().current(now).ofOthers(c.Home.Installation)
+	outcomes, _ := place.Decide(all.wants, all.load, c.readCapacity(ctx, all, others), now)
 	for i := range previews {
-		p := &previews[i]
-		for _, d := range demands {
-			if d.run != p.Run {
-				continue
-			}
-			for _, job := range d.jobs {
-				c.enlist(p.State, job, c.Home.Now())
-			}
-			if d.reason != "" {
-				p.Waits = append(p.Waits, d.want.Parts[0].Group+": "+d.reason)
-			}
-		}
-		p.Jobs = p.State.Jobs
-		for _, g := range p.Run.Spec.Groups {
-			if id := (record.WorkerID{Group: g.Name}); p.State.Groups[g.Name].Ready.IsZero() || p.Run.Evaluates(g.Name) {
-				p.Waits = append(p.Waits, g.Name+": "+p.Run.Waiting(p.State, id, &record.Worker{}, c.Home.Self.Host))
-			}
-		}
+		c.fillPreview(&previews[i], outcomes, now)
 	}
 	return previews, nil
 }
 
-// unborn is the view of a run that has not been recorded.
-func (c *Controller) unborn(r *store.Run) *view {
+func (c *Controller) fillPreview(p *Preview, outcomes []*place.Outcome, now time.Time) {
+	for _, outcome := range outcomes {
+		if outcome.Run != &p.Run.Run {
+			continue
+		}
+		for _, job := range outcome.Jobs {
+			place.AddJob(p.State, job, c.Home.Self, now)
+		}
+		if outcome.Reason != "" {
+			p.Waits = append(p.Waits, outcome.Want.Group()+": "+outcome.Reason)
+		}
+	}
+	p.Jobs = p.State.Jobs
+	for _, g := range p.Run.Spec.Groups {
+		startsLater := p.State.Groups[g.Name].Ready.IsZero() || p.Run.Evaluates(g.Name)
+		if startsLater {
+			reason := p.Run.Waiting(p.State, record.WorkerID{Group: g.Name}, &record.Worker{}, c.Home.Self.Host)
+			p.Waits = append(p.Waits, g.Name+": "+reason)
+		}
+	}
+}
+
+// firstSnapshot is the snapshot that a run would have if it were recorded now.
+func (c *Controller) firstSnapshot(r *store.Run) reconcile.Snapshot {
 	r.Home = c.Home
-	v := &view{run: r, state: new(firstState(r, c.Home.Now())), workers: record.Workers{}, config: c.Config, now: c.Home.Now()}
+	snapshot := c.newSnapshot(r, reconcile.FirstState(&r.Run, c.Home.Self.Host, c.Home.Now()))
+	snapshot.Workers = record.Workers{}
 	for _, id := range r.Workers() {
-		v.workers[id] = &record.Worker{}
+		snapshot.Workers[id] = &record.Worker{}
 	}
 	if f := r.Spec.Federate; f != nil {
-		v.state.Rounds = &record.Rounds{Target: f.Rounds}
+		snapshot.State.Rounds = &record.Rounds{Target: f.Rounds}
 	}
-	return v
+	return snapshot
 }
 
 // Vet returns every reason why a run could never finish here. What it cannot find out, it lets pass.
 func (c *Controller) Vet(ctx context.Context, r *store.Run) error {
-	problems := &multierror.Error{ErrorFormat: lines}
-	v := c.unborn(r)
-	if v.state.Rounds != nil {
-		v.state.Rounds.Models = []*record.Model{{Unscored: true}} // so that the evaluator is wanted too
-		problems = multierror.Append(problems, vetPins(r))
+	all := demands{runs: map[string]*store.Run{}}
+	c.addDemands(&all, r, reconcile.AllWants(c.firstSnapshot(r), c.Home.Now()))
+	capacity := place.Capacity{LocalGPUs: c.readLocalGPUs(all)}
+	if all.anyPlaced(kind.OnNodes) {
+		inventory := &capacity.Cluster.Inventory
+		inventory.Nodes, inventory.Partitions, _ = c.Cluster.Inventory(ctx)
+		inventory.Limits.MaxGPUs = c.Config.Slurm.MaxGPUs
 	}
-	for _, g := range v.state.Groups {
-		g.Ready = v.now
-	}
-	v.findWants()
-	demands := slices.DeleteFunc(c.demands(r, v.state), func(d *demand) bool { return d.want.Backend == record.Elsewhere })
-	var snapshot allocate.Snapshot
-	if r.Spec.Backend == spec.Slurm && len(demands) > 0 {
-		snapshot.Nodes, snapshot.Partitions, _ = c.Cluster.Inventory(ctx)
-		snapshot.Limits.MaxGPUs = c.Config.Slurm.MaxGPUs
-	}
-	for _, d := range demands {
-		if d.want.Backend == spec.Slurm {
-			d.refusal = allocate.Refuse(snapshot, d.request(nil, false))
-		} else {
-			planLocal([]*demand{d}, c.LocalGPUs, &load{})
-		}
-		if d.refusal != nil {
-			problems = multierror.Append(problems, d.neverRuns())
-		}
-	}
-	return problems.ErrorOrNil()
+	problems := multierror.Append(noProblems(), place.VetPins(&r.Spec))
+	return multierror.Append(problems, place.Refusals(all.wants, capacity)...).ErrorOrNil()
 }
 
-// vetPins finds clients that are pinned to places where the run never goes.
-func vetPins(r *store.Run) error {
-	s := &r.Spec
-	for client := range clients.Count(s) {
-		pin, pinned := s.Federate.Pin[client]
-		reachable := slices.ContainsFunc(pin, func(place string) bool {
-			switch place {
-			case s.Backend:
-				return true
-			case spec.Slurm, spec.Local:
-				return false
-			case spec.Vast:
-				return slices.Contains(r.Burst().To, spec.Vast)
-			}
-			return !clients.Pooled(s) || s.Burst != nil && slices.Contains(s.Burst.To, spec.ToHosts)
-		})
-		if pinned && !reachable {
-			return fmt.Errorf("federate.pin: client %d may train only on %v, where this run has no workers; change `backend` or `burst.to`", client, pin)
+// OfferQuery is what a run that has not been submitted would search for.
+func (c *Controller) OfferQuery(r *store.Run) (offer.Query, error) {
+	s := c.firstSnapshot(r).State
+	group := r.Spec.Groups[len(r.Spec.Groups)-1].Name
+	if f := r.Spec.Federate; f != nil {
+		group = f.Group
+		if info, err := os.Stat(f.Init.File); err == nil {
+			s.Rounds.Models = []*record.Model{{Digest: weights.Digest{Size: info.Size()}}}
 		}
 	}
-	return nil
+	return c.offerQuery(r, s, group)
 }

@@ -6,214 +6,175 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
+	"github.com/fedsub/fedsub/internal/reconcile"
+	"github.com/fedsub/fedsub/internal/reconcile/place"
+	"github.com/fedsub/fedsub/internal/reconcile/rent"
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// leaseLimits leave a twentieth of each budget to traffic, since a lease cannot be taken back.
-func leaseLimits(s *record.State, config spec.Config) money.Limits {
-	limits := money.LimitsOf(s, config)
-	limits.Spare = 0.05
-	return limits
-}
-
 // rentAll rents for the workers that the user's own machines had no room for.
-func (p *pass) rentAll(ctx context.Context) error {
-	problems := &multierror.Error{ErrorFormat: lines}
-	for _, id := range p.wanting {
-		if p.Backends[spec.Vast] == nil && p.Absent[spec.Vast] == "" {
-			break
-		}
-		r, err := p.Home.Run(id)
-		if err != nil || !slices.Contains(r.Burst().To, spec.Vast) || r.Market != p.MarketURL {
+func (t *tick) rentAll(ctx context.Context) error {
+	rentals := kind.Rentals()
+	// With a reason for the backend's absence it goes on, so that the run records that reason.
+	if !t.hasBackend(rentals.Name) && t.Absent[rentals.Name] == "" {
+		return nil
+	}
+	problems := noProblems()
+	for _, id := range t.wanting {
+		r, err := t.Home.Run(id)
+		if err != nil || !r.Rents() || t.usesOtherMarket(r, rentals) {
 			continue
 		}
-		if err := p.rent(ctx, r); err != nil && !errors.Is(err, errOutdated) {
+		if err := t.rent(ctx, r); err != nil && !errors.Is(err, place.ErrOutdated) {
 			problems = multierror.Append(problems, fmt.Errorf("run %s: %w", id, err))
 		}
 	}
 	return problems.ErrorOrNil()
 }
 
-// rentable returns the first want that may be rented for, and those of its workers that may, highest rank first.
-func rentable(r *store.Run, s *record.State) (*record.Want, []record.WorkerID) {
-	for _, want := range s.Wants {
-		var ids []record.WorkerID
-		for _, rank := range slices.Backward(want.Parts[0].Ranks) {
-			id := record.WorkerID{Group: want.Parts[0].Group, Rank: rank}
-			if want.Backend == record.Elsewhere && (!r.Trains(id.Group) || clients.Fits(&r.Spec, rank, clients.Place{Backend: spec.Vast})) {
-				ids = append(ids, id)
-			}
-		}
-		if len(ids) > 0 {
-			return want, ids
-		}
-	}
-	return nil, nil
-}
-
-func (p *pass) rent(ctx context.Context, r *store.Run) error {
-	// The hold keeps other ticks from searching too, and this run from searching again too soon.
-	pause := max(2*p.Config.Vast.PollInterval.D(), time.Second)
+// rent makes one search for a run, if that is due, and records why it left workers without a rental.
+func (t *tick) rent(ctx context.Context, r *store.Run) error {
 	s, err := r.Change(func(s *record.State) error {
-		want, _ := rentable(r, s)
-		if _, held := s.Holds[spec.Vast]; held || want == nil || want.Planned.IsZero() || s.Troubles[subjects[spec.Vast]] != "" {
-			return errOutdated
+		if !rent.BeginSearch(&r.Run, s, t.Config, t.Home.Now()) {
+			return place.ErrOutdated
 		}
-		if s.Holds == nil {
-			s.Holds = map[string]record.Hold{}
-		}
-		s.Holds[spec.Vast] = record.Hold{Until: p.Home.Now().Add(pause), Reason: cmp.Or(s.Searched, "it is looking for a rental")}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	want, ids := rentable(r, s)
-	hold, err := p.rentFor(ctx, r, s, ids, want.Min)
+	hold, err := t.searchAndRent(ctx, r, s)
 	if hold.Reason == "" {
 		return err
 	}
-	hold.Until = latest(hold.Until, p.Home.Now().Add(pause))
-	if hold.Final {
-		hold.Until = p.Home.Now().Add(time.Hour)
-	}
+	hold = rent.UntilNextSearch(hold, t.Config, t.Home.Now())
 	_, holdErr := r.Change(func(s *record.State) error {
-		s.Pause(p.Home.Now(), spec.Vast, hold)
-		s.Searched = hold.Reason
-		if hold.Final && r.Notify {
-			s.Tell(p.Home.Now(), "budget", "%s: %s", r.ID, hold.Reason)
-		}
+		rent.EndSearch(&r.Run, s, hold, t.Home.Now())
 		return nil
 	})
 	return errors.Join(err, holdErr)
 }
 
-func hasRental(s *record.State) bool {
-	return slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Backend == spec.Vast })
-}
-
-// spareOffers is how many taken offers one tick falls through. vast allows a create every few seconds.
-const spareOffers = 8
-
-const allRefused = "the best offers on vast.ai were all refused: "
-
-// rentFor rents for as many of the workers as it can, but for none unless it can for least.
-// The hold says why some are left.
-func (p *pass) rentFor(ctx context.Context, r *store.Run, s *record.State, ids []record.WorkerID, least int) (record.Hold, error) {
-	if len(ids) < least {
-		return record.Hold{Reason: fmt.Sprintf("nothing is rented, as a quorum needs %s and `pin` lets %d be rented", moreWorkers(least), len(ids))}, nil
+// searchAndRent returns a hold with a reason if some workers are left without a rental.
+func (t *tick) searchAndRent(ctx context.Context, r *store.Run, s *record.State) (record.Hold, error) {
+	need := rent.Next(&r.Run, s)
+	if hold := need.Obstacle(); hold.Reason != "" {
+		return hold, nil
 	}
-	ledger, err := rental.ReadLedger(p.Home, p.MarketURL)
+	ledger, err := rental.ReadLedger(t.Home, t.MarketURL)
 	if err != nil {
 		return record.Hold{Reason: "nothing is rented: " + err.Error()}, err
 	}
-	now := p.Home.Now()
-	left, refusal := ledger.Left(r.Submission, leaseLimits(s, p.Latest()), now)
-	// Money that open leases hold may yet come back.
-	spent := record.Hold{Reason: "nothing more is rented: " + refusal.Error(), Final: ledger.Spend(&r.Run, now).Open == 0}
-	if left == 0 {
-		return spent, nil
+	began, config := t.Home.Now(), t.Latest()
+	funds := rent.Afford(&r.Run, ledger, money.LimitsOf(s, config).ForLeases(), began)
+	if funds.Dollars == 0 {
+		return funds.IfTooFew, nil
 	}
-	quotes, err := p.Quotes(ctx, r, s, ids[0].Group)
+	offers, err := t.search(ctx, r, s, need.Workers[0].Group)
 	if err != nil {
-		return record.Hold{Reason: "cannot search vast.ai: " + err.Error()}, nil
+		return record.Hold{Reason: fmt.Sprintf("cannot search %s: %v", kind.Rentals().Service, err)}, nil
 	}
-	if len(quotes) < least {
-		return record.Hold{Reason: fmt.Sprintf("vast.ai has %s, and the run needs %d; `fedsub offers` shows them", english.Plural(len(quotes), "matching offer", "matching offers"), least)}, nil
+	choice := rent.Choose(need, offers, funds, t.Config.Lease())
+	if len(choice.Workers) == 0 {
+		return choice.Hold, nil
 	}
-	// The first leases share what is left, so that one rental does not take it all from the next.
-	lease := p.Config.Vast.Lease.D()
-	for n := min(len(ids), len(quotes)); ; n-- {
-		if n < least {
-			return spent, nil
-		}
-		var setup, rate float64
-		for _, quote := range quotes[:n] {
-			setup, rate = setup+imageGB*quote.Down, rate+quote.Rate
-		}
-		if hours := (left - setup) / rate; hours >= lease.Hours()/2 {
-			ids, lease = ids[:n], time.Duration(min(hours, lease.Hours())*float64(time.Hour))
-			break
-		}
+	err = t.rentChoice(ctx, r, choice, config)
+	switch {
+	case errors.Is(err, backend.ErrTaken):
+		return rent.AllRefused(s, err, t.Config, began), nil
+	case errors.Is(err, money.ErrSpent):
+		return record.Hold{Reason: funds.IfTooFew.Reason}, nil // another tick has just reserved the money
+	case errors.Is(err, backend.ErrLater), errors.Is(err, backend.ErrRefused):
+		return record.Hold{}, nil // recording the answer has set the hold
 	}
-	quotes = quotes[:min(len(quotes), len(ids)+spareOffers)]
-	for _, id := range ids {
-		err := backend.ErrTaken
-		for ; errors.Is(err, backend.ErrTaken) && len(quotes) > 0; quotes = quotes[1:] {
-			err = p.rentOne(ctx, r, id, quotes[0], lease)
-		}
-		switch {
-		case errors.Is(err, backend.ErrTaken):
-			// Twice in a row, the order is more likely at fault than the offers, and searches are rationed.
-			polls := time.Duration(5)
-			if strings.HasPrefix(s.Searched, allRefused) {
-				polls = 60
-			}
-			return record.Hold{Until: now.Add(polls * p.Config.Vast.PollInterval.D()), Reason: allRefused + err.Error()}, nil
-		case errors.Is(err, money.ErrSpent):
-			spent.Final = false
-			return spent, nil
-		case errors.Is(err, backend.ErrLater), errors.Is(err, backend.ErrRefused):
-			return record.Hold{}, nil // answered has set the hold
-		case err != nil:
-			return record.Hold{}, err
-		}
-	}
-	return record.Hold{}, nil
+	return record.Hold{}, err
 }
 
-// rentOne records a job, reserves its cost, and only then rents.
-func (p *pass) rentOne(ctx context.Context, r *store.Run, id record.WorkerID, quote Quote, lease time.Duration) error {
-	job := &record.Job{Backend: spec.Vast, Parts: []record.Part{{Group: id.Group, Ranks: []int{id.Rank}}}, Remote: &record.Remote{
-		Offer: int64(quote.ID), Machine: int64(quote.Machine), Model: fmt.Sprintf("%d x %s", quote.GPUs, quote.GPUName),
-		Rate: quote.Rate, Bid: quote.Bid, DownCost: quote.Down, UpCost: quote.Up,
-	}}
-	s, err := r.Change(func(s *record.State) error {
-		if _, ids := rentable(r, s); !slices.Contains(ids, id) {
-			return errOutdated
+func (t *tick) search(ctx context.Context, r *store.Run, s *record.State, group string) ([]offer.Offer, error) {
+	query, err := t.offerQuery(r, s, group)
+	if err != nil {
+		return nil, err
+	}
+	return t.Market.Search(ctx, query)
+}
+
+func (c *Controller) offerQuery(r *store.Run, s *record.State, group string) (offer.Query, error) {
+	if c.Market == nil {
+		return offer.Query{}, errors.New(c.Absent[kind.Rentals().Name])
+	}
+	ledger, err := rental.ReadLedger(c.Home, c.MarketURL)
+	if err != nil {
+		return offer.Query{}, err
+	}
+	return rent.Query(&r.Run, s, group, ledger.Avoid(c.Home.Now())), nil
+}
+
+// rentChoice gives each worker the next offer that is still to be had. It stops at the first worker that gets none.
+func (t *tick) rentChoice(ctx context.Context, r *store.Run, choice rent.Choice, config spec.Config) error {
+	offers := choice.Offers
+	for _, id := range choice.Workers {
+		err := backend.ErrTaken
+		for errors.Is(err, backend.ErrTaken) && len(offers) > 0 {
+			err = t.rentOne(ctx, r, id, offers[0], choice.Lease, config)
+			offers = offers[1:]
 		}
-		p.enlist(s, job, p.Home.Now())
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rentOne records a job, reserves its cost, and only then rents. It returns no error for a request
+// whose outcome is open, since that one is looked for by its name.
+func (t *tick) rentOne(ctx context.Context, r *store.Run, id record.WorkerID, o offer.Offer, lease time.Duration, config spec.Config) error {
+	job := rent.NewJob(id, o)
+	s, err := r.Change(func(s *record.State) error {
+		if !slices.Contains(rent.Next(&r.Run, s).Workers, id) {
+			return place.ErrOutdated
+		}
+		place.AddJob(s, job, t.Home.Self, t.Home.Now())
 		job.Remote.Lease = job.Created.Add(lease)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	cell, limits := rental.LedgerCell(p.Home, p.MarketURL), leaseLimits(s, p.Latest())
-	err = cell.Init()
-	if err == nil {
-		_, err = cell.Update(func(l *money.Ledger) error {
-			l.Forget(r.ID, job.N)
-			account := &money.Rental{Run: r.ID, Job: job.N, Submission: r.Submission, Rate: quote.Rate}
-			err := l.Reserve(account, imageGB*quote.Down, lease*99/100, lease, limits, job.Created)
-			job.Remote.Lease = account.Until
-			return err
-		})
+	if err := t.reserve(r, job, o, lease, money.LimitsOf(s, config).ForLeases()); err != nil {
+		// Nothing was requested, so the worker goes back among the wants as if its offer were taken.
+		return errors.Join(err, t.recordAnswer(ctx, r, job, answerOf("", backend.ErrTaken)))
 	}
-	instance, failure := "", backend.ErrTaken // without a reservation, no rental comes of it
-	if err == nil {
-		instance, failure = p.submit(ctx, r, job)
-	}
-	if answerErr := p.answered(ctx, r, job, instance, failure); answerErr != nil || err != nil {
-		return errors.Join(err, answerErr)
-	}
-	if !errors.Is(failure, backend.ErrTaken) && !errors.Is(failure, backend.ErrLater) && !errors.Is(failure, backend.ErrRefused) {
-		return nil
-	}
-	if _, err := cell.Update(func(l *money.Ledger) error { l.Forget(r.ID, job.N); return nil }); err != nil {
+	answer := t.request(ctx, r, job)
+	if err := t.recordAnswer(ctx, r, job, answer); err != nil || answer.Refusal == reconcile.NotRefused {
 		return err
 	}
-	return failure
+	_, err = rental.LedgerCell(t.Home, t.MarketURL).Update(func(l *money.Ledger) error {
+		l.Forget(r.ID, job.N)
+		return nil
+	})
+	return cmp.Or(err, answer.Failure)
+}
+
+// reserve opens the job's account, and gives the job the lease that the ledger granted.
+func (t *tick) reserve(r *store.Run, job *record.Job, o offer.Offer, lease time.Duration, limits money.Limits) error {
+	cell := rental.LedgerCell(t.Home, t.MarketURL)
+	if err := cell.Init(); err != nil {
+		return err
+	}
+	_, err := cell.Update(func(l *money.Ledger) (err error) {
+		job.Remote.Lease, err = rent.Reserve(l, &r.Run, job, o, lease, limits)
+		return err
+	})
+	return err
 }

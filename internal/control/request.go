@@ -4,116 +4,90 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/hashicorp/go-multierror"
+
 	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/reconcile"
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/vast"
 )
 
-func (p *pass) submit(ctx context.Context, r *store.Run, job *record.Job) (string, error) {
-	// Others give a request up once it is old enough, so one that waited too long is not made.
-	if p.Home.Now().Sub(job.Created) > time.Minute {
-		return "", fmt.Errorf("the request waited too long for its turn: %w", backend.ErrLater)
+// requestAll requests jobs that are on record. After one "later" from a backend, its other jobs are
+// put back without asking.
+func (t *tick) requestAll(ctx context.Context, jobs []newJob) error {
+	problems := noProblems()
+	later := map[string]reconcile.Answer{}
+	for _, next := range jobs {
+		answer, saidLater := later[next.job.Backend]
+		if !saidLater {
+			answer = t.request(ctx, next.run, next.job)
+		}
+		if errors.Is(answer.Failure, backend.ErrLater) {
+			later[next.job.Backend] = answerOf("", answer.Failure)
+		}
+		problems = multierror.Append(problems, t.recordAnswer(ctx, next.run, next.job, answer))
 	}
-	// Ctrl-C must not cut a request short and leave its outcome unclear.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backend.SubmitTimeout)
-	defer cancel()
-	return p.Backends[job.Backend].Submit(ctx, r, job)
+	return problems.ErrorOrNil()
 }
 
-// answered records how a request went, and lets the job start.
-func (p *pass) answered(ctx context.Context, r *store.Run, job *record.Job, id string, failure error) error {
+func (t *tick) request(ctx context.Context, r *store.Run, job *record.Job) reconcile.Answer {
+	// Others give a request up once it is old enough, so one that waited too long is not made.
+	if t.Home.Now().Sub(job.Created) > time.Minute {
+		return answerOf("", fmt.Errorf("the request waited too long for its turn: %w", backend.ErrLater))
+	}
+	ctx, cancel := uninterruptible(ctx)
+	defer cancel()
+	return answerOf(t.Backends[job.Backend].Submit(ctx, r, job))
+}
+
+// uninterruptible keeps Ctrl-C from cutting a call short, which would leave a request's outcome
+// unknown or a job on hold.
+func uninterruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), record.SubmitTimeout)
+}
+
+// answerOf puts the results of Backend.Submit in the terms of package reconcile.
+func answerOf(id string, err error) reconcile.Answer {
+	answer := reconcile.Answer{ID: id, Failure: err}
+	switch {
+	case errors.Is(err, backend.ErrTaken):
+		answer.Refusal = reconcile.OfferTaken
+	case errors.Is(err, backend.ErrRefused):
+		answer.Refusal = reconcile.Never
+	case errors.Is(err, backend.ErrUnauthorized):
+		answer.Refusal = reconcile.Unauthorized
+	case errors.Is(err, backend.ErrLater):
+		answer.Refusal = reconcile.TryLater
+	}
+	return answer
+}
+
+// recordAnswer records how a request went. It then lets the job start, or ends it if the run has no record of it.
+func (t *tick) recordAnswer(ctx context.Context, r *store.Run, job *record.Job, answer reconcile.Answer) error {
 	s, err := r.Change(func(s *record.State) error {
-		now, j := p.Home.Now(), s.Job(job.N)
-		switch {
-		case j == nil || j.ID != "":
-		case id != "":
-			j.ID, j.Recorded = id, now
-			if j.Backend == spec.Vast {
-				s.Searched = ""
-				s.Log(now, "job", "rented %s for %s: %s at %s an hour", id, Describe(j), j.Remote.Model, money.Dollars(j.Remote.Rate))
-			} else if j.Backend != spec.SSH { // a host may turn out busy, again and again
-				s.Log(now, "job", "submitted %s for %s", j, Describe(j))
-			}
-			if failure != nil {
-				j.Halt(now, "%s was refused, and created all the same: %v", j, failure)
-				j.Remote.Faulty = true
-			}
-		case errors.Is(failure, backend.ErrTaken):
-			s.Drop(j.N)
-			if !s.Phase.Ended() {
-				s.Wants = slices.Insert(s.Wants, 0, &record.Want{Backend: record.Elsewhere, To: r.Burst().To, Parts: j.Parts, Min: 1, Planned: now})
-			}
-		case errors.Is(failure, backend.ErrLater), errors.Is(failure, backend.ErrRefused) && (j.After != 0 || j.Backend == spec.Vast):
-			s.Drop(j.N)
-			s.Pause(now, j.Backend, p.hold(j, failure, now))
-		case errors.Is(failure, backend.ErrRefused):
-			s.Drop(j.N)
-			s.Enter(now, record.Errored, fmt.Sprintf("the job for %s was not accepted: %v", Describe(j), failure))
-		default:
-			j.Unclear = now
-			s.Log(now, "job", "%s got no clear answer, and will be looked for by name: %v", j, failure)
-		}
+		*s = *reconcile.RecordAnswer(&r.Run, s, job.N, answer, t.Config, t.Home.Now())
 		return nil
 	})
-	if err != nil {
-		if id != "" && job.Backend == spec.Vast {
-			job.ID = id
-			err = errors.Join(err, p.Backends[spec.Vast].Cancel(ctx, r, job)) // nothing could use it
-		}
+	if answer.ID == "" {
 		return err
 	}
-	// Ctrl-C must not leave the job on hold.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backend.SubmitTimeout)
+	ctx, cancel := uninterruptible(ctx)
 	defer cancel()
-	switch recorded := s.Job(job.N); {
-	case id == "":
+	made := *job
+	made.ID = answer.ID
+	if err != nil && job.Kind().Billed {
+		return errors.Join(err, t.Backends[job.Backend].Cancel(ctx, r, &made)) // it bills, and nothing could use it
+	} else if err != nil {
+		return err // a later tick finds it by its name
+	}
+	recorded := s.Job(job.N)
+	switch {
+	case recorded == nil || recorded.ID != answer.ID:
+		return t.Backends[job.Backend].Cancel(ctx, r, &made)
+	case recorded.Halted():
 		return nil
-	case recorded == nil || recorded.ID != id:
-		job.ID = id
-		return p.Backends[job.Backend].Cancel(ctx, r, job)
-	case recorded.Stop == "":
-		return p.release(ctx, r, recorded)
 	}
-	return nil
-}
-
-func (p *pass) hold(job *record.Job, failure error, now time.Time) record.Hold {
-	hold := record.Hold{Until: now.Add(p.Config.Slurm.PollInterval.D()), Reason: failure.Error()}
-	if job.Backend == spec.Vast {
-		hold.Until, hold.Final = now.Add(p.Config.Vast.PollInterval.D()), errors.Is(failure, backend.ErrRefused)
-	}
-	// A key that may search but not rent would use up the day's searches.
-	if errors.Is(failure, vast.ErrAuth) {
-		hold.Until = now.Add(10 * p.Config.Vast.PollInterval.D())
-	}
-	if hold.Final {
-		hold.Until = now.Add(time.Hour)
-	}
-	return hold
-}
-
-// Describe names a job's workers, as in "train.0-3 and master.0".
-func Describe(job *record.Job) string {
-	text := ""
-	for i, part := range job.Parts {
-		if i > 0 {
-			text += " and "
-		}
-		first, last := part.Ranks[0], part.Ranks[len(part.Ranks)-1]
-		switch {
-		case first == last:
-			text += fmt.Sprintf("%s.%d", part.Group, first)
-		case last-first+1 == len(part.Ranks):
-			text += fmt.Sprintf("%s.%d-%d", part.Group, first, last)
-		default:
-			text += fmt.Sprintf("%d workers of %s", len(part.Ranks), part.Group)
-		}
-	}
-	return text
+	return t.startJob(ctx, r, recorded)
 }

@@ -5,113 +5,126 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/reconcile"
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// sweep ends jobs that bear this home's mark and belong to no run: those that arrived after their
-// request had been given up, and the rentals of runs that are damaged or deleted.
-func (p *pass) sweep(ctx context.Context) error {
-	problems := &multierror.Error{ErrorFormat: lines}
-	if p.Backends[spec.Vast] != nil && p.listings[spec.Vast] == nil && (p.Runs == nil || p.Sweep) {
-		ledger, err := rental.ReadLedger(p.Home, p.MarketURL)
-		if err != nil || p.Sweep || ledger.Lately(p.Home.Now()) {
-			p.survey(ctx, spec.Vast, backend.Query{Scopes: []string{""}}, p.Home.Now().Add(-time.Second))
-		}
+// sweep ends strays: jobs that bear this home's mark and belong to no run.
+func (t *tick) sweep(ctx context.Context) error {
+	if t.Runs == nil || t.Sweep {
+		t.listForStrayRentals(ctx)
+		t.listForStrayHeldJobs(ctx)
 	}
-	if p.Backends[spec.Slurm] != nil && p.listings[spec.Slurm] == nil && (p.Runs == nil || p.Sweep) {
-		if v, err := p.listingCell(spec.Slurm).Read(); err == nil && v.Value.mayHaveStrays() {
-			p.survey(ctx, spec.Slurm, backend.Query{Scopes: []string{""}}, time.Time{})
-		}
-	}
-	for _, name := range []string{spec.Slurm, spec.Vast} {
-		l := p.listings[name]
-		if l == nil || !l.renewed && !p.Sweep {
-			continue // the process that made the snapshotListing sweeps by it
+	problems := noProblems()
+	for i := range kind.All {
+		k := &kind.All[i]
+		l := t.listings[k.Name]
+		// The process that renewed a listing sweeps by it.
+		if l == nil || !t.renewed[k.Name] && !t.Sweep {
+			continue
 		}
 		for _, seen := range l.Jobs {
-			// A Slurm job that was never recorded was never released.
-			if name == spec.Slurm && seen.Stage != listing.Held || !p.stray(name, seen) {
-				continue
-			}
-			job := &record.Job{Backend: name, ID: seen.ID}
-			if err := p.Backends[name].Cancel(ctx, nil, job); err != nil {
-				problems = multierror.Append(problems, fmt.Errorf("end stray %s: %w", job, err))
-			} else {
-				p.Log.Infof("ended %s (%s), which belonged to no run", job, seen.Name)
+			if reconcile.MayBeStray(k, seen) && t.isStray(k, seen) {
+				problems = multierror.Append(problems, t.endStray(ctx, k, seen))
 			}
 		}
-		if name == spec.Vast && l.Trouble == "" {
-			problems = multierror.Append(problems, p.closeLapsed(l))
+		if k.Billed && l.Trouble == "" {
+			problems = multierror.Append(problems, t.changeLedger(t.MarketURL, func(ledger *money.Ledger) bool {
+				return reconcile.CloseLapsedAccounts(ledger, l, t.Home.Installation, t.Home.Now())
+			}))
 		}
 	}
 	return problems.ErrorOrNil()
 }
 
-// lateness is how long after an unanswered request ticks look for its job, with or without a run.
-// Its submitter may be frozen rather than dead, and looking costs one squeue a poll interval.
-const lateness = 48 * time.Hour
+// allJobs is the query for a home's jobs where no run has any.
+var allJobs = backend.Query{Scopes: []string{""}}
 
-func (p *pass) expectStray(since time.Time) {
-	_, _ = p.listingCell(spec.Slurm).Update(func(l *snapshotListing) error { // a job on hold costs nothing
-		l.Sought = latest(l.Sought, since)
-		return nil
-	})
+func (t *tick) notListedYet(k *kind.Kind) bool {
+	return t.hasBackend(k.Name) && t.listings[k.Name] == nil
 }
 
-// mayHaveStrays reports that Slurm is worth asking though no run has a job there.
-func (l *snapshotListing) mayHaveStrays() bool {
-	return !l.Sought.IsZero() && l.Began.Sub(l.Sought) < lateness ||
-		slices.ContainsFunc(l.Jobs, func(seen listing.Seen) bool { return seen.Stage == listing.Held })
+func (t *tick) listForStrayRentals(ctx context.Context) {
+	if !t.notListedYet(kind.Rentals()) {
+		return
+	}
+	ledger, err := rental.ReadLedger(t.Home, t.MarketURL)
+	if err != nil || t.Sweep || ledger.Lately(t.Home.Now()) {
+		t.listing(ctx, kind.Rentals(), allJobs, t.Home.Now().Add(-time.Second))
+	}
 }
 
-// stray reads the run after the listing, and every job is recorded before it is requested.
-func (p *pass) stray(name string, seen listing.Seen) bool {
-	id, n, _ := p.Home.ParseJobName(seen.Name)
-	r, err := p.Home.Run(id)
-	if err == nil {
-		var v store.Version[record.State]
-		v, err = r.State().Read()
-		if err == nil {
-			job := v.Value.Job(n)
-			return job == nil && n <= v.Value.LastJob || job != nil && job.ID != "" && job.ID != seen.ID || p.lapsed(name, id, n)
+func (t *tick) listForStrayHeldJobs(ctx context.Context) {
+	for i := range kind.All {
+		k := &kind.All[i]
+		if !k.SubmitsOnHold || !t.notListedYet(k) {
+			continue
+		}
+		// If the cell cannot be read, a later tick looks. A job on hold costs nothing meanwhile.
+		if last, err := t.listingCell(k).Read(); err == nil && last.Value.MayHaveStrays() {
+			t.listing(ctx, k, allJobs, time.Time{})
 		}
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := p.Home.FS.List(p.Home.Path("runs", id)); errors.Is(err, fs.ErrNotExist) {
-			return true
-		}
-	}
-	return !errors.Is(err, store.ErrNewer) && p.lapsed(name, id, n)
 }
 
-// lapsed reports a rental whose lease is over or nearly so. It goes whatever its run's files say.
-func (p *pass) lapsed(name, run string, n int) bool {
-	if name != spec.Vast {
+// noteUnansweredRequests has later ticks look for jobs that may yet arrive on hold, when their run is long over.
+func (t *tick) noteUnansweredRequests(s *record.State) {
+	for _, job := range s.Jobs {
+		if !job.Kind().SubmitsOnHold || job.Step() != record.JobUnanswered {
+			continue
+		}
+		_, _ = t.listingCell(job.Kind()).Update(func(l *listing.Listing) error { // a job on hold costs nothing
+			l.Sought = record.Latest(l.Sought, job.Unclear)
+			return nil
+		})
+	}
+}
+
+// isStray checks a listed job against its run, which is read after the listing.
+func (t *tick) isStray(k *kind.Kind, seen listing.Seen) bool {
+	id, n, _ := t.Home.ParseJobName(seen.Name)
+	_, s, err := t.readRun(id)
+	switch {
+	case err == nil && reconcile.Disowns(s, n, seen):
+		return true
+	case errors.Is(err, fs.ErrNotExist) && t.runFolderIsGone(id):
+		return true
+	case errors.Is(err, store.ErrNewer) || !k.Billed:
 		return false
 	}
-	ledger, err := rental.ReadLedger(p.Home, p.MarketURL)
+	ledger, err := rental.ReadLedger(t.Home, t.MarketURL)
+	return err == nil && reconcile.LeaseHasLapsed(ledger, id, n, t.Config, t.Home.Now())
+}
+
+func (c *Controller) readRun(id string) (*store.Run, *record.State, error) {
+	r, err := c.Home.Run(id)
 	if err != nil {
-		return false
+		return nil, nil, err
 	}
-	account := ledger.Find(run, n)
-	return account != nil && (account.Closed || account.Until.Sub(p.Home.Now()) < min(p.Config.Vast.Lease.D()/10, time.Minute))
+	version, err := r.State().Read()
+	return r, version.Value, err
 }
 
-// closeLapsed closes the accounts that no run will: their lease is over and their rental is gone.
-func (p *pass) closeLapsed(l *snapshotListing) error {
-	lapsed := func(account *money.Rental) bool {
-		return !account.Closed && l.Began.After(account.Until) && len(l.named(p.Home.JobName(account.Run, account.Job))) == 0
+func (t *tick) runFolderIsGone(id string) bool {
+	_, err := t.Home.FS.List(t.Home.Path("runs", id))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+func (t *tick) endStray(ctx context.Context, k *kind.Kind, seen listing.Seen) error {
+	job := &record.Job{Backend: k.Name, ID: seen.ID}
+	if err := t.Backends[k.Name].Cancel(ctx, nil, job); err != nil {
+		return fmt.Errorf("end stray %s: %w", job, err)
 	}
-	return p.changeLedger(p.MarketURL, lapsed, func(_ *money.Ledger, account *money.Rental) { account.Close(p.Home.Now()) })
+	t.Log.Infof("ended %s (%s), which belonged to no run", job, seen.Name)
+	return nil
 }

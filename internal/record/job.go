@@ -2,7 +2,6 @@ package record
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -119,11 +118,6 @@ func (j *Job) Workers() []WorkerID {
 		}
 	}
 	return ids
-}
-
-// Tasks splits a part's ranks into those that share one GPU, and so one Slurm task.
-func (p Part) Tasks(s *spec.Spec) [][]int {
-	return slices.Collect(slices.Chunk(p.Ranks, s.Group(p.Group).Resources.Sharing()))
 }
 
 // Term is the lease to give a rental, which counts it from its first start and so cannot bill

@@ -82,6 +82,18 @@ type Group struct {
 	Whole bool `json:"whole,omitempty"`
 }
 
+// Ended reports whether the group has an outcome.
+func (g *Group) Ended() bool { return g.Outcome != "" }
+
+// AddFalseStart counts one more false start on a backend, and returns how many there have been in a row.
+func (g *Group) AddFalseStart(backend string) int {
+	if g.FalseStarts == nil {
+		g.FalseStarts = map[string]int{}
+	}
+	g.FalseStarts[backend]++
+	return g.FalseStarts[backend]
+}
+
 // Rest keeps a rank from being rented again until the next round opens, or for a long while.
 type Rest struct {
 	Serial int       `json:"serial"`
@@ -94,6 +106,11 @@ type Hold struct {
 	Reason string    `json:"reason"`
 	// Final means that waiting will not help: there is no money left.
 	Final bool `json:"final,omitempty"`
+}
+
+// FinalHold is a hold that waiting is not expected to cure. It lasts an hour, in case credit is added.
+func FinalHold(now time.Time, reason string) Hold {
+	return Hold{Until: now.Add(time.Hour), Reason: reason, Final: true}
 }
 
 // Notice is a message for the user's notify command or webhook.

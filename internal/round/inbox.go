@@ -162,7 +162,8 @@ func (in *Inbox) Take(rank, attempt int, place clients.Place) (client int, ok bo
 		start := rank * len(free) / s.Group(s.Federate.Group).Count
 		free = slices.Concat(free[start:], free[:start])
 	}
-	slices.SortStableFunc(free, func(a, b int) int { return min(len(s.Federate.Pin[b]), 1) - min(len(s.Federate.Pin[a]), 1) })
+	pinned := slices.DeleteFunc(slices.Clone(free), func(client int) bool { return !s.Federate.Pinned(client) })
+	free = slices.Concat(pinned, slices.DeleteFunc(free, s.Federate.Pinned))
 	for _, client := range free {
 		if err := in.publish(in.name(client, "take"), take{rank, attempt}); !errors.Is(err, fs.ErrExist) || sys.MaybeStale(err) {
 			return client, err == nil, err

@@ -209,18 +209,8 @@ func (r *resolver) checkPins(c cursor) {
 	if r.Federate == nil || r.top.at("backend").bad() || r.top.at("burst").at("to").bad() {
 		return
 	}
-	bursts := func(to string) bool { return r.Burst != nil && slices.Contains(r.Burst.To, to) }
-	reached := func(place string) bool {
-		switch place {
-		case Slurm, Local:
-			return r.Backend == place || r.Backend == Auto
-		case Vast:
-			return bursts(ToVast)
-		}
-		return bursts(ToHosts)
-	}
 	for _, name := range c.names() {
-		if places := r.Federate.Pin[pinnedClient(c, name)]; len(places) > 0 && !slices.ContainsFunc(places, reached) {
+		if places := r.Federate.Pin[pinnedClient(c, name)]; len(places) > 0 && !slices.ContainsFunc(places, r.names) {
 			c.at(name).fail("this run never goes to %s; change the pin, backend or burst.to", clip(strings.Join(places, " or ")))
 		}
 	}

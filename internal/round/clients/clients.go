@@ -24,6 +24,10 @@ func Count(s *spec.Spec) int {
 // Pooled reports whether any worker may train any client. Otherwise a rank trains its namesake.
 func Pooled(s *spec.Spec) bool { return s.Federate.Clients > 0 }
 
+// AreTaken reports whether workers must take a round's clients one by one, so that no two train the
+// same. That is so where clients are pooled, and for round 0, which any rank may do.
+func AreTaken(s *spec.Spec, round int) bool { return Pooled(s) || round == 0 }
+
 // draw is a hash and not a generator, so that it stays the same in every version of Go.
 func draw(seed int64, purpose byte, round, client int) uint64 {
 	buf := binary.LittleEndian.AppendUint64([]byte{purpose}, uint64(seed))
@@ -65,11 +69,14 @@ func Quorum(s *spec.Spec, selected int) int {
 	return selected
 }
 
-// Place is where a worker runs. The zero Place stands for wherever it may yet be put.
+// Place is where a worker runs.
 type Place struct {
 	Backend string
 	Host    string // the name of one of the user's own machines
 }
+
+// Anywhere is the place of a worker that has yet to be put somewhere.
+var Anywhere Place
 
 // PlaceOf is where an attempt runs.
 func PlaceOf(a *record.Attempt) Place {
@@ -81,8 +88,17 @@ func PlaceOf(a *record.Attempt) Place {
 
 // Allowed reports whether a client's data may be trained on in a place.
 func Allowed(s *spec.Spec, client int, p Place) bool {
-	pin, pinned := s.Federate.Pin[client]
-	return !pinned || p == Place{} || slices.Contains(pin, p.Backend) || p.Host != "" && slices.Contains(pin, p.Host)
+	return p == Anywhere || s.Federate.Allows(client, p.Backend, p.Host)
+}
+
+// WorkerPinned reports a trainer whose own client has a pin.
+func WorkerPinned(r *record.Run, id record.WorkerID) bool {
+	return r.Trains(id.Group) && !Pooled(&r.Spec) && r.Spec.Federate.Pinned(id.Rank)
+}
+
+// WorkerFits reports whether a worker of any group would be of use in a place. Only trainers have pins.
+func WorkerFits(r *record.Run, id record.WorkerID, p Place) bool {
+	return !r.Trains(id.Group) || Fits(&r.Spec, id.Rank, p)
 }
 
 // Fits reports whether a worker of the federated group would be of any use in a place.

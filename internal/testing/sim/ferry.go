@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend"
+	hostbackend "github.com/fedsub/fedsub/internal/backend/host"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/store"
@@ -23,9 +23,9 @@ func (f ferries) Start(_ context.Context, r *store.Run, job *record.Job) error {
 	return nil
 }
 
-// hosts is backend.Hosts with simulated ferries.
+// hosts is hostbackend.Backend with simulated ferries.
 type hosts struct {
-	backend.Hosts
+	hostbackend.Backend
 	ferries ferries
 }
 

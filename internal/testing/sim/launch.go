@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/local"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -42,7 +43,7 @@ func (p *process) open(remote bool) *app.App {
 	cluster := slurmClient{w.cluster, p}
 	c := &control.Controller{
 		Home: home, Config: w.config, Weights: scales{p}, User: "user", Log: w.logger(p), Cluster: cluster,
-		Backends:  map[string]backend.Backend{spec.Slurm: w.sabotage.backend(cluster), spec.Local: local{p: p}},
+		Backends:  map[string]backend.Backend{spec.Slurm: w.sabotage.backend(cluster), spec.Local: localBackend{p: p}},
 		LocalGPUs: func(*store.Run) []string { return []string{"0", "1", "2", "3", "4", "5"} },
 	}
 	if remote {
@@ -147,7 +148,7 @@ func (w *world) work(supervisor *process, run *run, n int, id record.WorkerID, r
 		worker := newAgent(a, r, n, id, n)
 		worker.Restarted, worker.Host, worker.FreePort = restarted, p.host.name, func() int { return 29500 }
 		if r.Spec.Backend == spec.Local {
-			worker.JobID = backend.LocalID(supervisor.self())
+			worker.JobID = local.JobID(supervisor.self())
 		}
 		machine := &box{up: true}
 		for _, n := range w.cluster.nodes {
@@ -172,28 +173,28 @@ func (m workerMachine) Open(attempt *record.Attempt) executor.Executor {
 	return &runner{p: m.p, run: m.run, id: m.id, attempt: *attempt, box: m.box}
 }
 
-// local is backend.Local with simulated processes.
-type local struct {
-	backend.Local
+// localBackend is local.Backend with simulated processes.
+type localBackend struct {
+	local.Backend
 	p *process
 }
 
-func (l local) Submit(_ context.Context, r *store.Run, job *record.Job) (string, error) {
+func (l localBackend) Submit(_ context.Context, r *store.Run, job *record.Job) (string, error) {
 	w := l.p.w
 	l.p.brink(40)
 	w.requested(r.Home.JobName(r.ID, job.N))
 	supervisor := w.supervise(l.p.host, w.runOf(r), job.N, -1)
 	l.p.brink(40)
-	return backend.LocalID(supervisor.self()), nil
+	return local.JobID(supervisor.self()), nil
 }
 
-func (l local) Cancel(_ context.Context, r *store.Run, job *record.Job) error {
+func (l localBackend) Cancel(_ context.Context, r *store.Run, job *record.Job) error {
 	l.p.brink(10)
 	if !r.Home.Self.Near(job.By) {
 		return errors.New("it can be ended only from " + job.By.Host)
 	}
 	for _, p := range l.p.w.living() {
-		if backend.LocalID(p.self()) != job.ID {
+		if local.JobID(p.self()) != job.ID {
 			continue
 		}
 		l.p.w.signalTask(p)

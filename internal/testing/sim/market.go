@@ -10,6 +10,8 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
+	"github.com/fedsub/fedsub/internal/backend/rental/vastai"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/vast"
@@ -46,7 +48,7 @@ type rental struct {
 	overlooked bool
 }
 
-func offer(id int64) vast.Offer {
+func offerFor(id int64) vast.Offer {
 	return vast.Offer{
 		ID: vast.OfferID(id), Machine: vast.MachineID(id), GPUs: 1, GPUName: "RTX 4090",
 		Prices: vast.Prices{GPU: 0.5 + float64(id)/50, Disk: 0.0002, Down: 0.0005},
@@ -79,7 +81,7 @@ func (m *market) create(r *store.Run, job record.Job, term time.Duration, overlo
 	w := m.w
 	made := &rental{
 		box: &box{}, id: strconv.Itoa(len(m.rentals) + 1), name: r.Home.JobName(r.ID, job.N), run: w.runOf(r), worker: job.Workers()[0],
-		offer: offer(job.Remote.Offer), diskGB: r.Burst().DiskGB, overlooked: overlooked,
+		offer: offerFor(job.Remote.Offer), diskGB: r.Burst().DiskGB, overlooked: overlooked,
 		created: w.now, started: never, halted: never, destroyed: never, promised: w.now + term,
 	}
 	w.logf("vast creates %s as %s", made.name, made.id)
@@ -152,7 +154,7 @@ func (v vastClient) Submit(_ context.Context, r *store.Run, job *record.Job) (id
 	w, term := v.w, job.Term(v.w.config)
 	callErr := v.call(40, func() {
 		// A requester that stood still between its last look at the clock and the request was given up on.
-		late := epoch.Add(w.now).Sub(job.Created) > backend.SubmitTimeout
+		late := epoch.Add(w.now).Sub(job.Created) > record.SubmitTimeout
 		switch {
 		case v.taken(job.Remote.Offer) || w.chance(w.weather.takenOffers):
 			err = fmt.Errorf("offer %d: %w", job.Remote.Offer, backend.ErrTaken)
@@ -202,13 +204,14 @@ func (v vastClient) List(context.Context, backend.Query) (seen []listing.Seen, e
 	return seen, err
 }
 
-func (v vastClient) Search(_ context.Context, q vast.Query) (offers []vast.Offer, err error) {
-	err = v.call(1, func() {
+func (v vastClient) Search(_ context.Context, q offer.Query) ([]offer.Offer, error) {
+	var offers []vast.Offer
+	err := v.call(1, func() {
 		for id := int64(1); len(offers) < marketSize; id++ {
-			if !v.taken(id) && !slices.Contains(q.Avoid, vast.MachineID(id)) {
-				offers = append(offers, offer(id))
+			if !v.taken(id) && !slices.Contains(q.Avoid, id) {
+				offers = append(offers, offerFor(id))
 			}
 		}
 	})
-	return offers, err
+	return vastai.Offers(vastai.Rank(offers, q.Usage)), err
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/local"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -25,7 +25,7 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 	a.Host, a.FreePort = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.Home.Self.Host), freePort
 	if r.Spec.Backend == spec.Local {
 		supervisor, _ := sys.Find(os.Getppid())
-		a.Host, a.JobID = r.Home.Self.Host, backend.LocalID(supervisor)
+		a.Host, a.JobID = r.Home.Self.Host, local.JobID(supervisor)
 	}
 	base := slices.Concat(frozen, granted(r.Spec.Backend, g))
 	for _, name := range gpuVariables {

@@ -1,0 +1,57 @@
+// Package host is the backend of the user's own machines.
+package host
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// Backend runs jobs on the user's own machines. Such a job is nothing but its record and its ferry.
+type Backend struct{ backend.Ferries }
+
+// Submit implements backend.Backend.
+func (Backend) Submit(_ context.Context, _ *store.Run, job *record.Job) (string, error) {
+	return job.Remote.Host + "/" + strconv.Itoa(job.Remote.Slot), nil
+}
+
+// Start implements backend.Backend. A joined machine's desk has the connection, so it does the ferrying.
+func (h Backend) Start(ctx context.Context, r *store.Run, job *record.Job) error {
+	if !job.Remote.Joined {
+		return h.Ferries.Start(ctx, r, job)
+	}
+	_, err := r.Home.Machine(job.Remote.Host).Update(func(m *record.Machine) error {
+		if ref := (record.JobRef{Run: r.ID, N: job.N}); !slices.Contains(m.Jobs, ref) && !job.Remote.Over {
+			m.Jobs = append(m.Jobs, ref)
+		}
+		return nil
+	})
+	return err
+}
+
+// Cancel implements backend.Backend. The ferry follows the job's record by itself.
+func (Backend) Cancel(context.Context, *store.Run, *record.Job) error { return nil }
+
+// List implements backend.Backend. A stopped job ends when its ferry has cleaned up, or has had time to.
+func (Backend) List(_ context.Context, q backend.Query) ([]listing.Seen, error) {
+	home := q.Run.Home
+	var seen []listing.Seen
+	for _, job := range q.Jobs {
+		if job.ID == "" {
+			continue
+		}
+		s := listing.Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: listing.Running}
+		patience := q.Run.Config.StopGrace.D() + q.Run.Config.HeartbeatTimeout.D()
+		if job.Remote.Over || job.Stop != "" && home.Now().Sub(job.Stopped) > patience {
+			s.Stage, s.Detail = listing.Ended, strings.TrimSuffix("is over: "+job.Remote.Doing, ": ")
+		}
+		seen = append(seen, s)
+	}
+	return seen, nil
+}

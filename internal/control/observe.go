@@ -1,0 +1,100 @@
+package control
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/kind"
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/reconcile"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/store"
+)
+
+// observe reads all that a decision about a run rests on.
+func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, error) {
+	version, err := r.State().Read()
+	if err != nil {
+		return reconcile.Snapshot{}, err
+	}
+	snapshot := t.newSnapshot(r, version.Value)
+	if snapshot.State.Clean {
+		return snapshot, nil
+	}
+	if snapshot.State.Groups == nil {
+		return snapshot, fmt.Errorf("%s is %w: it is empty", r.Path("state"), store.ErrDamaged)
+	}
+	snapshot.Workers, err = r.ReadWorkers()
+	if err != nil {
+		return snapshot, err
+	}
+	snapshot.RequesterDied = t.deadRequesters(snapshot.State)
+	snapshot.Listings = t.listJobs(ctx, r, snapshot)
+	t.noteUnansweredRequests(snapshot.State)
+	snapshot.Recalled = t.recall(ctx, r, snapshot.JobsToRecall())
+	if snapshot.AnyJobEnded() {
+		// Its agents may have recorded their ends since the workers were read.
+		snapshot.Workers, err = r.ReadWorkers()
+	}
+	return snapshot, err
+}
+
+func (c *Controller) newSnapshot(r *store.Run, s *record.State) reconcile.Snapshot {
+	return reconcile.Snapshot{
+		Run: &r.Run, State: s, Config: r.Settings(c.Config),
+		Installation: c.Home.Installation, Host: c.Home.Self.Host, JobLog: r.JobLog,
+	}
+}
+
+func (t *tick) deadRequesters(s *record.State) map[int]bool {
+	died := map[int]bool{}
+	for _, job := range s.Jobs {
+		died[job.N] = !job.HasID() && t.Home.Gone(job.By)
+	}
+	return died
+}
+
+// listJobs gets a listing from each backend on which the run has jobs.
+func (t *tick) listJobs(ctx context.Context, r *store.Run, snapshot reconcile.Snapshot) map[string]*listing.Index {
+	listings := map[string]*listing.Index{}
+	for i := range kind.All {
+		k := &kind.All[i]
+		query := queryFor(r, snapshot.State, k.Name)
+		// A request that is still under way is not worth a query yet.
+		worthAsking := slices.ContainsFunc(query.Jobs, func(job *record.Job) bool { return job.Step() != record.JobRequested })
+		if worthAsking && !t.usesOtherMarket(r, k) {
+			listings[k.Name] = t.listing(ctx, k, query, snapshot.Awaited(k.Name))
+		}
+	}
+	return listings
+}
+
+func queryFor(r *store.Run, s *record.State, name string) backend.Query {
+	query := backend.Query{Run: r}
+	for _, job := range s.Jobs {
+		if job.Backend != name {
+			continue
+		}
+		query.Jobs = append(query.Jobs, job)
+		if scope := listing.Scope(job.ID); !slices.Contains(query.Scopes, scope) {
+			query.Scopes = append(query.Scopes, scope)
+		}
+	}
+	return query
+}
+
+// recall asks accounting about jobs that have left the queue, and returns its answers by job number.
+func (t *tick) recall(ctx context.Context, r *store.Run, ids []string) map[int]listing.Seen {
+	if len(ids) == 0 {
+		return nil
+	}
+	recalled := map[int]listing.Seen{}
+	for _, seen := range t.Cluster.Recall(ctx, ids) {
+		if run, n, _ := t.Home.ParseJobName(seen.Name); run == r.ID {
+			recalled[n] = seen
+		}
+	}
+	return recalled
+}

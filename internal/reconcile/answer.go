@@ -1,0 +1,103 @@
+package reconcile
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+// Answer is what came of a request for a job.
+type Answer struct {
+	// ID is set if the job exists. Failure may be set as well.
+	ID      string
+	Failure error
+	// Refusal is set if there is surely no job. A Failure with neither leaves the outcome open.
+	Refusal Refusal
+}
+
+// Refusal says why a backend made no job.
+type Refusal int
+
+// The refusals.
+const (
+	NotRefused Refusal = iota
+	// TryLater means that the same request may be taken later.
+	TryLater
+	// Unauthorized is TryLater for a key that may not make the request.
+	Unauthorized
+	// OfferTaken means that the offer has gone, and that another may do.
+	OfferTaken
+	// Never means that waiting will not help.
+	Never
+)
+
+// RecordAnswer returns the state after the answer to the request for job n.
+func RecordAnswer(r *record.Run, before *record.State, n int, answer Answer, config spec.Config, now time.Time) *record.State {
+	s := before.Clone()
+	job := s.Job(n)
+	switch {
+	case job == nil || job.HasID():
+		// Another tick has given the request up, or has found the job by its name.
+	case answer.ID != "":
+		acceptJob(s, job, answer, now)
+	case answer.Refusal != NotRefused:
+		dropRefusedJob(r, s, job, answer, config, now)
+	default:
+		job.MarkUnanswered(now)
+		s.Log(now, "job", "%s got no clear answer, and will be looked for by name: %v", job, answer.Failure)
+	}
+	return s
+}
+
+func acceptJob(s *record.State, job *record.Job, answer Answer, now time.Time) {
+	job.Accept(answer.ID, now)
+	switch can := job.Kind(); {
+	case can.Billed:
+		s.Searched = ""
+		s.Log(now, "job", "rented %s for %s: %s at %s an hour", job.ID, job.DescribeWorkers(), job.Remote.Model, money.Dollars(job.Remote.Rate))
+	case can.NamedHosts:
+		// A host may turn out busy again and again, which would fill the journal.
+	default:
+		s.Log(now, "job", "submitted %s for %s", job, job.DescribeWorkers())
+	}
+	if answer.Failure != nil {
+		job.Halt(now, "%s was refused, and created all the same: %v", job, answer.Failure)
+		job.BlameMachine()
+	}
+}
+
+func dropRefusedJob(r *record.Run, s *record.State, job *record.Job, answer Answer, config spec.Config, now time.Time) {
+	s.Drop(job.N)
+	can := job.Kind()
+	poll := can.PollInterval(config)
+	if !can.SharesListing() {
+		poll = config.Slurm.PollInterval.D()
+	}
+	reason := answer.Failure.Error()
+	switch {
+	case answer.Refusal == OfferTaken:
+		wantAnotherOffer(r, s, job, now)
+	case answer.Refusal == Unauthorized:
+		// A key that may search but not rent would use up the day's searches.
+		s.Pause(now, job.Backend, record.Hold{Until: now.Add(10 * poll), Reason: reason})
+	case answer.Refusal == Never && can.Billed:
+		s.Pause(now, job.Backend, record.FinalHold(now, reason))
+	case answer.Refusal == TryLater || job.After != 0: // the run can do without a successor
+		s.Pause(now, job.Backend, record.Hold{Until: now.Add(poll), Reason: reason})
+	default:
+		s.Enter(now, record.Errored, fmt.Sprintf("the job for %s was not accepted: %s", job.DescribeWorkers(), reason))
+	}
+}
+
+// wantAnotherOffer puts a job's worker back at the head of the wants, so that the same tick can try again.
+func wantAnotherOffer(r *record.Run, s *record.State, job *record.Job, now time.Time) {
+	if s.Phase.Ended() {
+		return
+	}
+	want := &record.Want{Backend: record.Elsewhere, To: r.Burst().To, Parts: job.Parts, Min: 1, Planned: now}
+	s.Wants = slices.Insert(s.Wants, 0, want)
+}

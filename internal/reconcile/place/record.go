@@ -1,0 +1,56 @@
+package place
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/sys/identity"
+)
+
+// ErrOutdated means that a want was served or withdrawn by another process.
+var ErrOutdated = errors.New("no longer wanted")
+
+// Record writes an outcome into s, which may be newer than the state that it was decided on. Its jobs
+// leave the want in the same change, so of two processes that plan at once only one goes on.
+func (o *Outcome) Record(s *record.State, load Load, by identity.Process, now time.Time) error {
+	i := slices.IndexFunc(s.Wants, o.Want.Same)
+	if i < 0 {
+		return ErrOutdated
+	}
+	want := s.Wants[i]
+	want.Reason, want.Planned, want.Load = o.Reason, now, load.Mark()
+	for _, job := range o.Jobs {
+		AddJob(s, job, by, now)
+	}
+	if o.Refusal != nil {
+		s.Enter(now, record.Errored, o.NeverRuns().Error())
+	}
+	return nil
+}
+
+// AddJob puts a job on record in s, and takes its workers off the want that it serves. by is the
+// process that will request it.
+func AddJob(s *record.State, job *record.Job, by identity.Process, now time.Time) {
+	job.By = by
+	s.Add(job, now)
+	for _, want := range s.Wants {
+		if !serves(job, want) {
+			continue
+		}
+		part := &want.Parts[0]
+		part.Ranks = slices.DeleteFunc(slices.Clone(part.Ranks), func(rank int) bool {
+			return job.Holds(record.WorkerID{Group: part.Group, Rank: rank})
+		})
+		if job.Remote != nil {
+			want.Min = max(want.Min-1, 1)
+		}
+	}
+	s.Wants = slices.DeleteFunc(s.Wants, func(want *record.Want) bool { return serves(job, want) && len(want.Parts[0].Ranks) == 0 })
+}
+
+func serves(job *record.Job, want *record.Want) bool {
+	samePlace := (want.Backend == record.Elsewhere) == (job.Remote != nil)
+	return samePlace && want.After == job.After && want.Group() == job.Group()
+}

@@ -1,0 +1,98 @@
+package rent
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/backend/kind"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+const (
+	// assumedRound is the length of a round until the run has shown its own.
+	assumedRound = 5 * time.Minute
+	gigabyte     = 1e9
+)
+
+// Query describes the machines that could run one worker of a group. avoid lists those that failed lately.
+func Query(r *record.Run, s *record.State, group string, avoid []int64) offer.Query {
+	burst, resources := r.Burst(), r.Spec.Group(group).Resources
+	return offer.Query{
+		GPUs: max(resources.WholeGPUs(), 1), GPU: burst.GPU,
+		CPUs: float64(resources.CPUs), MemoryGB: float64(resources.MemoryMiB) / 1024,
+		MinReliability: burst.MinReliability, MaxPrice: burst.MaxPrice, Interruptible: burst.Interruptible,
+		Avoid: avoid, Usage: usage(r, s, group),
+	}
+}
+
+// usage estimates what one worker asks of a rental: a model down and an update up in each round.
+func usage(r *record.Run, s *record.State, group string) offer.Usage {
+	u := offer.Usage{DiskGB: r.Burst().DiskGB, SetupGB: imageGB}
+	if r.Batch(group) || s.Rounds.Newest() == nil {
+		return u
+	}
+	round := assumedRound
+	if s.Rounds.Seconds > 0 {
+		round = time.Duration(max(s.Rounds.Seconds, 1) * float64(time.Second))
+	}
+	perHour := float64(s.Rounds.Newest().Digest.Size) / gigabyte / round.Hours()
+	u.DownGBPerHour, u.UpGBPerHour = perHour, perHour
+	roundsLeft := s.Rounds.Target - s.Rounds.Committed()
+	u.Hours = max(float64(roundsLeft)*round.Hours(), 0.25)
+	return u
+}
+
+// searchPause is the least time between two searches for one run.
+func searchPause(config spec.Config) time.Duration {
+	return max(2*kind.Rentals().PollInterval(config), time.Second)
+}
+
+// BeginSearch reports whether a run should search now, and if so sets a hold in s. That keeps other
+// ticks from searching too, and this run from searching again too soon.
+func BeginSearch(r *record.Run, s *record.State, config spec.Config, now time.Time) bool {
+	rentals, need := kind.Rentals(), Next(r, s)
+	_, onHold := s.Holds[rentals.Name]
+	unreachable := s.Troubles[rentals.Service] != ""
+	if onHold || unreachable || !need.HostsTried {
+		return false
+	}
+	if s.Holds == nil {
+		s.Holds = map[string]record.Hold{}
+	}
+	s.Holds[rentals.Name] = record.Hold{Until: now.Add(searchPause(config)), Reason: cmp.Or(s.Searched, "it is looking for a rental")}
+	return true
+}
+
+// UntilNextSearch makes a hold last until the run may search again.
+func UntilNextSearch(hold record.Hold, config spec.Config, now time.Time) record.Hold {
+	if hold.Final {
+		return record.FinalHold(now, hold.Reason)
+	}
+	hold.Until = record.Latest(hold.Until, now.Add(searchPause(config)))
+	return hold
+}
+
+// EndSearch records in s why a search left workers without a rental.
+func EndSearch(r *record.Run, s *record.State, hold record.Hold, now time.Time) {
+	s.Pause(now, kind.Rentals().Name, hold)
+	s.Searched = hold.Reason
+	if hold.Final && r.Notify {
+		s.Tell(now, "budget", "%s: %s", r.ID, hold.Reason)
+	}
+}
+
+// AllRefused is the hold for a search, begun at that time, whose best offers were all refused.
+func AllRefused(s *record.State, lastRefusal error, config spec.Config, began time.Time) record.Hold {
+	rentals := kind.Rentals()
+	prefix := fmt.Sprintf("the best offers on %s were all refused: ", rentals.Service)
+	// Twice in a row, the order is more likely at fault than the offers, and searches are rationed.
+	polls := time.Duration(5)
+	if strings.HasPrefix(s.Searched, prefix) {
+		polls = 60
+	}
+	return record.Hold{Until: began.Add(polls * rentals.PollInterval(config)), Reason: prefix + lastRefusal.Error()}
+}

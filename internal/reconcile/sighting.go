@@ -1,0 +1,115 @@
+package reconcile
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/record"
+)
+
+// sighting is what its backend's listing says of a job. If it is neither listed nor absent,
+// nothing is known.
+type sighting struct {
+	listing.Seen
+	listed bool
+	// absent means that a good listing, which began after the job was sure to show, lacks it.
+	absent bool
+}
+
+func (s Snapshot) sight(job *record.Job) sighting {
+	l := s.Listings[job.Backend]
+	if l == nil {
+		return sighting{}
+	}
+	for _, seen := range l.Named(record.JobName(s.Installation, s.Run.ID, job.N)) {
+		if !job.HasID() || seen.ID == job.ID {
+			return sighting{Seen: seen, listed: true}
+		}
+	}
+	requestEnded := job.Recorded
+	if !job.HasID() {
+		requestEnded = job.Unclear
+	}
+	askedSince := !requestEnded.IsZero() && l.Began.After(requestEnded.Add(record.ClockSlack))
+	askedItsCluster := slices.Contains(l.Scopes, listing.Scope(job.ID))
+	return sighting{absent: askedSince && askedItsCluster}
+}
+
+// listedAt is when the listing of a job's backend began. There must be one.
+func (s Snapshot) listedAt(job *record.Job) time.Time { return s.Listings[job.Backend].Began }
+
+// fate is what has become of a job.
+type fate struct {
+	listing.Seen
+	ended bool
+	// vanished means that it has left the listing, and that nothing says how it ended.
+	vanished bool
+}
+
+func (s Snapshot) fateOf(job *record.Job) fate {
+	sighting := s.sight(job)
+	if sighting.listed {
+		return fate{Seen: sighting.Seen, ended: sighting.Stage == listing.Ended}
+	}
+	if !sighting.absent || !job.HasID() {
+		return fate{}
+	}
+	if !job.Kind().AbsenceMeansEnded {
+		absentAfterCancel := job.Step() == record.JobCancelling && s.listedAt(job).After(job.Cancelled)
+		return fate{Seen: listing.Seen{Detail: "is gone"}, ended: absentAfterCancel}
+	}
+	beatSinceListing := s.attemptsIn(job).lastBeat.After(s.listedAt(job).Add(record.ClockSlack))
+	if beatSinceListing {
+		return fate{} // it is alive, so the listing is of another cluster
+	}
+	if recalled := s.Recalled[job.N]; recalled.Stage == listing.Ended {
+		return fate{Seen: recalled, ended: true}
+	}
+	return fate{Seen: listing.Seen{Detail: "has left the queue"}, ended: true, vanished: true}
+}
+
+// AnyJobEnded reports whether the listings show the end of any of the run's jobs.
+func (s Snapshot) AnyJobEnded() bool {
+	return slices.ContainsFunc(s.State.Jobs, func(job *record.Job) bool { return s.fateOf(job).ended })
+}
+
+// JobsToRecall lists the ids of the jobs whose ends only the backend's accounting could explain.
+func (s Snapshot) JobsToRecall() (ids []string) {
+	for _, job := range s.State.Jobs {
+		if job.Kind().ForgetsEndedJobs && !job.Halted() && s.fateOf(job).vanished {
+			ids = append(ids, job.ID)
+		}
+	}
+	return ids
+}
+
+// Awaited is the time of the last event that should soon show in a backend's listing, such as a
+// job's end or a request with no answer. It is zero if there is none.
+func (s Snapshot) Awaited(backend string) (since time.Time) {
+	for _, job := range s.State.Jobs {
+		if job.Backend == backend {
+			since = record.Latest(since, s.awaitedOf(job))
+		}
+	}
+	return since
+}
+
+func (s Snapshot) awaitedOf(job *record.Job) time.Time {
+	attempts := s.attemptsIn(job)
+	switch {
+	case !job.HasID():
+		return job.Unclear
+	case job.Step() == record.JobCancelling:
+		return job.Cancelled
+	case job.Kind().Billed:
+		return time.Time{} // a rental does not end until it is cancelled
+	case attempts.allLeft():
+		return attempts.lastEnd
+	case job.Halted() && attempts.count == 0:
+		return job.Stopped // its cancel waits for a query that works
+	case s.predecessor(job) != nil:
+		return job.Started // a successor starts when its predecessor ends
+	}
+	return time.Time{}
+}
