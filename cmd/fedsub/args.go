@@ -90,7 +90,7 @@ func openRuns(c *cli.Context, most int) (*app.App, []*store.Run, error) {
 	} else if most > 0 && c.NArg() > most {
 		return nil, nil, usageError(c, "name only one run")
 	}
-	a, err := app.Open(log, false)
+	a, err := openApp(c, false)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -78,7 +78,7 @@ func cronInstall(c *cli.Context) error {
 	} else if c.IsSet("via") {
 		return usageError(c, "--via is crontab, scrontab or job, not %q", via)
 	}
-	a, err := app.Open(log, true)
+	a, err := openApp(c, true)
 	if err != nil {
 		return err
 	}
@@ -150,7 +150,7 @@ func describeCron(via string, every time.Duration, host string) string {
 }
 
 func cronRemove(c *cli.Context) error {
-	a, err := app.Open(log, false)
+	a, err := openApp(c, false)
 	if err != nil {
 		return err
 	}
@@ -169,7 +169,7 @@ func cronRemove(c *cli.Context) error {
 }
 
 func cronStatus(c *cli.Context) error {
-	a, err := app.Open(log, false)
+	a, err := openApp(c, false)
 	if err != nil {
 		return err
 	}

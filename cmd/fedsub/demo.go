@@ -7,7 +7,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/manage/demo"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -39,7 +38,7 @@ func runDemo(c *cli.Context) error {
 	if name := c.String("backend"); name != spec.Local && name != spec.Slurm && name != spec.Auto {
 		return usageError(c, "the demo runs on local or slurm, not %q", name)
 	}
-	a, err := app.Open(log, true)
+	a, err := openApp(c, true)
 	if err != nil {
 		return err
 	}
@@ -49,7 +48,9 @@ func runDemo(c *cli.Context) error {
 		return err
 	}
 	options := spec.Options{Defaults: a.Defaults, Set: append([]string{"backend=" + c.String("backend")}, c.StringSlice("set")...)}
-	specs, err := spec.Parse("demo.yaml", demo.Spec(a.Home.Path("bin", build, "fedsub")), a.Home.Dir, options)
+	specs, err := unlessInterrupted(c.Context, func() ([]spec.Spec, error) {
+		return spec.Parse("demo.yaml", demo.Spec(a.Home.Path("bin", build, "fedsub")), a.Home.Dir, options)
+	})
 	if err != nil {
 		return err
 	}

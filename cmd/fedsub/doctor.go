@@ -6,7 +6,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/manage/doctor"
 	"github.com/fedsub/fedsub/internal/spec"
 )
@@ -60,7 +59,7 @@ func runDoctor(c *cli.Context) error {
 			add(run(ctx)...)
 		}
 	}
-	if a, err := app.Open(log, c.Bool("submit") || c.IsSet("host")); err != nil {
+	if a, err := openApp(c, c.Bool("submit") || c.IsSet("host")); err != nil {
 		add(doctor.Unopened(err))
 	} else {
 		if findings := doctor.Examine(c.Context, a); c.Bool("submit") {

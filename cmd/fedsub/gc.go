@@ -47,7 +47,7 @@ func freeSpace(c *cli.Context) error {
 	if c.Args().Present() {
 		a, o.Runs, err = openRuns(c, 0)
 	} else {
-		a, err = app.Open(log, false)
+		a, err = openApp(c, false)
 	}
 	if err != nil {
 		return err

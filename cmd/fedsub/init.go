@@ -77,11 +77,7 @@ func starterFiles(c *cli.Context) (files []starter.File, notes []string, err err
 	case c.IsSet("from") && c.NArg() > 0:
 		return nil, nil, usageError(c, "name a kind of project or give --from, not both")
 	case c.IsSet("from"):
-		text, notes, err := convertScript(c.String("from"))
-		if err != nil {
-			return nil, nil, exitError{exitUsage, err.Error()}
-		}
-		return []starter.File{{Name: starter.SpecName, Data: text}}, notes, nil
+		return convertScript(c.Context, c.String("from"))
 	}
 	kind := starter.PyTorch
 	if c.NArg() == 1 {
@@ -97,7 +93,7 @@ func starterFiles(c *cli.Context) (files []starter.File, notes []string, err err
 	if err != nil {
 		return nil, nil, err
 	}
-	a, err := app.Open(log, false)
+	a, err := openApp(c, false)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -105,17 +101,28 @@ func starterFiles(c *cli.Context) (files []starter.File, notes []string, err err
 	return files, nil, err
 }
 
-func convertScript(path string) (text []byte, notes []string, err error) {
+func convertScript(ctx context.Context, path string) (files []starter.File, notes []string, err error) {
+	script, err := unlessInterrupted(ctx, func() ([]byte, error) { return readScript(path) })
+	if ctx.Err() != nil {
+		return nil, nil, context.Cause(ctx)
+	}
+	if err != nil {
+		return nil, nil, exitError{exitUsage, err.Error()}
+	}
+	text, notes, err := starter.FromSbatch(filepath.Clean(path), script)
+	if err != nil {
+		return nil, nil, exitError{exitUsage, err.Error()}
+	}
+	return []starter.File{{Name: starter.SpecName, Data: text}}, notes, nil
+}
+
+func readScript(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer file.Close()
-	script, err := io.ReadAll(io.LimitReader(file, 1<<20)) // far more than a spec can hold
-	if err != nil {
-		return nil, nil, err
-	}
-	return starter.FromSbatch(filepath.Clean(path), script)
+	return io.ReadAll(io.LimitReader(file, 1<<20)) // far more than a spec can hold
 }
 
 // surveySite asks the cluster. If that does not answer, the spec is only less specific.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/manage/doctor"
 	"github.com/fedsub/fedsub/internal/remote/desk"
 	"github.com/fedsub/fedsub/internal/remote/runner"
@@ -48,7 +47,10 @@ func join(c *cli.Context) error {
 	if c.NArg() != 1 || strings.HasPrefix(c.Args().First(), "-") {
 		return usageError(c, "name the login node, as you would for ssh")
 	}
-	config, _, err := spec.LoadConfig(os.Getenv)
+	config, err := unlessInterrupted(c.Context, func() (spec.Config, error) {
+		config, _, err := spec.LoadConfig(os.Getenv)
+		return config, err
+	})
 	if err != nil {
 		return err
 	}
@@ -85,7 +87,7 @@ var _ = register(&cli.Command{
 	Name: "desk", Hidden: true, Flags: []cli.Flag{&cli.BoolFlag{Name: "test"}},
 	Action: func(c *cli.Context) error {
 		outliveHangUp()
-		a, err := app.Open(log, true)
+		a, err := openApp(c, true)
 		if err != nil {
 			return err
 		}

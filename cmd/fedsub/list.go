@@ -9,7 +9,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
@@ -44,7 +43,7 @@ func listRuns(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	a, err := app.Open(log, false)
+	a, err := openApp(c, false)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ Examples:
 	Flags:  []cli.Flag{jsonFlag()},
 	Before: noArguments,
 	Action: func(c *cli.Context) error {
-		a, err := app.Open(log, false)
+		a, err := openApp(c, false)
 		if err != nil {
 			return err
 		}

@@ -28,14 +28,16 @@ Examples:
   fedsub offers job.yaml --set burst.max_price=0.4 --json`,
 	Flags: []cli.Flag{setFlag(), jsonFlag()},
 	Action: func(c *cli.Context) error {
-		a, err := app.Open(log, false)
+		a, err := openApp(c, false)
 		if err != nil {
 			return err
 		}
 		if c.NArg() != 1 {
 			return usageError(c, "give one spec")
 		}
-		specs, err := spec.Load(c.Args().First(), spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set")})
+		specs, err := unlessInterrupted(c.Context, func() ([]spec.Spec, error) {
+			return spec.Load(c.Args().First(), spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set")})
+		})
 		if err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
@@ -43,7 +42,7 @@ func rehearse(c *cli.Context) error {
 	} else if credit == 0 {
 		return usageError(c, "--credit must be above zero")
 	}
-	a, err := app.Open(log, true) // only a folder that exists can be hidden
+	a, err := openApp(c, true) // only a folder that exists can be hidden
 	if err != nil {
 		return err
 	}

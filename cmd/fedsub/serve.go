@@ -8,7 +8,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/show/serve"
 )
 
@@ -34,7 +33,7 @@ func serveRuns(c *cli.Context) error {
 	if port < 0 || port > 65535 {
 		return usageError(c, "--port is from 0 to 65535, not %d", port)
 	}
-	a, err := app.Open(log, true)
+	a, err := openApp(c, true)
 	if err != nil {
 		return err
 	}

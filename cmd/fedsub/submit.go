@@ -59,21 +59,17 @@ Examples:
 
 func submit(c *cli.Context) error {
 	// The home is made only once the spec has proved good.
-	a, err := app.Open(log, false)
+	a, err := openApp(c, false)
 	if err != nil {
 		return err
 	}
-	specs, err := loadSpecs(c, a)
+	runs, err := unlessInterrupted(c.Context, func() ([]*store.Run, error) { return prepare(c, a) })
 	if err != nil {
 		return err
 	}
-	runs, err := a.Prepare(c.Context, specs)
-	if err != nil {
-		return err
-	}
-	warnOfSpec(&runs[0].Spec)
 	if c.Bool("dry-run") {
-		return dryRun(c, a, runs)
+		_, err := unlessInterrupted(c.Context, func() (any, error) { return nil, dryRun(c, a, runs) })
+		return err
 	}
 	a, err = start(c, a, runs, func(r *store.Run) { fmt.Fprintln(c.App.Writer, r.ID) })
 	if err != nil {
@@ -83,6 +79,20 @@ func submit(c *cli.Context) error {
 		return follow(c, a, runs, 0)
 	}
 	return advise(a, runs)
+}
+
+// prepare turns the command line into runs that are not recorded yet.
+func prepare(c *cli.Context, a *app.App) ([]*store.Run, error) {
+	specs, err := loadSpecs(c, a)
+	if err != nil {
+		return nil, err
+	}
+	runs, err := a.Prepare(c.Context, specs)
+	if err != nil {
+		return nil, err
+	}
+	warnOfSpec(&runs[0].Spec)
+	return runs, nil
 }
 
 // warnOfSpec remarks on what will not work as its author expects, in a spec that can run.
@@ -137,7 +147,7 @@ func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
 func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.Run)) (*app.App, error) {
 	if a.Home.Installation == "" {
 		var err error
-		a, err = app.Open(log, true)
+		a, err = openApp(c, true)
 		if err != nil {
 			return nil, err
 		}

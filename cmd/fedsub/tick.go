@@ -23,7 +23,7 @@ Examples:
 	Flags:  []cli.Flag{&cli.StringFlag{Name: "metrics-file", Usage: "then write Prometheus metrics to this `FILE`", DefaultText: "metrics_file"}},
 	Before: noArguments,
 	Action: func(c *cli.Context) error {
-		a, err := app.Open(log, false)
+		a, err := openApp(c, false)
 		if err != nil {
 			return err
 		}
