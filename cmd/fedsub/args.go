@@ -104,6 +104,7 @@ func openRuns(c *cli.Context, most int) (*app.App, []*store.Run, error) {
 			runs = append(runs, r)
 		}
 	}
+	warnOfIncompleteSweeps(a, runs)
 	return a, runs, nil
 }
 

@@ -58,7 +58,7 @@ func runDemo(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	a, err = start(c, a, runs, func(*store.Run) {})
+	a, err = start(c, a, runs, func(*store.Run) error { return nil })
 	if err != nil {
 		return err
 	}

@@ -60,6 +60,7 @@ func listRuns(c *cli.Context) error {
 		}
 	}
 	a.Confirm(c.Context, runs)
+	var notAborted []*store.Run // a sweep that was cancelled whole needs no warning in every list
 	summaries, ledgers := []view.Summary{}, map[string]*money.Ledger{}
 	for _, r := range runs {
 		if _, read := ledgers[r.Market]; !read {
@@ -73,8 +74,12 @@ func listRuns(c *cli.Context) error {
 			log.Warnf("run %s cannot be read: %v", r.ID, err)
 		} else if len(states) == 0 || slices.Contains(states, s.State) {
 			summaries = append(summaries, s)
+			if s.State != record.Aborted {
+				notAborted = append(notAborted, r)
+			}
 		}
 	}
+	warnOfIncompleteSweeps(a, notAborted)
 	slices.SortStableFunc(summaries, func(a, b view.Summary) int { return b.Created.Compare(a.Created) })
 	switch {
 	case c.Bool("json"):

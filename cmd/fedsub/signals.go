@@ -2,6 +2,10 @@ package main
 
 import (
 	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -27,6 +31,31 @@ func unlessInterrupted[T any](ctx context.Context, work func() (T, error)) (T, e
 	case <-ctx.Done():
 		var none T
 		return none, context.Cause(ctx)
+	}
+}
+
+// withGrace returns a context that ends some time after ctx does.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	return later, func() {
+		stop()
+		cancel()
+	}
+}
+
+// catchHangUp keeps a closed terminal or pipe from killing the program, until stop is called.
+// SIGHUP ends the context instead, and a write to a closed pipe fails with EPIPE.
+func catchHangUp(ctx context.Context) (_ context.Context, stop func()) {
+	brokenPipes := make(chan os.Signal, 1)
+	signal.Notify(brokenPipes, syscall.SIGPIPE)
+	if signal.Ignored(syscall.SIGHUP) { // as under nohup
+		return ctx, func() { signal.Stop(brokenPipes) }
+	}
+	ctx, stopHangUps := signal.NotifyContext(ctx, syscall.SIGHUP)
+	return ctx, func() {
+		stopHangUps()
+		signal.Stop(brokenPipes)
 	}
 }
 

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -71,7 +75,7 @@ func submit(c *cli.Context) error {
 		_, err := unlessInterrupted(c.Context, func() (any, error) { return nil, dryRun(c, a, runs) })
 		return err
 	}
-	a, err = start(c, a, runs, func(r *store.Run) { fmt.Fprintln(c.App.Writer, r.ID) })
+	a, err = start(c, a, runs, func(r *store.Run) error { return printID(c, r) })
 	if err != nil {
 		return err
 	}
@@ -144,7 +148,7 @@ func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
 }
 
 // start records and queues runs, and returns the app with its home made.
-func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.Run)) (*app.App, error) {
+func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.Run) error) (*app.App, error) {
 	if a.Home.Installation == "" {
 		var err error
 		a, err = openApp(c, true)
@@ -168,7 +172,54 @@ func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.R
 	if first.Spec.Burst != nil && !app.Static() {
 		log.Warn("this fedsub is not static, so it may not start on other machines; build it with CGO_ENABLED=0")
 	}
-	return a, a.Submit(c.Context, runs, recorded)
+	return a, recordAndTick(c.Context, a, runs, recorded)
+}
+
+// printID fails only if the reader has gone, which ends any command in a pipeline.
+func printID(c *cli.Context, r *store.Run) error {
+	_, err := fmt.Fprintln(c.App.Writer, r.ID)
+	if errors.Is(err, syscall.EPIPE) {
+		return errors.New("standard output was closed")
+	}
+	return nil
+}
+
+// tickGrace is how long an interrupted tick gets to leave in order. It is safe to kill after that.
+const tickGrace = 2 * time.Second
+
+// recordAndTick submits the runs. If it is interrupted, its error says what is left of them.
+func recordAndTick(ctx context.Context, a *app.App, runs []*store.Run, recorded func(*store.Run) error) error {
+	ctx, stop := catchHangUp(ctx)
+	defer stop()
+	err := a.Record(ctx, runs, recorded)
+	if err != nil && ctx.Err() != nil {
+		if cutShort, ok := errors.AsType[*app.CutShort](err); ok {
+			return exitError{exitInterrupted, "interrupted; " + cutShort.Outcome}
+		}
+		return exitError{exitInterrupted, "interrupted; nothing was submitted"}
+	}
+	if err != nil {
+		return err
+	}
+	patience, cancel := withGrace(ctx, tickGrace)
+	defer cancel()
+	_, _ = unlessInterrupted(patience, func() (any, error) {
+		a.FirstTick(ctx, runs)
+		return nil, nil
+	})
+	if ctx.Err() != nil {
+		return exitError{exitInterrupted, fmt.Sprintf(
+			"interrupted after everything was recorded, but perhaps not queued; `fedsub wait %s` carries on, and `fedsub cancel %[1]s` stops it", nameAll(runs))}
+	}
+	return nil
+}
+
+// nameAll gives the arguments with which wait and cancel take all the runs of one submission.
+func nameAll(runs []*store.Run) string {
+	if len(runs) > 1 {
+		return runs[0].ID + " --sweep"
+	}
+	return runs[0].ID
 }
 
 // advise says what became of the first tick, and whether the runs can do without further ones.
@@ -188,11 +239,7 @@ func advise(a *app.App, runs []*store.Run) error {
 	if need == "" {
 		return nil
 	} else if !a.Cronned() {
-		which := runs[0].ID
-		if len(runs) > 1 {
-			which += " --sweep"
-		}
-		log.Warnf("%s: keep `fedsub wait %s` running, or run `fedsub cron install`", need, which)
+		log.Warnf("%s: keep `fedsub wait %s` running, or run `fedsub cron install`", need, nameAll(runs))
 		return nil
 	}
 	problems := cron.Overdue(a)

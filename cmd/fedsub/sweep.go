@@ -38,6 +38,12 @@ func openSweeps(c *cli.Context) (*app.App, []*store.Run, error) {
 	return a, runs, nil
 }
 
+func warnOfIncompleteSweeps(a *app.App, runs []*store.Run) {
+	for _, warning := range a.IncompleteSweeps(runs) {
+		log.Warn(warning)
+	}
+}
+
 // restOfSweeps returns the other runs that were submitted with these.
 func restOfSweeps(home *store.Home, runs []*store.Run) (others []*store.Run, err error) {
 	// A sweep's runs share a name, so their ids differ only after the last dash.

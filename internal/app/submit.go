@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/internal/control"
@@ -62,38 +64,113 @@ func hasSbatch() bool {
 	return err == nil
 }
 
-// Submit records the runs, calling recorded for each, and ticks once for them.
-func (a *App) Submit(ctx context.Context, runs []*store.Run, recorded func(*store.Run)) error {
+// Submit records the runs and ticks once for them.
+func (a *App) Submit(ctx context.Context, runs []*store.Run) error {
+	if err := a.Record(ctx, runs, func(*store.Run) error { return nil }); err != nil {
+		return err
+	}
+	a.FirstTick(ctx, runs)
+	return nil
+}
+
+// CutShort is the error of a submit that recorded runs and then had to stop.
+type CutShort struct {
+	Cause error
+	// Outcome says what became of those runs.
+	Outcome string
+}
+
+func (e *CutShort) Error() string { return e.Cause.Error() + "; " + e.Outcome }
+func (e *CutShort) Unwrap() error { return e.Cause }
+
+// Record records the runs, and calls recorded for each. If ctx ends or anything fails, it cancels
+// those that it has recorded, since part of a sweep is not what was asked for. The error is then a
+// *CutShort, unless there were none.
+func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*store.Run) error) error {
 	if _, err := a.Install(); err != nil {
 		return fmt.Errorf("copy fedsub into %s: %w", a.Home.Dir, err)
 	}
 	env := withoutSecrets(slices.DeleteFunc(os.Environ(), isWorkerVariable))
-	if runs[0].Spec.Backend == spec.Slurm {
+	if runs[0].Spec.Backend == spec.Slurm { // only sbatch has a site to remember, and variables to drop
 		if err := a.rememberSite(); err != nil {
 			return err
 		}
 		env = slurm.CleanEnv(env)
 	}
-	var ids []string
-	for _, r := range runs {
-		err := a.Add(ctx, r, env)
-		for errors.Is(err, fs.ErrExist) && exists(r.Path("run.json")) {
-			r.ID = a.Home.NewID(r.Spec.Name) // the id was taken
-			err = a.Add(ctx, r, env)
-		}
-		if bad := (*aggregate.InputError)(nil); errors.As(err, &bad) && !sys.Transient(err) {
-			return Refusal{err}
-		} else if err != nil {
+	submission, isSweep := runs[0].Submission, len(runs) > 1
+	if isSweep {
+		if err := a.markSweep(submission, len(runs)); err != nil {
 			return err
 		}
-		ids = append(ids, r.ID)
-		recorded(r)
 	}
-	// The runs stand whatever this tick meets, and the next one takes up what is left.
-	if err := a.Tick(ctx, control.Scope{Runs: ids}); err != nil {
+	done, err := a.addAll(ctx, runs, env, recorded)
+	partial := len(done) > 0 && len(done) < len(runs)
+	if isSweep && !partial {
+		a.unmarkSweep(submission)
+	}
+	if err == nil || len(done) == 0 {
+		return err
+	}
+	return &CutShort{Cause: err, Outcome: a.withdraw(ctx, done, len(runs))}
+}
+
+// addAll records runs until one fails, and returns those that it has recorded.
+func (a *App) addAll(ctx context.Context, runs []*store.Run, env []string, recorded func(*store.Run) error) ([]*store.Run, error) {
+	for i, r := range runs {
+		if err := a.add(ctx, r, env); err != nil {
+			return runs[:i], err
+		}
+		if err := recorded(r); err != nil {
+			return runs[:i+1], err
+		}
+	}
+	return runs, nil
+}
+
+// add records one run, under another id if its own is taken.
+func (a *App) add(ctx context.Context, r *store.Run, env []string) error {
+	err := a.Add(ctx, r, env)
+	for errors.Is(err, fs.ErrExist) && exists(r.Path("run.json")) {
+		r.ID = a.Home.NewID(r.Spec.Name)
+		err = a.Add(ctx, r, env)
+	}
+	_, badModel := errors.AsType[*aggregate.InputError](err)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case badModel && !sys.Transient(err):
+		return Refusal{err}
+	}
+	return err
+}
+
+// withdraw cancels the runs of a submit that was cut short, and says how that went. It does not
+// remove them, because another process's tick may have given them jobs already.
+func (a *App) withdraw(ctx context.Context, runs []*store.Run, total int) string {
+	ctx = context.WithoutCancel(ctx)
+	count := fmt.Sprintf("%d of %d runs had been recorded", len(runs), total)
+	for _, r := range runs {
+		if err := a.Cancel(ctx, r, "", int(syscall.SIGTERM)); err != nil {
+			return fmt.Sprintf("%s, and could not be cancelled (%v); run `fedsub cancel %s --sweep`", count, err, r.ID)
+		}
+	}
+	// The user is waiting, so what takes longer than this is left to the next tick.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	a.Confirm(ctx, runs)
+	return count + ", and are now cancelled"
+}
+
+// FirstTick ticks once for runs that have just been recorded. They stand whatever it meets, and the
+// next tick takes up what is left.
+func (a *App) FirstTick(ctx context.Context, runs []*store.Run) {
+	var ids []string
+	for _, r := range runs {
+		ids = append(ids, r.ID)
+	}
+	if err := a.Tick(ctx, control.Scope{Runs: ids}); err != nil && ctx.Err() == nil {
 		a.Log.Warn(err)
 	}
-	return nil
 }
 
 func exists(path string) bool {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -41,7 +42,12 @@ func idStem(name string) string {
 
 // Add records a run. prepare fills in the first state, and may put files in the run's folders.
 // The run exists once its run.json does, which is written last and after its index entry.
-func (h *Home) Add(r *Run, env []string, prepare func(*record.State) error) (err error) {
+func (h *Home) Add(r *Run, env []string, prepare func(*record.State) error) error {
+	return h.AddContext(context.Background(), r, env, prepare)
+}
+
+// AddContext is Add, but stops if ctx ends while it makes the workers' cells, and then leaves nothing.
+func (h *Home) AddContext(ctx context.Context, r *Run, env []string, prepare func(*record.State) error) (err error) {
 	r.Format, r.Protocol, r.Home = r.NeededFormat(), Protocol, h
 	if err := h.FS.Mkdir(r.Path(), 0o700); err != nil {
 		return err
@@ -58,6 +64,9 @@ func (h *Home) Add(r *Run, env []string, prepare func(*record.State) error) (err
 		}
 	}
 	for _, id := range r.Workers() {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		cell := r.Worker(id)
 		if err := cell.lay(cell.dir); err != nil {
 			return err

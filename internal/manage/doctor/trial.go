@@ -53,7 +53,7 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 	}
 	r := runs[0]
 	r.Notify = false
-	if err := a.Submit(ctx, runs, func(*store.Run) {}); err != nil {
+	if err := a.Submit(ctx, runs); err != nil {
 		return nil, err
 	}
 	var failure error
