@@ -61,6 +61,13 @@ type classed struct {
 
 func (c classed) Unwrap() []error { return []error{c.error, c.class} }
 
+// Addressed is a Backend at an address that a run has chosen.
+type Addressed interface {
+	Backend
+	// Address is the same for two values only if they lead to the same jobs, on whichever hosts they are used.
+	Address() string
+}
+
 // Cluster is what Slurm has beyond a Backend.
 type Cluster interface {
 	// Inventory lists nodes and partitions. Both are empty where the site hides them.

@@ -16,7 +16,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/fedsub/fedsub/internal/backend"
-	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -33,8 +32,11 @@ type Controller struct {
 	// Absent says why, if the user can do something about it.
 	Backends map[string]backend.Backend
 	Absent   map[string]string
-	Cluster  backend.Cluster
-	Market   backend.Market
+	// Connect returns a run's backend, where the run chooses its address. The result is nil if this
+	// process must leave the run's jobs to other ticks.
+	Connect func(*store.Run) backend.Addressed
+	Cluster backend.Cluster
+	Market  backend.Market
 	// MarketURL is where Market is, in the terms of Run.Market.
 	MarketURL string
 	// LocalGPUs lists the cards that a run's local workers may have.
@@ -46,7 +48,7 @@ type Controller struct {
 	User string
 	Log  logrus.FieldLogger
 
-	// unshared holds listings by backend while they cannot be written to the home.
+	// unshared holds listings by service while they cannot be written to the home.
 	unshared sync.Map
 }
 
@@ -67,9 +69,11 @@ type Scope struct {
 type tick struct {
 	*Controller
 	Scope
-	// listings are the shared ones that this tick has read, by backend. renewed has those that it asked for itself.
+	// listings are the shared ones that this tick has read, by service. renewed has the services that it asked itself.
 	listings map[string]*listing.Index
 	renewed  map[string]bool
+	// listed are the services of listings.
+	listed []service
 	// wanting are the runs with work that has no job.
 	wanting []string
 	// freed means that a job has given up what another run may be waiting for.
@@ -153,21 +157,6 @@ func (c *Controller) Latest() spec.Config {
 	}
 	return config
 }
-
-// backendFor returns the backend for a run's job, or nil if this process must leave that alone.
-func (c *Controller) backendFor(r *store.Run, name string) backend.Backend {
-	if c.usesOtherMarket(r, kind.Of(name)) {
-		return nil
-	}
-	return c.Backends[name]
-}
-
-// usesOtherMarket reports that the run rents at another address than this process does, as in a rehearsal.
-func (c *Controller) usesOtherMarket(r *store.Run, k *kind.Kind) bool {
-	return k.Billed && r.Market != c.MarketURL
-}
-
-func (c *Controller) hasBackend(name string) bool { return c.Backends[name] != nil }
 
 func (c *Controller) closer(r *store.Run) round.Closer {
 	return round.Closer{Run: r, Weights: c.Weights, Config: r.Settings(c.Config)}

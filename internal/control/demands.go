@@ -39,7 +39,8 @@ func (c *Controller) readDemands() (demands, error) {
 
 func (c *Controller) addDemands(all *demands, r *store.Run, s *record.State) {
 	all.runs[r.ID] = r
-	all.wants = append(all.wants, place.Demands(&r.Run, s, c.Home.Self.Host, c.hasBackend)...)
+	usable := func(name string) bool { return c.backendFor(r, name) != nil }
+	all.wants = append(all.wants, place.Demands(&r.Run, s, c.Home.Self.Host, usable)...)
 }
 
 // onlyDue leaves out the wants that are not worth planning now.

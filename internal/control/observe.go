@@ -65,7 +65,7 @@ func (t *tick) listJobs(ctx context.Context, r *store.Run, snapshot reconcile.Sn
 		// A request that is still under way is not worth a query yet.
 		worthAsking := slices.ContainsFunc(query.Jobs, func(job *record.Job) bool { return job.Step() != record.JobRequested })
 		if worthAsking && !t.usesOtherMarket(r, k) {
-			listings[k.Name] = t.listing(ctx, k, query, snapshot.Awaited(k.Name))
+			listings[k.Name] = t.listing(ctx, t.serviceFor(r, k), query, snapshot.Awaited(k.Name))
 		}
 	}
 	return listings

@@ -14,18 +14,19 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// requestAll requests jobs that are on record. After one "later" from a backend, its other jobs are
+// requestAll requests jobs that are on record. After one "later" from a service, its other jobs are
 // put back without asking.
 func (t *tick) requestAll(ctx context.Context, jobs []newJob) error {
 	problems := noProblems()
 	later := map[string]reconcile.Answer{}
 	for _, next := range jobs {
-		answer, saidLater := later[next.job.Backend]
+		at := t.serviceFor(next.run, next.job.Kind())
+		answer, saidLater := later[at.name]
 		if !saidLater {
 			answer = t.request(ctx, next.run, next.job)
 		}
 		if errors.Is(answer.Failure, backend.ErrLater) {
-			later[next.job.Backend] = answerOf("", answer.Failure)
+			later[at.name] = answerOf("", answer.Failure)
 		}
 		problems = multierror.Append(problems, t.recordAnswer(ctx, next.run, next.job, answer))
 	}
@@ -39,7 +40,7 @@ func (t *tick) request(ctx context.Context, r *store.Run, job *record.Job) recon
 	}
 	ctx, cancel := uninterruptible(ctx)
 	defer cancel()
-	return answerOf(t.Backends[job.Backend].Submit(ctx, r, job))
+	return answerOf(t.backendFor(r, job.Backend).Submit(ctx, r, job))
 }
 
 // uninterruptible keeps Ctrl-C from cutting a call short, which would leave a request's outcome
@@ -78,14 +79,14 @@ func (t *tick) recordAnswer(ctx context.Context, r *store.Run, job *record.Job, 
 	made := *job
 	made.ID = answer.ID
 	if err != nil && job.Kind().Billed {
-		return errors.Join(err, t.Backends[job.Backend].Cancel(ctx, r, &made)) // it bills, and nothing could use it
+		return errors.Join(err, t.backendFor(r, job.Backend).Cancel(ctx, r, &made)) // it bills, and nothing could use it
 	} else if err != nil {
 		return err // a later tick finds it by its name
 	}
 	recorded := s.Job(job.N)
 	switch {
 	case recorded == nil || recorded.ID != answer.ID:
-		return t.Backends[job.Backend].Cancel(ctx, r, &made)
+		return t.backendFor(r, job.Backend).Cancel(ctx, r, &made)
 	case recorded.Halted():
 		return nil
 	}

@@ -26,16 +26,15 @@ func (t *tick) sweep(ctx context.Context) error {
 		t.listForStrayHeldJobs(ctx)
 	}
 	problems := noProblems()
-	for i := range kind.All {
-		k := &kind.All[i]
-		l := t.listings[k.Name]
+	for _, at := range t.listed {
+		k, l := at.kind, t.listings[at.name]
 		// The process that renewed a listing sweeps by it.
-		if l == nil || !t.renewed[k.Name] && !t.Sweep {
+		if !t.renewed[at.name] && !t.Sweep {
 			continue
 		}
 		for _, seen := range l.Jobs {
 			if reconcile.MayBeStray(k, seen) && t.isStray(k, seen) {
-				problems = multierror.Append(problems, t.endStray(ctx, k, seen))
+				problems = multierror.Append(problems, t.endStray(ctx, at, seen))
 			}
 		}
 		if k.Billed && l.Trouble == "" {
@@ -51,7 +50,7 @@ func (t *tick) sweep(ctx context.Context) error {
 var allJobs = backend.Query{Scopes: []string{""}}
 
 func (t *tick) notListedYet(k *kind.Kind) bool {
-	return t.hasBackend(k.Name) && t.listings[k.Name] == nil
+	return t.hasBackend(k.Name) && t.listings[t.ownService(k).name] == nil
 }
 
 func (t *tick) listForStrayRentals(ctx context.Context) {
@@ -60,7 +59,7 @@ func (t *tick) listForStrayRentals(ctx context.Context) {
 	}
 	ledger, err := rental.ReadLedger(t.Home, t.MarketURL)
 	if err != nil || t.Sweep || ledger.Lately(t.Home.Now()) {
-		t.listing(ctx, kind.Rentals(), allJobs, t.Home.Now().Add(-time.Second))
+		t.listing(ctx, t.ownService(kind.Rentals()), allJobs, t.Home.Now().Add(-time.Second))
 	}
 }
 
@@ -71,8 +70,8 @@ func (t *tick) listForStrayHeldJobs(ctx context.Context) {
 			continue
 		}
 		// If the cell cannot be read, a later tick looks. A job on hold costs nothing meanwhile.
-		if last, err := t.listingCell(k).Read(); err == nil && last.Value.MayHaveStrays() {
-			t.listing(ctx, k, allJobs, time.Time{})
+		if last, err := t.listingCell(t.ownService(k)).Read(); err == nil && last.Value.MayHaveStrays() {
+			t.listing(ctx, t.ownService(k), allJobs, time.Time{})
 		}
 	}
 }
@@ -83,7 +82,7 @@ func (t *tick) noteUnansweredRequests(s *record.State) {
 		if !job.Kind().SubmitsOnHold || job.Step() != record.JobUnanswered {
 			continue
 		}
-		_, _ = t.listingCell(job.Kind()).Update(func(l *listing.Listing) error { // a job on hold costs nothing
+		_, _ = t.listingCell(t.ownService(job.Kind())).Update(func(l *listing.Listing) error { // a job on hold costs nothing
 			l.Sought = record.Latest(l.Sought, job.Unclear)
 			return nil
 		})
@@ -120,9 +119,9 @@ func (t *tick) runFolderIsGone(id string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-func (t *tick) endStray(ctx context.Context, k *kind.Kind, seen listing.Seen) error {
-	job := &record.Job{Backend: k.Name, ID: seen.ID}
-	if err := t.Backends[k.Name].Cancel(ctx, nil, job); err != nil {
+func (t *tick) endStray(ctx context.Context, at service, seen listing.Seen) error {
+	job := &record.Job{Backend: at.kind.Name, ID: seen.ID}
+	if err := at.backend.Cancel(ctx, nil, job); err != nil {
 		return fmt.Errorf("end stray %s: %w", job, err)
 	}
 	t.Log.Infof("ended %s (%s), which belonged to no run", job, seen.Name)

@@ -32,6 +32,9 @@ type Kind struct {
 	NamedHosts bool
 	// BoundToHost means that jobs run on the host that submitted the run, and only ticks there can start them.
 	BoundToHost bool
+	// RunChoosesAddress means that each run records where its service is, so that one home may use
+	// several. Each has a listing of its own.
+	RunChoosesAddress bool
 
 	// AbsenceMeansEnded means that a good listing shows every live job. Where that is not so, one
 	// listing without a job proves nothing.
