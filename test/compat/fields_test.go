@@ -3,6 +3,7 @@ package compat
 import (
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/manage/cron"
 	"github.com/fedsub/fedsub/internal/record"
@@ -20,6 +21,7 @@ func TestStoredRecordsKeepTheirFields(t *testing.T) {
 	frozen.InRun[round.Update](t, "inbox-update")
 
 	frozen.Shared[money.Ledger](t, "ledger")
+	frozen.Shared[listing.Listing](t, "listing")
 	frozen.Shared[record.Machine](t, "host")
 	frozen.Shared[cron.Record](t, "cron")
 	frozen.Shared[cron.Pass](t, "cron-tick")

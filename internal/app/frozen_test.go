@@ -1,0 +1,11 @@
+package app
+
+import (
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/testing/frozen"
+)
+
+func TestStoredRecordsKeepTheirFields(t *testing.T) {
+	frozen.Shared[site](t, "site")
+}

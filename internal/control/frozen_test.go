@@ -1,0 +1,11 @@
+package control
+
+import (
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/testing/frozen"
+)
+
+func TestStoredRecordsKeepTheirFields(t *testing.T) {
+	frozen.Shared[claims](t, "claims")
+}
