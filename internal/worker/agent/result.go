@@ -20,6 +20,7 @@ import (
 const (
 	maxResultBytes = 1 << 20
 	maxMetrics     = 256
+	maxMetricName  = 128
 	// maxSamples keeps the sum of any round's weights exact in a float64.
 	maxSamples = 1e12
 )
@@ -65,52 +66,95 @@ func blameIfUnreadable(what string, err error) error {
 }
 
 // parseResult is strict about samples, which weigh the model, and drops metrics that are no
-// finite numbers, which only inform.
-func parseResult(data []byte) (r result, err error) {
+// finite numbers, which only inform. Keys match in any case.
+func parseResult(data []byte) (result, error) {
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if len(data) == 0 {
-		return r, nil
-	} else if len(data) > maxResultBytes {
-		return r, errors.New("it is larger than 1 MiB")
+		return result{}, nil
 	}
-	var raw struct {
-		Samples json.RawMessage            `json:"samples"`
-		Metrics map[string]json.RawMessage `json:"metrics"`
-		Buffers []string                   `json:"buffers"`
+	if len(data) > maxResultBytes {
+		return result{}, errors.New("it is larger than 1 MiB")
 	}
-	if !json.Valid(data) {
-		data = notFinite.ReplaceAll(notFinite.ReplaceAll(data, []byte(`$1"$2"$3`)), []byte(`$1"$2"$3`))
+	fields, err := decodeObject(data)
+	if err != nil {
+		return result{}, notAResult(err)
 	}
-	if err := json.Unmarshal(data, &raw); err != nil {
-		return r, fmt.Errorf(`write JSON such as {"samples": 600, "metrics": {"loss": 0.3}}: %w`, err)
-	}
-	if len(raw.Samples) > 0 && string(raw.Samples) != "null" {
-		n, err := strconv.ParseFloat(string(raw.Samples), 64)
-		if err != nil || n < 0 || n > maxSamples || n != math.Trunc(n) {
-			return r, fmt.Errorf("samples must be a whole number from 0 to 10^12, not %.40s", raw.Samples)
-		}
-		r.samples = new(int64(n))
-	}
-	if len(raw.Metrics) > maxMetrics {
-		return r, fmt.Errorf("it has %d metrics, and at most %d are kept", len(raw.Metrics), maxMetrics)
-	}
-	for name, text := range raw.Metrics {
-		value, err := strconv.ParseFloat(string(text), 64)
-		if err != nil || len(name) > 128 || strings.ContainsFunc(name, unicode.IsControl) {
-			continue
-		}
-		if r.metrics == nil {
-			r.metrics = map[string]float64{}
-		}
-		r.metrics[name] = value
-	}
-	var keys map[string]json.RawMessage
-	_ = json.Unmarshal(data, &keys) // it was an object above
-	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if !slices.Contains([]string{"samples", "metrics", "buffers"}, strings.ToLower(key)) {
+	var r result
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		switch strings.ToLower(key) {
+		case "samples":
+			r.samples, err = parseSamples(fields[key])
+		case "metrics":
+			r.metrics, err = parseMetrics(fields[key])
+		case "buffers":
+			r.buffers, err = parseBuffers(fields[key])
+		default:
 			r.unknownKey = cmp.Or(r.unknownKey, key)
 		}
+		if err != nil {
+			return result{}, err
+		}
 	}
-	r.buffers = raw.Buffers
 	return r, nil
+}
+
+// decodeObject splits a JSON object into its fields. It takes Python's NaN and Infinity for strings.
+func decodeObject(data []byte) (map[string]json.RawMessage, error) {
+	var fields map[string]json.RawMessage
+	err := json.Unmarshal(data, &fields)
+	var syntax *json.SyntaxError
+	if !errors.As(err, &syntax) {
+		return fields, err
+	}
+	// Two neighbours in a list share their comma, so one pass quotes only every other.
+	for range 2 {
+		data = notFinite.ReplaceAll(data, []byte(`$1"$2"$3`))
+	}
+	err = json.Unmarshal(data, &fields)
+	return fields, err
+}
+
+func notAResult(err error) error {
+	return fmt.Errorf(`write JSON such as {"samples": 600, "metrics": {"loss": 0.3}}: %w`, err)
+}
+
+func parseSamples(text json.RawMessage) (*int64, error) {
+	if string(text) == "null" {
+		return nil, nil
+	}
+	n, err := strconv.ParseFloat(string(text), 64)
+	if err != nil || n < 0 || n > maxSamples || n != math.Trunc(n) {
+		return nil, fmt.Errorf("samples must be a whole number from 0 to 10^12, not %.40s", text)
+	}
+	return new(int64(n)), nil
+}
+
+func parseMetrics(text json.RawMessage) (map[string]float64, error) {
+	var all map[string]json.RawMessage
+	if err := json.Unmarshal(text, &all); err != nil {
+		return nil, notAResult(fmt.Errorf("metrics: %w", err))
+	}
+	if len(all) > maxMetrics {
+		return nil, fmt.Errorf("it has %d metrics, and at most %d are kept", len(all), maxMetrics)
+	}
+	metrics := map[string]float64{}
+	for name, number := range all {
+		value, err := strconv.ParseFloat(string(number), 64)
+		fitToShow := len(name) <= maxMetricName && !strings.ContainsFunc(name, unicode.IsControl)
+		if err == nil && fitToShow {
+			metrics[name] = value
+		}
+	}
+	if len(metrics) == 0 {
+		return nil, nil
+	}
+	return metrics, nil
+}
+
+func parseBuffers(text json.RawMessage) ([]string, error) {
+	var names []string
+	if err := json.Unmarshal(text, &names); err != nil {
+		return nil, notAResult(fmt.Errorf("buffers: %w", err))
+	}
+	return names, nil
 }

@@ -22,9 +22,17 @@ func TestResultsAsProgramsWriteThem(t *testing.T) {
 			t.Errorf("%s: %+v, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{`{"samples": -1}`, `{"samples": 1.5}`, `{"samples": NaN}`, `{"samples": "6"}`, `{"samples": 1e13}`, `{"samples": 6`, `[6]`} {
+	for _, text := range []string{`{"samples": -1}`, `{"samples": 1.5}`, `{"samples": NaN}`, `{"samples": "6"}`, `{"samples": 1e13}`, `{"samples": 6`, `[6]`, `{"metrics": [1]}`, `{"buffers": "a"}`} {
 		if _, err := parseResult([]byte(text)); err == nil {
 			t.Errorf("%s was accepted", text)
 		}
 	}
+}
+
+func TestTheKeysOfAResult(t *testing.T) {
+	got, err := parseResult([]byte(`{"z": [NaN, NaN, NaN], "Samples": 2, "loss": 1, "BUFFERS": ["mean"], "metrics": null}`))
+	must(t, err)
+	equal(t, "samples", new(int64(2)), got.samples)
+	equal(t, "buffers", []string{"mean"}, got.buffers)
+	equal(t, "the first unknown key", "loss", got.unknownKey)
 }
