@@ -22,12 +22,7 @@ func (a *Agent) runAttempt() ending {
 	a.setExecutor(exec, false)
 	end := a.runTasks(exec)
 	a.setExecutor(exec, true)
-	end = a.closeExecutor(exec, end)
-	// An agent that has been replaced without knowing it shares the folder with the next, so finish decides.
-	if !end.detach && (!a.Machine.OutlivesAgent() || end.cause == "") {
-		_ = a.Run.Home.FS.Remove(a.scratch())
-	}
-	return end
+	return a.closeExecutor(exec, end)
 }
 
 // scratch is the current attempt's folder.

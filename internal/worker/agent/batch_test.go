@@ -237,3 +237,14 @@ func TestAGangStartsTogetherAndIsNotRetriedInPlace(t *testing.T) {
 		b.expectAttempts(rank(0), "failed")
 	})
 }
+
+func TestAFerryThatWasReplacedUnawaresLeavesTheScratchFolder(t *testing.T) {
+	onBench(t, "as its command ends", batchSpec, func(b *bench) {
+		b.work(&fakeMachine{remote: true, command: func(context.Context, executor.Task) executor.Outcome {
+			b.changeWorker(rank(0), func(w *record.Worker) { w.Last().Token = "another" })
+			return exited(0)
+		}})
+		b.expectAttempts(rank(0), "live")
+		equal(b.t, "scratch folders", 1, b.scratchFolders())
+	})
+}

@@ -10,32 +10,39 @@ import (
 	"github.com/fedsub/fedsub/internal/round/clients"
 )
 
-// finish records the attempt's end. It reports whether a retry has begun in its place.
+// finish records the attempt's end and removes its scratch folder. It reports whether a retry has
+// begun in its place.
 func (a *Agent) finish(end ending) (retrying bool) {
-	if end.cause == "" {
+	if end.detach {
 		return false
 	}
-	s, mine := a.readState(), a.currentAttempt()
-	if end.cause != record.Done {
-		a.Log.Infof("attempt %d ended: %s", mine.N, end.reason)
+	mine := a.currentAttempt()
+	var recorded *record.Worker
+	if end.cause != "" {
+		recorded = a.recordEnd(a.readState(), mine, end)
 	}
-	w := a.recordEnd(s, mine, end)
-	if w == nil {
-		return false
-	}
-	if a.Machine.OutlivesAgent() && !w.Attempts[mine.N-1].Live() {
+	// An attempt that is still live on record may be, or come to be, another agent's, and the folder with it.
+	endedByAnother := end.cause == ""
+	endedOnRecord := recorded != nil && !recorded.Attempts[mine.N-1].Live()
+	if endedByAnother || endedOnRecord || !a.Machine.OutlivesAgent() {
 		_ = a.Run.Home.FS.Remove(a.scratch())
 	}
-	a.freeClients(s)
-	if !liveUnder(w.Last(), mine.Token) {
+	if recorded == nil {
 		return false
 	}
-	a.setAttempt(*w.Last())
+	a.freeClients(a.cachedState())
+	if !liveUnder(recorded.Last(), mine.Token) {
+		return false
+	}
+	a.setAttempt(*recorded.Last())
 	return true
 }
 
 // recordEnd returns the worker's record after the change, or nil if that could not be made.
 func (a *Agent) recordEnd(s *record.State, mine record.Attempt, end ending) *record.Worker {
+	if end.cause != record.Done {
+		a.Log.Infof("attempt %d ended: %s", mine.N, end.reason)
+	}
 	// Losing this record could run the command again, so a full disk is waited out. An agent that
 	// has been halted waits only to record a finished batch command.
 	ctx := context.WithoutCancel(a.untilHalted)
