@@ -36,7 +36,11 @@ func (a *Agent) awaitJobRecord(start time.Time) bool {
 		return job != nil && (job.HasID() || a.JobID != "")
 	}
 	deadline := start.Add(2*a.Config.HeartbeatTimeout.D() + time.Minute)
-	return a.awaitState(start, deadline, idKnown) && a.readState() != nil && idKnown(a.readState())
+	if !a.awaitState(start, deadline, idKnown) {
+		return false
+	}
+	s := a.cachedState()
+	return s != nil && idKnown(s)
 }
 
 // markStarted records that the job's first agent runs. ownID stands in for an id that is not on record.
@@ -67,11 +71,9 @@ func (a *Agent) awaitPredecessor(start time.Time) {
 		job := s.Job(a.Job)
 		return job != nil && s.Job(job.After) == nil
 	}
-	for pause := 400 * time.Millisecond; ; pause = min(2*pause, a.Config.Beat()) {
-		if !a.awaitState(start, a.now(), predecessorGone) || predecessorGone(a.readState()) {
-			return
-		}
-		job := a.readState().Job(a.Job)
+	a.readState()
+	for pause := 400 * time.Millisecond; !a.halted() && !predecessorGone(a.cachedState()); pause = min(2*pause, a.Config.Beat()) {
+		job := a.cachedState().Job(a.Job)
 		if job != nil && (job.FirstWorker() == a.ID || pause > othersTickAfter) {
 			_ = a.Tick(a.untilHalted, true)
 		}
