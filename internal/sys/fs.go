@@ -2,6 +2,7 @@ package sys
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -15,6 +16,16 @@ import (
 type osFS struct{}
 
 func (osFS) ReadFile(path string) ([]byte, error) { return os.ReadFile(path) }
+
+// ReadAtMost does not wait for a writer, should the file be a pipe.
+func (osFS) ReadAtMost(path string, limit int) ([]byte, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, int64(limit)))
+}
 
 // List is the call that idle agents repeat, so it goes around os.Open, which spends system calls
 // on trying to poll the folder. Opening a folder also makes NFS look for changes in it.

@@ -26,6 +26,8 @@ type System struct {
 // Reads may be stale: a name that exists can be reported missing for a while.
 type FS interface {
 	ReadFile(path string) ([]byte, error)
+	// ReadAtMost reads no more than the first limit bytes. It is for files that a user's command writes.
+	ReadAtMost(path string, limit int) ([]byte, error)
 	// List returns the sorted names in a folder.
 	List(dir string) ([]string, error)
 	// Create writes and syncs a file that must not exist yet. Others may see it half written.

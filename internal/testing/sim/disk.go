@@ -78,6 +78,11 @@ func (d *disk) ReadFile(path string) ([]byte, error) {
 	return nil, refuse("open", path, syscall.ENOENT)
 }
 
+func (d *disk) ReadAtMost(path string, limit int) ([]byte, error) {
+	data, err := d.ReadFile(path)
+	return data[:min(len(data), limit)], err
+}
+
 func (d *disk) List(dir string) ([]string, error) {
 	if e := d.entries[dir]; e != nil {
 		return slices.Clone(e.names), nil

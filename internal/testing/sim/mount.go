@@ -87,6 +87,11 @@ func (m mount) ReadFile(path string) ([]byte, error) {
 	return m.p.w.disk.ReadFile(path)
 }
 
+func (m mount) ReadAtMost(path string, limit int) ([]byte, error) {
+	data, err := m.ReadFile(path)
+	return data[:min(len(data), limit)], err
+}
+
 func (m mount) List(dir string) ([]string, error) {
 	w, h := m.p.w, m.p.host
 	if err := m.lookUp(dir); err != nil {

@@ -15,12 +15,13 @@ import (
 	"strings"
 	"syscall"
 	"unicode"
+
+	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
 const (
-	maxResultBytes = 1 << 20
-	maxMetrics     = 256
-	maxMetricName  = 128
+	maxMetrics    = 256
+	maxMetricName = 128
 	// maxSamples keeps the sum of any round's weights exact in a float64.
 	maxSamples = 1e12
 )
@@ -38,10 +39,11 @@ type result struct {
 var notFinite = regexp.MustCompile(`([:\[,]\s*)(-?Infinity|NaN)(\s*[,\]}])`)
 
 func (a *Agent) readResult(path string) (result, error) {
-	data, err := a.Run.Home.FS.ReadFile(path)
+	data, err := a.Run.Home.FS.ReadAtMost(path, executor.MaxResultBytes+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return result{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return result{}, blameIfUnreadable("$FEDSUB_RESULT", err)
 	}
 	r, err := parseResult(data)
@@ -68,12 +70,12 @@ func blameIfUnreadable(what string, err error) error {
 // parseResult is strict about samples, which weigh the model, and drops metrics that are no
 // finite numbers, which only inform. Keys match in any case.
 func parseResult(data []byte) (result, error) {
+	if len(data) > executor.MaxResultBytes {
+		return result{}, errors.New("it is larger than 1 MiB")
+	}
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if len(data) == 0 {
 		return result{}, nil
-	}
-	if len(data) > maxResultBytes {
-		return result{}, errors.New("it is larger than 1 MiB")
 	}
 	fields, err := decodeObject(data)
 	if err != nil {

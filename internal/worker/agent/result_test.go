@@ -1,8 +1,14 @@
 package agent
 
 import (
+	"context"
 	"maps"
+	"os"
+	"runtime"
+	"strings"
 	"testing"
+
+	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
 func TestResultsAsProgramsWriteThem(t *testing.T) {
@@ -35,4 +41,24 @@ func TestTheKeysOfAResult(t *testing.T) {
 	equal(t, "samples", new(int64(2)), got.samples)
 	equal(t, "buffers", []string{"mean"}, got.buffers)
 	equal(t, "the first unknown key", "loss", got.unknownKey)
+}
+
+func TestAHugeResultIsRefusedUnread(t *testing.T) {
+	onBench(t, "of 1 GiB", loneTrainerSpec, func(b *bench) {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		b.work(b.trainsAnd(func(_ context.Context, task executor.Task) executor.Outcome {
+			if err := os.Truncate(task.Result, 1<<30); err != nil {
+				b.t.Error(err)
+			}
+			return exited(0)
+		}))
+		runtime.ReadMemStats(&after)
+		if reason := b.worker(rank(0)).Last().Reason; !strings.HasSuffix(reason, "it is larger than 1 MiB") {
+			b.t.Errorf("the attempt ended because %q", reason)
+		}
+		if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 100<<20 {
+			b.t.Errorf("the agent allocated %d MiB", allocated>>20)
+		}
+	})
 }

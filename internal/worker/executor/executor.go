@@ -63,6 +63,9 @@ var (
 	ErrStopped = errors.New("the worker must leave the machine")
 )
 
+// MaxResultBytes is the size of the largest result that a task may write.
+const MaxResultBytes = 1 << 20
+
 // Task is one run of a command, or one turn of a resident one.
 type Task struct {
 	// Key is the same whenever the same work is asked for, so that asking again does not repeat it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -167,44 +166,10 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	l.running.Store(nil)
 	outcome.TimedOut = outcome.Stopped && ctx.Err() == nil
 	outcome.Saved = !l.plan.Rounds && fingerprint(watched) != before
-	for _, file := range [][2]string{{"$FEDSUB_OUTPUT", task.Output}, {"$FEDSUB_RESULT", task.Result}} {
-		if file[1] != "" && outcome.Failure == "" {
-			if err := collect(file[1]); err != nil {
-				outcome.Failure = fmt.Sprintf("left an unusable %s: %v", file[0], err)
-			}
-		}
+	if outcome.Failure == "" {
+		outcome.Failure = collectFiles(task)
 	}
 	return outcome
-}
-
-// collect makes a plain file of what a command meant as one. A pipe would block its reader.
-func collect(path string) error {
-	info, err := os.Lstat(path)
-	if err != nil {
-		_ = os.Rename(path+".npz", path) // numpy adds that to any other name
-		return nil
-	} else if info.Mode().IsRegular() {
-		return nil
-	} else {
-		info, err = os.Stat(path)
-		if err != nil || !info.Mode().IsRegular() {
-			return errors.New("it must be one file")
-		}
-	}
-	source, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	if err := os.Remove(path); err != nil {
-		return err
-	}
-	target, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(target, source)
-	return errors.Join(err, target.Close())
 }
 
 // fingerprint changes when a file under the paths does, as far as a bounded look can tell.

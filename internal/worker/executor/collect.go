@@ -1,0 +1,58 @@
+package executor
+
+import (
+	"errors"
+	"io"
+	"math"
+	"os"
+)
+
+// collectFiles makes plain files of a task's output and result. It returns the command's failure, if any.
+func collectFiles(task Task) (failure string) {
+	if err := collect(task.Output, math.MaxInt64); err != nil {
+		return "left an unusable $FEDSUB_OUTPUT: " + err.Error()
+	}
+	// One byte more than the limit is enough for the agent to refuse the result.
+	if err := collect(task.Result, MaxResultBytes+1); err != nil {
+		return "left an unusable $FEDSUB_RESULT: " + err.Error()
+	}
+	return ""
+}
+
+// collect replaces a link at path with at most limit bytes of its target. It refuses whatever is
+// not a file, since a pipe would block its reader. The task need not have written the file, or have one.
+func collect(path string, limit int64) error {
+	if path == "" {
+		return nil
+	}
+	info, err := os.Lstat(path)
+	if err != nil {
+		_ = os.Rename(path+".npz", path) // numpy adds that to any other name
+		return nil
+	}
+	if info.Mode().IsRegular() {
+		return nil
+	}
+	target, err := os.Stat(path)
+	if err != nil || !target.Mode().IsRegular() {
+		return errors.New("it must be one file")
+	}
+	return replaceLinkWithCopy(path, limit)
+}
+
+func replaceLinkWithCopy(path string, limit int64) error {
+	source, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	target, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(target, io.LimitReader(source, limit))
+	return errors.Join(err, target.Close())
+}
