@@ -35,6 +35,14 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
 		return err
 	}
 	argv := []string{r.Agent(), "worker", r.Home.Dir, r.ID, strconv.Itoa(n)}
+	// An agent that dies after its run was deleted would be started again, and fail to open the run, for ever.
+	ctx, stopAgents := context.WithCancel(ctx)
+	defer stopAgents()
+	go func() {
+		if r.AwaitGone(ctx) {
+			stopAgents()
+		}
+	}()
 	return launch.Supervise(ctx, argv, launch.Slots(r, job, task), r.Config.StopGrace.D()+10*time.Second, a.Log)
 }
 

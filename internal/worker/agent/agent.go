@@ -46,6 +46,8 @@ type Agent struct {
 	FreePort func() int
 	Log      logrus.FieldLogger
 
+	// untilGone is cancelled once the run has been deleted. It bounds the waits that outlast a halt.
+	untilGone context.Context
 	// untilHalted is cancelled by halt. Its cause tells the executor how to stop the command.
 	untilHalted context.Context
 	cancel      context.CancelCauseFunc
@@ -75,6 +77,11 @@ func (a *Agent) Work(ctx context.Context) {
 	defer a.cancel(nil)
 	stopListening := a.inBackground(ctx, func(listening context.Context) { a.haltOnCancel(ctx, listening) })
 	defer stopListening()
+	untilGone, markGone := context.WithCancel(context.WithoutCancel(ctx))
+	defer markGone()
+	a.untilGone = untilGone
+	stopWatching := a.inBackground(untilGone, func(watching context.Context) { a.haltOnDeletion(watching, markGone) })
+	defer stopWatching()
 
 	if a.retry(a.untilHalted, "read the filesystem's clock", a.Run.Home.Sync) != nil {
 		return
@@ -88,7 +95,7 @@ func (a *Agent) Work(ctx context.Context) {
 	}
 	a.tidying.wait()
 	a.ticking.wait()
-	if !end.detach {
+	if !end.detach && !a.runIsGone() {
 		a.leave(end)
 	}
 }
@@ -107,6 +114,17 @@ func (a *Agent) haltOnCancel(ctx, listening context.Context) {
 	}
 }
 
+// haltOnDeletion stops the command, and ends every wait, if the run is deleted before ctx ends.
+func (a *Agent) haltOnDeletion(ctx context.Context, markGone func()) {
+	if a.Run.AwaitGone(ctx) {
+		a.Log.Warnf("%s has been deleted, so the worker stops", a.Run.Path())
+		a.halt(ending{})
+		markGone()
+	}
+}
+
+func (a *Agent) runIsGone() bool { return a.untilGone.Err() != nil }
+
 // mayHaveAttemptToEnd reports that an agent which came too late to work must still claim the rank,
 // because the agent before it may have left a command running.
 func (a *Agent) mayHaveAttemptToEnd() bool {
@@ -116,7 +134,7 @@ func (a *Agent) mayHaveAttemptToEnd() bool {
 
 // runAttempts runs the claimed attempt and its retries under one heartbeat, and returns how the last ended.
 func (a *Agent) runAttempts() ending {
-	stopHeartbeat := a.inBackground(context.WithoutCancel(a.untilHalted), a.keepHeartbeat)
+	stopHeartbeat := a.inBackground(a.untilGone, a.keepHeartbeat)
 	for {
 		end := a.runAttempt()
 		if end.detach && a.readState().Job(a.Job) == nil {

@@ -2,7 +2,9 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
@@ -14,7 +16,7 @@ import (
 func (a *Agent) runAttempt() ending {
 	a.readState() // the claim may have been decided on a state that is old by now
 	attempt := a.currentAttempt()
-	err := a.retry(a.untilHalted, "make a scratch folder", func() error { return store.MkdirAll(a.Run.Home.FS, a.scratch()) })
+	err := a.retry(a.untilHalted, "make a scratch folder", a.makeScratch)
 	if err != nil {
 		return a.unlessHalted(lostTo(err))
 	}
@@ -27,6 +29,18 @@ func (a *Agent) runAttempt() ending {
 
 // scratch is the current attempt's folder.
 func (a *Agent) scratch() string { return a.Run.Scratch(a.ID, a.currentAttempt().N) }
+
+// makeScratch makes the scratch folder. It makes missing parents too, but not those of a deleted run.
+func (a *Agent) makeScratch() error {
+	err := a.Run.Home.FS.Mkdir(a.scratch(), 0o700)
+	switch {
+	case errors.Is(err, fs.ErrExist):
+		return nil
+	case errors.Is(err, fs.ErrNotExist) && !a.Run.Missing():
+		return store.MkdirAll(a.Run.Home.FS, a.scratch())
+	}
+	return err
+}
 
 func (a *Agent) setExecutor(exec executor.Executor, tasksOver bool) {
 	a.mu.Lock()

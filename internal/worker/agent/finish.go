@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"syscall"
 	"time"
 
@@ -45,7 +44,7 @@ func (a *Agent) recordEnd(s *record.State, mine record.Attempt, end ending) *rec
 	}
 	// Losing this record could run the command again, so a full disk is waited out. An agent that
 	// has been halted waits only to record a finished batch command.
-	ctx := context.WithoutCancel(a.untilHalted)
+	ctx := a.untilGone
 	finishedBatch := end.cause == record.Done && a.Run.Batch(a.ID.Group)
 	if a.halted() && !finishedBatch {
 		ctx = a.untilHalted
@@ -62,7 +61,9 @@ func (a *Agent) recordEnd(s *record.State, mine record.Attempt, end ending) *rec
 			return recorded
 		}
 		a.Log.WithError(err).Error("cannot record the attempt's end")
-		_ = a.Run.Home.Clock.Sleep(context.WithoutCancel(ctx), 200*time.Millisecond)
+		if a.Run.Home.Clock.Sleep(a.untilGone, 200*time.Millisecond) != nil {
+			break
+		}
 	}
 	return nil
 }

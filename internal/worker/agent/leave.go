@@ -11,7 +11,6 @@ import (
 
 // leave ticks if this agent's going gives the run something to do that nobody else would see to.
 func (a *Agent) leave(end ending) {
-	ctx := context.WithoutCancel(a.untilHalted)
 	s := a.readState()
 	if s == nil {
 		return
@@ -21,9 +20,9 @@ func (a *Agent) leave(end ending) {
 	if !needsTick {
 		return
 	}
-	a.tickThroughFaults(ctx)
+	a.tickThroughFaults(a.untilGone)
 	if end.cause == record.Signalled {
-		a.explainSignal(ctx, s)
+		a.explainSignal(a.untilGone, s)
 	}
 }
 
@@ -35,7 +34,9 @@ func (a *Agent) tickThroughFaults(ctx context.Context) {
 		if !sys.Transient(err) || a.since(start) > a.Config.HeartbeatTimeout.D() {
 			return
 		}
-		_ = a.Run.Home.Clock.Sleep(ctx, pause)
+		if a.Run.Home.Clock.Sleep(ctx, pause) != nil {
+			return
+		}
 	}
 }
 
