@@ -3,74 +3,70 @@ package round
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
-	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// queuedGrace is how long after its quorum the first round of a life waits for workers that have
-// not started yet.
-const queuedGrace = 30 * time.Second
-
-// due reports whether the round may close now. If only time stands in the way, again says when to ask next.
-func (in *Inbox) due(s *record.State) (due bool, again time.Time, err error) {
-	reported, selected := in.Progress()
-	if reported == selected || reported < clients.Quorum(&in.run.Spec, selected) {
-		return reported == selected, again, nil
+// due finds out what package closing needs to know, and returns its decision.
+func (in *Inbox) due(s *record.State) (closing.Decision, error) {
+	facts := closing.Facts{Spec: &in.run.Spec, Rounds: s.Rounds}
+	facts.Reported, facts.Selected = in.Progress()
+	for {
+		var err error
+		switch decision := closing.Decide(facts, in.run.Home.Now()); decision.Needs {
+		case closing.FactOwed:
+			facts.Owed = new(closing.Owed)
+			*facts.Owed, err = in.owed(s)
+		case closing.FactQuorumSince:
+			facts.QuorumSince = new(time.Time)
+			*facts.QuorumSince, err = in.quorumSince()
+		default:
+			return decision, nil
+		}
+		if err != nil {
+			return closing.Decision{}, err
+		}
 	}
-	live, queued, err := in.owed(s)
-	if err != nil {
-		return false, again, err
-	}
-	grace := in.run.Spec.Federate.Grace
-	switch {
-	case !live && (!queued || !s.Rounds.First):
-		return true, again, nil
-	case !live && (grace == nil || grace.D() > queuedGrace):
-		grace = new(spec.Duration(queuedGrace))
-	case grace == nil:
-		return false, again, nil
-	}
-	since, err := in.quorateSince()
-	again = since.Add(grace.D())
-	return err == nil && !in.run.Home.Now().Before(again), again, err
 }
 
-// owed reports whether a live worker still owes an update, and if not, whether a queued one does.
-// It stops at the first live one, so that it seldom reads more than one worker.
-func (in *Inbox) owed(s *record.State) (live, queued bool, err error) {
+// owed stops at the first live worker that owes an update, so that it seldom reads more than one.
+func (in *Inbox) owed(s *record.State) (closing.Owed, error) {
 	r, owing := in.run, in.Owing()
-	ranks := owing
-	if clients.Pooled(&r.Spec) {
-		ranks = make([]int, r.Spec.Group(r.Spec.Federate.Group).Count)
-		for i := range ranks {
-			ranks[i] = i
+	pooled := clients.Pooled(&r.Spec)
+	owed := closing.ByNobody
+	for _, id := range record.Members(r.Spec.Group(r.Spec.Federate.Group)) {
+		mayTrain := owing
+		if !pooled {
+			if _, owes := slices.BinarySearch(owing, id.Rank); !owes {
+				continue
+			}
+			mayTrain = []int{id.Rank}
 		}
-	}
-	for _, rank := range ranks {
-		w, err := in.worker(rank)
+		worker, err := r.Worker(id).Read()
 		if err != nil {
-			return false, false, err
+			return owed, err
 		}
-		switch phase, _ := r.Standing(s, record.WorkerID{Group: r.Spec.Federate.Group, Rank: rank}, w.Value); phase {
+		switch phase, _ := r.Standing(s, id, worker.Value); phase {
 		case record.Pending:
-			queued = true
+			owed = closing.ByQueuedWorker
 		case record.Running:
-			for _, client := range owing {
-				if (clients.Pooled(&r.Spec) || client == rank) && clients.Allowed(&r.Spec, client, clients.PlaceOf(w.Value.Last())) {
-					return true, false, nil
-				}
+			place := clients.PlaceOf(worker.Value.Last())
+			if slices.ContainsFunc(mayTrain, func(client int) bool { return clients.Allowed(&r.Spec, client, place) }) {
+				return closing.ByLiveWorker, nil
 			}
 		}
 	}
-	return false, queued, nil
+	return owed, nil
 }
 
-func (in *Inbox) quorateSince() (since time.Time, err error) {
-	if !in.quorum {
+// quorumSince returns the time that the first process to find the quorum wrote down.
+func (in *Inbox) quorumSince() (since time.Time, err error) {
+	if !in.hasQuorumFile {
 		since = in.run.Home.Now()
 		if err := in.publish("quorum", since); !errors.Is(err, fs.ErrExist) {
 			return since, err

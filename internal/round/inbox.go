@@ -16,7 +16,6 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // Inbox is a listing of the folder that takes one round's updates. Its files are created
@@ -26,21 +25,22 @@ import (
 //	CLIENT.TRY.done   its update
 //	CLIENT.TRY.void   that try does not count, because its worker died or its update is damaged
 //	quorum            when there were first enough updates
-//	closer.N          the lease of the process that is averaging
+//	closer.N          the lock of the process that is averaging
 type Inbox struct {
 	run   *store.Run
 	Name  string
 	Round int
 
-	selected []int
-	slots    map[int]slot
-	quorum   bool
-	lease    int
+	selected      []int
+	tries         map[int]clientTry
+	hasQuorumFile bool
+	// lastLock is the highest N of the closer.N files.
+	lastLock int
 }
 
-// slot is a client's present try: the one after the last that is void.
-type slot struct {
-	try         int
+// clientTry is a client's present try: the one after the last that is void.
+type clientTry struct {
+	n           int
 	taken, done bool
 }
 
@@ -53,19 +53,13 @@ type Update struct {
 	Buffers []string       `json:"buffers,omitempty"`
 }
 
-// take says who is training a client.
-type take struct {
-	Rank    int `json:"rank"`
-	Attempt int `json:"attempt"`
-}
-
 // List reads the open round's inbox. The error matches fs.ErrNotExist if it has been retired.
 func List(r *store.Run, rounds *record.Rounds) (*Inbox, error) {
 	names, err := r.Home.FS.List(r.Models(rounds.Inbox))
 	if err != nil {
 		return nil, err
 	}
-	in := &Inbox{run: r, Name: rounds.Inbox, Round: rounds.Open(), slots: map[int]slot{}}
+	in := &Inbox{run: r, Name: rounds.Inbox, Round: rounds.Open(), tries: map[int]clientTry{}}
 	in.selected = clients.Selected(&r.Spec, in.Round)
 	for _, name := range names {
 		in.note(name)
@@ -80,28 +74,33 @@ func (in *Inbox) note(name string) {
 	try, tryErr := strconv.Atoi(second)
 	switch {
 	case name == "quorum":
-		in.quorum = true
+		in.hasQuorumFile = true
 	case first == "closer":
-		in.lease = max(in.lease, try)
+		in.lastLock = max(in.lastLock, try)
 	case clientErr == nil && tryErr == nil:
-		if kind == "void" {
-			try++
-		}
-		s := in.slots[client]
-		if try > s.try {
-			s = slot{try: try}
-		}
-		if try == s.try {
-			s.taken, s.done = s.taken || kind == "take", s.done || kind == "done"
-		}
-		in.slots[client] = s
+		in.tries[client] = in.tries[client].with(try, kind)
 	}
+}
+
+// with returns a client's present try, given one more of its files.
+func (t clientTry) with(n int, kind string) clientTry {
+	if kind == "void" {
+		n++
+	}
+	if n > t.n {
+		t = clientTry{n: n}
+	}
+	if n == t.n {
+		t.taken = t.taken || kind == "take"
+		t.done = t.done || kind == "done"
+	}
+	return t
 }
 
 func (in *Inbox) path(name string) string { return in.run.Models(in.Name, name) }
 
 func (in *Inbox) name(client int, kind string) string {
-	return fmt.Sprintf("%d.%d.%s", client, in.slots[client].try, kind)
+	return fmt.Sprintf("%d.%d.%s", client, in.tries[client].n, kind)
 }
 
 func (in *Inbox) publish(name string, value any) error {
@@ -133,57 +132,28 @@ func (in *Inbox) Progress() (reported, selected int) {
 
 // Owing lists the selected clients that have not reported.
 func (in *Inbox) Owing() []int {
-	return slices.DeleteFunc(slices.Clone(in.selected), func(client int) bool { return in.slots[client].done })
+	return slices.DeleteFunc(slices.Clone(in.selected), func(client int) bool { return in.tries[client].done })
+}
+
+// reported lists the selected clients that have reported.
+func (in *Inbox) reported() []int {
+	return slices.DeleteFunc(slices.Clone(in.selected), func(client int) bool { return !in.tries[client].done })
+}
+
+// update reads the report of a client that has made one.
+func (in *Inbox) update(client int) (u Update, err error) {
+	err = in.read(in.name(client, "done"), &u)
+	return u, err
 }
 
 // Contributions returns the parts of the clients that have reported, but for any that cannot be read.
 func (in *Inbox) Contributions() (parts []record.Contribution) {
-	for _, client := range in.selected {
-		var u Update
-		if in.slots[client].done && in.read(in.name(client, "done"), &u) == nil {
+	for _, client := range in.reported() {
+		if u, err := in.update(client); err == nil {
 			parts = append(parts, u.Contribution)
 		}
 	}
 	return parts
-}
-
-// Take finds the next client for a worker to train, and keeps others from training it too.
-// After an error it may have taken one, which Held finds.
-func (in *Inbox) Take(rank, attempt int, place clients.Place) (client int, ok bool, err error) {
-	s := &in.run.Spec
-	if !clients.Pooled(s) && in.Round > 0 {
-		_, selected := slices.BinarySearch(in.selected, rank)
-		return rank, selected && !in.slots[rank].done && clients.Allowed(s, rank, place), nil
-	}
-	free := slices.DeleteFunc(in.Owing(), func(c int) bool { return in.slots[c].taken || !clients.Allowed(s, c, place) })
-	// Workers start at different clients, so that they seldom race, and take first the pinned
-	// ones, which others may not be able to.
-	if len(free) > 0 {
-		start := rank * len(free) / s.Group(s.Federate.Group).Count
-		free = slices.Concat(free[start:], free[:start])
-	}
-	pinned := slices.DeleteFunc(slices.Clone(free), func(client int) bool { return !s.Federate.Pinned(client) })
-	free = slices.Concat(pinned, slices.DeleteFunc(free, s.Federate.Pinned))
-	for _, client := range free {
-		if err := in.publish(in.name(client, "take"), take{rank, attempt}); !errors.Is(err, fs.ErrExist) || sys.MaybeStale(err) {
-			return client, err == nil, err
-		}
-	}
-	return 0, false, nil
-}
-
-// Held returns the client that an attempt has taken and not yet delivered.
-func (in *Inbox) Held(rank, attempt int) (client int, ok bool, err error) {
-	for _, client := range in.Owing() {
-		var t take
-		if !in.slots[client].taken {
-			continue
-		}
-		if err := in.read(in.name(client, "take"), &t); err != nil || t == (take{rank, attempt}) {
-			return client, err == nil, err
-		}
-	}
-	return 0, false, nil
 }
 
 // Key names a client's present try. It is the same for every process that looks.
@@ -215,44 +185,4 @@ func (in *Inbox) void(client int, why string) (*record.State, error) {
 		s.Log(in.run.Home.Now(), "trouble", "client %d trains round %d again: %s", client, in.Round, why)
 		return nil
 	})
-}
-
-// Free voids the takes of attempts that have ended.
-func (in *Inbox) Free() error {
-	for _, client := range in.Owing() {
-		if !in.slots[client].taken {
-			continue
-		}
-		var t take
-		err := in.read(in.name(client, "take"), &t)
-		if err == nil {
-			var w store.Version[record.Worker]
-			w, err = in.worker(t.Rank)
-			if err != nil {
-				return err
-			}
-			if t.Attempt > len(w.Value.Attempts) || w.Value.Attempts[t.Attempt-1].Live() {
-				continue
-			}
-		} else if !errors.Is(err, store.ErrDamaged) {
-			return err
-		}
-		// The attempt may have delivered between this listing and its end. Asking for that name
-		// could hide it from this host for a minute, so list again.
-		names, err := in.run.Home.FS.List(in.path(""))
-		if err != nil {
-			return err
-		}
-		if slices.Contains(names, in.name(client, "done")) {
-			continue
-		}
-		if _, err := in.void(client, fmt.Sprintf("rank %d left it unfinished", t.Rank)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (in *Inbox) worker(rank int) (store.Version[record.Worker], error) {
-	return in.run.Worker(record.WorkerID{Group: in.run.Spec.Federate.Group, Rank: rank}).Read()
 }

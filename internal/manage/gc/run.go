@@ -8,6 +8,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
+	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -172,7 +173,7 @@ func (f *finder) rounds(r *store.Run, s *record.State) (c cut) {
 // best lists the models that keep.best stands for.
 func best(rounds *record.Rounds, f *spec.Federate) (models []*record.Model) {
 	rest := &record.Rounds{Models: slices.Clone(rounds.Models)}
-	for m := round.Best(rest, f); m != nil && len(models) < f.Keep.Best; m = round.Best(rest, f) {
+	for m := closing.Best(rest, f); m != nil && len(models) < f.Keep.Best; m = closing.Best(rest, f) {
 		models = append(models, m)
 		rest.Models = slices.DeleteFunc(rest.Models, func(other *record.Model) bool { return other == m })
 	}

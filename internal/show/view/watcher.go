@@ -11,6 +11,7 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/round/clients"
+	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -171,7 +172,7 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	if model := rounds.Newest(); model != nil && model.File != "" {
 		status.Model = r.Models(model.File)
 	}
-	if best := round.Best(rounds, r.Spec.Federate); best != nil && best.File != "" {
+	if best := closing.Best(rounds, r.Spec.Federate); best != nil && best.File != "" {
 		status.BestModel = r.Models(best.File)
 	}
 	if status.State.Ended() || rounds.Complete() {

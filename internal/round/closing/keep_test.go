@@ -1,0 +1,26 @@
+package closing
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+func TestKeepHoldsTheLastTheBestAndTheUnscored(t *testing.T) {
+	f := &spec.Federate{Keep: spec.Keep{Last: 1, Best: 1, Metric: "loss", Mode: "min"}}
+	var models []*record.Model
+	for round, loss := range []float64{0, 5, 1, 4, 3, 6, 7} {
+		model := &record.Model{Round: round, Optimizer: "o", Metrics: map[string]float64{"loss": loss}, Unscored: round == 3}
+		models = keep(append(models, model), f)
+	}
+	got := map[int]string{}
+	for _, m := range models {
+		got[m.Round] = m.Optimizer
+	}
+	if diff := cmp.Diff(map[int]string{2: "", 3: "", 5: "o", 6: "o"}, got); diff != "" {
+		t.Error(diff)
+	}
+}

@@ -1,0 +1,45 @@
+package round
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/fedsub/fedsub/aggregate"
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/closing"
+)
+
+// Verify checks a model before it is used. If the newest one is damaged, the run falls back, and
+// the error is not nil all the same.
+func (c Closer) Verify(rounds *record.Rounds, model *record.Model) error {
+	path := c.Run.Models(model.File)
+	digest, err := c.Weights.Sum(path)
+	if err == nil && !digest.Equal(model.Digest) {
+		err = fmt.Errorf("%s: %w", path, aggregate.ErrDigest)
+	}
+	if err == nil || !c.damaged(err, rounds.Opened) {
+		return err
+	}
+	if model == rounds.Newest() {
+		_, _ = c.FallBack(rounds, err)
+	} else {
+		_, _ = c.Score(model, record.RoundRecord{}, err)
+	}
+	return err
+}
+
+// FallBack gives up the newest model for the one before.
+func (c Closer) FallBack(rounds *record.Rounds, why error) (*record.State, error) {
+	return c.reopen(rounds, func(s *record.State, now time.Time) { closing.FallBack(s, c.Run.Spec.Federate, why, now) })
+}
+
+// Score records a model's evaluation, or why it has none.
+func (c Closer) Score(model *record.Model, summary record.RoundRecord, skipped error) (*record.State, error) {
+	return c.Run.Change(func(s *record.State) error {
+		closing.Score(s, c.Run.Spec.Federate, model.File, summary, skipped, c.Run.Home.Now())
+		return nil
+	})
+}
+
+// Subject is the name under which a run's troubles list a round that cannot be closed.
+const Subject = closing.Subject

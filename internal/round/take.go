@@ -1,0 +1,114 @@
+package round
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
+)
+
+// take says who is training a client.
+type take struct {
+	Rank    int `json:"rank"`
+	Attempt int `json:"attempt"`
+}
+
+// Take finds the next client for a worker to train, and keeps others from training it too.
+// After an error it may have taken one, which Held finds.
+func (in *Inbox) Take(rank, attempt int, place clients.Place) (client int, ok bool, err error) {
+	s := &in.run.Spec
+	if !clients.AreTaken(s, in.Round) {
+		_, selected := slices.BinarySearch(in.selected, rank)
+		return rank, selected && !in.tries[rank].done && clients.Allowed(s, rank, place), nil
+	}
+	for _, client := range in.freeClients(rank, place) {
+		err := in.publish(in.name(client, "take"), take{rank, attempt})
+		// If the file that is in the way could not be read, it may be this call's own.
+		takenByOther := errors.Is(err, fs.ErrExist) && !sys.MaybeStale(err)
+		if !takenByOther {
+			return client, err == nil, err
+		}
+	}
+	return 0, false, nil
+}
+
+// freeClients lists the clients that a worker could take, in the order in which to try them. Workers
+// start at different clients, so that they seldom race. Pinned clients come first, since others may
+// not be able to train those.
+func (in *Inbox) freeClients(rank int, place clients.Place) []int {
+	s := &in.run.Spec
+	free := slices.DeleteFunc(in.Owing(), func(client int) bool { return in.tries[client].taken || !clients.Allowed(s, client, place) })
+	start := rank * len(free) / s.Group(s.Federate.Group).Count
+	var pinned, others []int
+	for _, client := range slices.Concat(free[start:], free[:start]) {
+		if s.Federate.Pinned(client) {
+			pinned = append(pinned, client)
+		} else {
+			others = append(others, client)
+		}
+	}
+	return append(pinned, others...)
+}
+
+// Held returns the client that an attempt has taken and not yet delivered.
+func (in *Inbox) Held(rank, attempt int) (client int, ok bool, err error) {
+	for _, client := range in.Owing() {
+		var t take
+		if !in.tries[client].taken {
+			continue
+		}
+		if err := in.read(in.name(client, "take"), &t); err != nil || t == (take{rank, attempt}) {
+			return client, err == nil, err
+		}
+	}
+	return 0, false, nil
+}
+
+// Free voids the takes of attempts that have ended, so that others can train those clients.
+func (in *Inbox) Free() error {
+	for _, client := range in.Owing() {
+		if !in.tries[client].taken {
+			continue
+		}
+		if err := in.freeIfAbandoned(client); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *Inbox) freeIfAbandoned(client int) error {
+	var t take
+	err := in.read(in.name(client, "take"), &t)
+	if err != nil && !errors.Is(err, store.ErrDamaged) {
+		return err
+	}
+	if err == nil {
+		if ended, err := in.attemptHasEnded(t); !ended {
+			return err
+		}
+	}
+	// The attempt may have delivered between this listing and its end. Asking for that name
+	// could hide it from this host for a minute, so list again.
+	names, err := in.run.Home.FS.List(in.path(""))
+	if err != nil || slices.Contains(names, in.name(client, "done")) {
+		return err
+	}
+	_, err = in.void(client, fmt.Sprintf("rank %d left it unfinished", t.Rank))
+	return err
+}
+
+func (in *Inbox) attemptHasEnded(t take) (bool, error) {
+	worker, err := in.run.Worker(record.WorkerID{Group: in.run.Spec.Federate.Group, Rank: t.Rank}).Read()
+	if err != nil {
+		return false, err
+	}
+	attempts := worker.Value.Attempts
+	shown := t.Attempt <= len(attempts) // a stale read may lack it
+	return shown && !attempts[t.Attempt-1].Live(), nil
+}
