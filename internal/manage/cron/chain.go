@@ -85,11 +85,11 @@ func liveLinks(ctx context.Context, a *app.App, name string, near slurm.JobID) (
 	return slices.DeleteFunc(jobs, func(job slurm.Job) bool { return job.Name != name || job.State.Ended() }), err
 }
 
-// cancelLinks cancels the jobs of that name, but for those to spare, and says how many there were.
-func cancelLinks(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) (int, error) {
+// otherLinks lists the live jobs of that name, but for those to spare.
+func otherLinks(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) ([]slurm.JobID, error) {
 	jobs, err := liveLinks(ctx, a, name, near)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	var ids []slurm.JobID
 	for _, job := range jobs {
@@ -97,37 +97,71 @@ func cancelLinks(ctx context.Context, a *app.App, name string, near slurm.JobID,
 			ids = append(ids, job.ID)
 		}
 	}
+	return ids, nil
+}
+
+// cancelLinks cancels the jobs that otherLinks lists, and says how many there were.
+func cancelLinks(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) (int, error) {
+	ids, err := otherLinks(ctx, a, name, near, spare...)
+	if err != nil {
+		return 0, err
+	}
 	return len(ids), a.Slurm.Cancel(ctx, ids...)
 }
 
-// startChain calls record once Slurm has taken the first job, and before that can start.
-func startChain(ctx context.Context, a *app.App, r *Record, record func() error) error {
-	cell := batonOf(a.Home)
-	if err := errors.Join(Available(a, Job), cell.Init()); err != nil {
+// startChain queues the first job of a new chain, and ends the chain that was there. It calls save
+// once Slurm has taken the job, and before that can start. If it fails, the old chain goes on.
+func startChain(ctx context.Context, a *app.App, r *Record, save func() error) error {
+	if err := errors.Join(Available(a, Job), batonOf(a.Home).Init()); err != nil {
 		return err
 	}
 	id, err := submitLink(ctx, a, r, 0)
 	if err != nil {
 		return err
 	}
-	err = record()
-	if err == nil {
-		_, err = cell.Update(func(b *baton) error { b.Job = id; return nil })
+	// An interrupt must not leave the held job behind.
+	abandon := func(err error) error { return errors.Join(err, a.Slurm.Cancel(context.WithoutCancel(ctx), id)) }
+	if err := save(); err != nil {
+		return abandon(err)
 	}
-	if errors.Is(err, store.ErrDamaged) {
-		err = cell.Reset()
-		if err == nil {
-			_, err = cell.Update(func(b *baton) error { b.Job = id; return nil })
-		}
-	}
+	replaced, err := handTo(a.Home, id)
 	if err != nil {
-		return errors.Join(err, a.Slurm.Cancel(ctx, id))
+		return abandon(err)
 	}
-	// The old chain goes before the new one starts, or the new job's successor would go with it.
-	if _, err := cancelLinks(ctx, a, r.Name, id, id.Number()); err != nil {
-		a.Log.Warnf("an earlier job may still be queued, and will do nothing: %v", err)
+	// The old jobs are listed before the new one starts, or its successor would be among them.
+	old, oldErr := otherLinks(ctx, a, r.Name, id, id.Number())
+	if err := a.Slurm.Release(ctx, id); err != nil {
+		_, undoErr := handTo(a.Home, replaced)
+		return abandon(errors.Join(err, undoErr))
 	}
-	return a.Slurm.Release(ctx, id)
+	if oldErr == nil {
+		oldErr = a.Slurm.Cancel(context.WithoutCancel(ctx), old...)
+	}
+	if oldErr != nil {
+		a.Log.Warnf("an earlier job may still be queued, and will do nothing: %v", oldErr)
+	}
+	return nil
+}
+
+// handTo makes a job the one that may tick, and returns the job that was. It mends a damaged cell.
+func handTo(home *store.Home, id slurm.JobID) (replaced slurm.JobID, err error) {
+	cell := batonOf(home)
+	change := func(b *baton) error {
+		if b.Job != id { // an update may be tried twice
+			replaced = b.Job
+		}
+		b.Job = id
+		return nil
+	}
+	_, err = cell.Update(change)
+	if !errors.Is(err, store.ErrDamaged) {
+		return replaced, err
+	}
+	if err := cell.Reset(); err != nil {
+		return "", err
+	}
+	_, err = cell.Update(change)
+	return replaced, err
 }
 
 func stopChain(ctx context.Context, a *app.App, r *Record) error {

@@ -171,17 +171,7 @@ func Install(ctx context.Context, a *app.App, r *Record) error {
 			return err
 		}
 		r.Name, r.Installed = name, home.Now()
-		// The record comes only once the way has accepted, since a tick that is under way acts on it.
-		record := func() error { return writeJSON(home, home.Path("cron.json"), r) }
-		if r.Via == Job {
-			err = startChain(ctx, a, r, record)
-		} else {
-			err = table(r.Via).put(ctx, name, entry(r, command(home)))
-			if err == nil {
-				err = record()
-			}
-		}
-		if err != nil {
+		if err := putInEffect(ctx, a, r, old); err != nil {
 			return err
 		}
 		if old != nil && (old.Via != r.Via || old.Name != name) {
@@ -194,6 +184,30 @@ func Install(ctx context.Context, a *app.App, r *Record) error {
 		}
 		return nil
 	})
+}
+
+// putInEffect makes the entry or the job of a record, and saves the record. That is saved only once
+// crontab or Slurm has accepted, since a tick that is under way acts on it.
+func putInEffect(ctx context.Context, a *app.App, r, old *Record) error {
+	home, saved := a.Home, false
+	save := func() error {
+		saved = true // a write that fails may still have landed
+		return writeJSON(home, home.Path("cron.json"), r)
+	}
+	if r.Via != Job {
+		if err := table(r.Via).put(ctx, r.Name, entry(r, command(home))); err != nil {
+			return err
+		}
+		return save()
+	}
+	err := startChain(ctx, a, r, save)
+	switch {
+	case err == nil || !saved:
+		return err
+	case old == nil:
+		return errors.Join(err, home.FS.Remove(home.Path("cron.json")))
+	}
+	return errors.Join(err, writeJSON(home, home.Path("cron.json"), old))
 }
 
 // Remove undoes Install, and returns what was installed, if anything.
