@@ -173,7 +173,7 @@ func cronStatus(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	s, err := cron.Inspect(c.Context, a)
+	s, err := cron.Inspect(c.Context, a, cron.NodeTest)
 	if err != nil {
 		return err
 	} else if c.Bool("json") {

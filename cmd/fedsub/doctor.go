@@ -62,11 +62,9 @@ func runDoctor(c *cli.Context) error {
 	if a, err := openApp(c, c.Bool("submit") || c.IsSet("host")); err != nil {
 		add(doctor.Unopened(err))
 	} else {
-		if findings := doctor.Examine(c.Context, a); c.Bool("submit") {
-			add(doctor.BeforeSubmit(findings)...)
+		add(doctor.Examine(c.Context, a, c.Bool("submit"))...)
+		if c.Bool("submit") {
 			trial(func(ctx context.Context) []doctor.Finding { return doctor.Submit(ctx, a, c.StringSlice("set")) })
-		} else {
-			add(findings...)
 		}
 		for _, host := range c.StringSlice("host") {
 			trial(func(ctx context.Context) []doctor.Finding { return doctor.Trial(ctx, a, host) })

@@ -41,8 +41,12 @@ type Status struct {
 
 const reinstall = "run `fedsub cron install`"
 
+// NodeTest is the command that tests the compute nodes.
+const NodeTest = "`fedsub doctor --submit`"
+
 // Inspect checks the record against the table or the queue, and against the ticks that have come.
-func Inspect(ctx context.Context, a *app.App) (*Status, error) {
+// nodeTest is what its advice calls the way to test the compute nodes, usually NodeTest.
+func Inspect(ctx context.Context, a *app.App, nodeTest string) (*Status, error) {
 	s := &Status{Problems: []Problem{}}
 	r, err := Read(a.Home.Dir)
 	if r == nil {
@@ -66,7 +70,7 @@ func Inspect(ctx context.Context, a *app.App) (*Status, error) {
 		} else {
 			s.Stopped = len(jobs) == 0
 			if s.Stopped {
-				report(reinstall+"; `fedsub doctor --submit` tests the nodes", "no job is waiting to tick: it was cancelled, or could not queue its successor")
+				report(reinstall+"; "+nodeTest+" tests the nodes", "no job is waiting to tick: it was cancelled, or could not queue its successor")
 			} else {
 				s.NextJob = holder.Number()
 			}

@@ -73,19 +73,6 @@ func askNode(ctx context.Context, a *app.App, set []string, questions ...string)
 	}, spec.Options{Defaults: a.Defaults, Set: set}, func() error { return nil })
 }
 
-// BeforeSubmit rewords Examine's findings for when Submit's follow them. It drops the guesses that
-// the job settles, and no longer advises what is being done.
-func BeforeSubmit(findings []Finding) (kept []Finding) {
-	for _, f := range findings {
-		if f.Check == "locks" || f.Level == Warning && slices.Contains([]string{"state", "storage", "lock_dir"}, f.Check) {
-			continue
-		}
-		f.Fix = strings.ReplaceAll(f.Fix, "`fedsub doctor --submit`", "the job below")
-		kept = append(kept, f)
-	}
-	return kept
-}
-
 // Submit proves with a tiny job that compute nodes see the state and can run the agent, and tries
 // whether flock excludes them. The home must exist, and ctx should have a deadline.
 func Submit(ctx context.Context, a *app.App, set []string) []Finding {

@@ -80,12 +80,17 @@ func plain(text string) string {
 	}, strings.TrimSpace(text))
 }
 
-// Examine runs the checks that submit nothing and leave nothing behind.
-func Examine(ctx context.Context, a *app.App) []Finding {
+// Examine runs the checks that submit nothing and leave nothing behind. With jobFollows, Submit's
+// findings come next, so it leaves out the guesses which that job settles.
+func Examine(ctx context.Context, a *app.App, jobFollows bool) []Finding {
 	self, _ := app.Executable()
+	nodeTest := cron.NodeTest
+	if jobFollows {
+		nodeTest = "the job below"
+	}
 	return slices.Concat(
-		[]Finding{checkConfig(), checkBinary(self)}, checkSlurm(ctx, a), checkFolders(a),
-		checkCron(ctx, a), []Finding{checkSSH(ctx, a)}, checkVast(ctx, a),
+		[]Finding{checkConfig(), checkBinary(self)}, checkSlurm(ctx, a, nodeTest), checkFolders(a, jobFollows),
+		checkCron(ctx, a, nodeTest), []Finding{checkSSH(ctx, a)}, checkVast(ctx, a),
 	)
 }
 
@@ -121,7 +126,7 @@ func checkBinary(path string) Finding {
 	return Finding{"binary", OK, platform + ", static", ""}
 }
 
-func checkSlurm(ctx context.Context, a *app.App) []Finding {
+func checkSlurm(ctx context.Context, a *app.App, nodeTest string) []Finding {
 	one := func(level Level, detail, fix string) []Finding { return []Finding{{"slurm", level, detail, fix}} }
 	if a.Slurm == nil {
 		return one(Note, "sbatch is not on PATH, so runs use this machine", "on a cluster, use a login node, and `module load slurm` if the site asks for that")
@@ -143,7 +148,7 @@ func checkSlurm(ctx context.Context, a *app.App) []Finding {
 	}
 	findings := one(OK, detail, "")
 	if version < "22.05" { // year and month, so the text sorts
-		findings = one(Warning, detail+"; fedsub is made for 22.05 and later", "`fedsub doctor --submit` shows whether this one works")
+		findings = one(Warning, detail+"; fedsub is made for 22.05 and later", nodeTest+" shows whether this one works")
 	}
 	if specs, err := spec.FromCommand([]string{"true"}, "/", spec.Options{Defaults: a.Defaults}); err == nil && len(partitions) > 0 {
 		named := specs[0].Groups[0].Slurm.Partition
@@ -160,8 +165,8 @@ func checkSlurm(ctx context.Context, a *app.App) []Finding {
 	return findings
 }
 
-func checkCron(ctx context.Context, a *app.App) (findings []Finding) {
-	s, err := cron.Inspect(ctx, a)
+func checkCron(ctx context.Context, a *app.App, nodeTest string) (findings []Finding) {
+	s, err := cron.Inspect(ctx, a, nodeTest)
 	switch {
 	case err != nil:
 		return []Finding{{"cron", Broken, err.Error(), "run `fedsub cron install`"}}

@@ -12,10 +12,15 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/manage/cron"
 )
 
-func checkFolders(a *app.App) (findings []Finding) {
+func checkFolders(a *app.App, jobFollows bool) (findings []Finding) {
 	table, _ := os.ReadFile("/proc/self/mounts")
+	lockFolder := "state"
+	if a.Config.LockDir != "" {
+		lockFolder = "lock_dir"
+	}
 	for _, folder := range []struct{ check, dir, setting string }{
 		{"state", a.Home.Dir, "FEDSUB_HOME"}, {"storage", a.Config.Storage, "`storage`"}, {"lock_dir", a.Config.LockDir, "`lock_dir`"},
 	} {
@@ -32,14 +37,17 @@ func checkFolders(a *app.App) (findings []Finding) {
 		case folder.check == "state" && slices.Contains(m.options, "noexec"):
 			findings = append(findings, Finding{folder.check, Broken, where + ", mounted noexec: workers run fedsub's copy from there", move + "a folder where programs may run"})
 		case a.Slurm != nil && m.local():
-			findings = append(findings, Finding{folder.check, Warning, where + ", which compute nodes may not see", "`fedsub doctor --submit` finds out, and once that has passed there is nothing to do; if they do not, " + move + "a shared folder"})
+			if !jobFollows {
+				fix := cron.NodeTest + " finds out, and once that has passed there is nothing to do; if they do not, " + move + "a shared folder"
+				findings = append(findings, Finding{folder.check, Warning, where + ", which compute nodes may not see", fix})
+			}
 		default:
 			findings = append(findings, Finding{folder.check, OK, where, ""})
 		}
 		if folder.check != "lock_dir" {
 			findings = append(findings, judgeSpace(a.Home.FS.Free(dir), folder.dir))
 		}
-		if dir := a.Config.LockDir; a.Slurm != nil && (folder.check == "lock_dir" || folder.check == "state" && dir == "") {
+		if folder.check == lockFolder && a.Slurm != nil && !jobFollows {
 			findings = append(findings, m.judgeLocks())
 		}
 	}
@@ -136,5 +144,5 @@ func (m mount) judgeLocks() Finding {
 	case nfs, m.kind == "lustre":
 		return Finding{"locks", OK, "by its mount options, flock excludes other hosts on this " + m.kind + " mount", ""}
 	}
-	return Finding{"locks", Note, "whether flock excludes other hosts does not show from here", "`fedsub doctor --submit` tries it; fedsub is safe either way"}
+	return Finding{"locks", Note, "whether flock excludes other hosts does not show from here", cron.NodeTest + " tries it; fedsub is safe either way"}
 }
