@@ -15,6 +15,8 @@ import (
 	"github.com/fedsub/fedsub/internal/manage/cron"
 	"github.com/fedsub/fedsub/internal/manage/doctor"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 var _ = register(&cli.Command{
@@ -83,7 +85,10 @@ func cronInstall(c *cli.Context) error {
 		return err
 	}
 	// What is not given stays as it was installed.
-	old, _ := cron.Read(a.Home.Dir)
+	old, err := cron.Read(a.Home.Dir)
+	if err != nil && !errors.Is(err, store.ErrDamaged) {
+		return err
+	}
 	set := c.StringSlice("set")
 	if old != nil && !c.IsSet("set") {
 		set = old.Set
@@ -138,8 +143,11 @@ func vetRenting(c *cli.Context, a *app.App, r *cron.Record) error {
 	for _, p := range problems {
 		log.Warn(p)
 	}
-	if len(problems) > 0 && cron.Renting(a.Home) && !c.Bool("force") {
-		return errors.New("nothing was installed, since an active run may rent; see to the above, or add --force")
+	if len(problems) > 0 && !c.Bool("force") {
+		renting, err := cron.Renting(a.Home)
+		if renting || sys.Transient(err) {
+			return errors.New("nothing was installed, since an active run may rent; see to the above, or add --force")
+		}
 	}
 	return context.Cause(c.Context)
 }
@@ -161,7 +169,9 @@ func cronRemove(c *cli.Context) error {
 		log.Info("no ticks are installed")
 		return nil
 	}
-	if cron.Renting(a.Home) {
+	if renting, err := cron.Renting(a.Home); err != nil {
+		log.Warnf("%v; if one does, keep `fedsub wait` running, or cancel it", err)
+	} else if renting {
 		log.Warn("an active run may rent: keep `fedsub wait` running, or cancel it")
 	}
 	_, err = fmt.Fprintf(c.App.Writer, "removed: %s\n", describeCron(old.Via, old.Every, old.Host))

@@ -46,7 +46,10 @@ func findNodes(c *cli.Context, a *app.App) ([]view.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	load := view.ReadLoad(a.Home)
+	load, err := view.ReadLoad(a.Home)
+	if showsLoad := a.Slurm == nil || len(hosts) > 0; showsLoad && err != nil {
+		log.Warnf("less may be free than is shown, since not every run can be read: %v", err)
+	}
 	nodes := []view.Node{}
 	if a.Slurm == nil {
 		cards, _ := gpu.List(c.Context, os.Environ()) // no tool, no GPUs

@@ -49,8 +49,8 @@ func (a *App) cramped(r *store.Run) bool {
 		(limits.MaxJobs > 0 && jobs > limits.MaxJobs || limits.MaxGPUs > 0 && len(r.Spec.Groups) > 1 && gpus > float64(limits.MaxGPUs))
 }
 
-// Cronned reports that `fedsub cron install` has arranged for ticks.
-func (a *App) Cronned() bool { return exists(a.Home.Path("cron.json")) }
+// Cronned reports that `fedsub cron install` has arranged for ticks, or may have.
+func (a *App) Cronned() bool { return !absent(a.Home.Path("cron.json")) }
 
 // Confirm ticks once for those of the runs that have ended with nobody there to confirm that their
 // jobs are gone, so that a look at them has the last word. It keeps to the poll interval.

@@ -130,7 +130,7 @@ func (a *App) addAll(ctx context.Context, runs []*store.Run, env []string, recor
 // add records one run, under another id if its own is taken.
 func (a *App) add(ctx context.Context, r *store.Run, env []string) error {
 	err := a.Add(ctx, r, env)
-	for errors.Is(err, fs.ErrExist) && exists(r.Path("run.json")) {
+	for errors.Is(err, fs.ErrExist) && !absent(r.Path("run.json")) {
 		r.ID = a.Home.NewID(r.Spec.Name)
 		err = a.Add(ctx, r, env)
 	}
@@ -173,7 +173,8 @@ func (a *App) FirstTick(ctx context.Context, runs []*store.Run) {
 	}
 }
 
-func exists(path string) bool {
+// absent reports that the filesystem answers, and has no such file. A failed look is not that.
+func absent(path string) bool {
 	_, err := os.Lstat(path)
-	return err == nil
+	return errors.Is(err, fs.ErrNotExist)
 }

@@ -24,7 +24,7 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*record.St
 		var ids []string
 		for _, r := range runs {
 			v, err := r.State().Refresh(versions[r.ID])
-			if err != nil && (!sys.Transient(err) || !exists(r.Path("run.json")) && sys.MaybeStale(err)) {
+			if err != nil && isLasting(r, err) {
 				return err
 			}
 			if err == nil && v.Newer(versions[r.ID]) {
@@ -61,6 +61,12 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*record.St
 			return err
 		}
 	}
+}
+
+// isLasting reports a failed read that waiting will not cure: the run is damaged, or has been removed.
+func isLasting(r *store.Run, err error) bool {
+	removed := sys.MaybeStale(err) && r.Missing()
+	return removed || !sys.Transient(err)
 }
 
 // Clean is the condition for Drive that waits until nothing is left of a run.

@@ -56,6 +56,18 @@ func batonOf(home *store.Home) store.Cell[baton] {
 	return store.NewCell[baton](home.System, home.Path("cron", "baton"))
 }
 
+// holderOf returns the job that may tick. There is none if the cell is missing or damaged.
+func holderOf(home *store.Home) (slurm.JobID, error) {
+	v, err := batonOf(home).Read()
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrDamaged):
+		return "", nil
+	case err != nil:
+		return "", err
+	}
+	return v.Value.Job, nil
+}
+
 // submitLink queues a held job that ticks after a delay.
 func submitLink(ctx context.Context, a *app.App, r *Record, delay time.Duration) (slurm.JobID, error) {
 	// With singleton it also waits for the job before it, which may be staying for its ferries.
@@ -165,18 +177,16 @@ func handTo(home *store.Home, id slurm.JobID) (replaced slurm.JobID, err error) 
 }
 
 func stopChain(ctx context.Context, a *app.App, r *Record) error {
-	// Asking first keeps the chain whole if Slurm cannot be reached.
-	var last slurm.JobID
-	cell := batonOf(a.Home)
-	v, readErr := cell.Read()
-	if readErr == nil {
-		last = v.Value.Job
+	last, err := holderOf(a.Home)
+	if err != nil {
+		return err
 	}
+	// Asking first keeps the chain whole if Slurm cannot be reached.
 	if _, err := liveLinks(ctx, a, r.Name, last); err != nil {
 		return err
 	}
-	if readErr == nil {
-		if _, err := cell.Update(func(b *baton) error { b.Job = ""; return nil }); err != nil {
+	if last != "" {
+		if _, err := handTo(a.Home, ""); err != nil {
 			return err
 		}
 	}

@@ -3,15 +3,15 @@ package cron
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/vast"
@@ -52,63 +52,105 @@ func Inspect(ctx context.Context, a *app.App, nodeTest string) (*Status, error) 
 	if r == nil {
 		return s, err
 	}
-	s.Installed, s.Via, s.Every, s.Host, s.LastTick = true, r.Via, r.Every.Seconds(), r.Host, lastPass(a.Home)
-	report := func(fix, format string, args ...any) {
-		s.Problems = append(s.Problems, Problem{fmt.Sprintf(format, args...), fix})
-	}
+	s.Installed, s.Via, s.Every, s.Host = true, r.Via, r.Every.Seconds(), r.Host
 	switch {
 	case r.Via == Job:
-		var holder slurm.JobID
-		if v, err := batonOf(a.Home).Read(); err == nil {
-			holder = v.Value.Job
-		}
-		jobs, err := liveLinks(ctx, a, r.Name, holder)
-		// A held job with no running one to release it waits for ever.
-		jobs = slices.DeleteFunc(jobs, func(job slurm.Job) bool { return strings.HasPrefix(job.Reason, "JobHeld") })
-		if err != nil {
-			report("try again later", "cannot tell whether the next job is queued: %v", err)
-		} else {
-			s.Stopped = len(jobs) == 0
-			if s.Stopped {
-				report(reinstall+"; "+nodeTest+" tests the nodes", "no job is waiting to tick: it was cancelled, or could not queue its successor")
-			} else {
-				s.NextJob = holder.Number()
-			}
-		}
-	case r.Via == Scrontab || r.Host == a.Home.Self.Host:
-		if text, err := table(r.Via).read(ctx); err != nil {
-			report("try again later", "cannot tell whether the entry is there: %v", err)
-		} else {
-			s.Stopped = !enabled(text, r.Name)
-			if s.Stopped {
-				report(reinstall, "the entry in the %s has been deleted or disabled", r.Via)
-			}
-		}
+		s.checkChain(ctx, a, r, nodeTest)
+	case r.Via == Scrontab || r.Host == a.Home.Self.Host: // another host's crontab is out of sight
+		s.checkEntry(ctx, r)
 	}
-	if _, err := os.Stat(program(a.Home)); err != nil {
+	s.checkProgram(a.Home, r)
+	s.checkTicks(a.Home, r)
+	s.Problems = append(s.Problems, r.Unfit(a)...)
+	return s, nil
+}
+
+func (s *Status) report(fix, format string, args ...any) {
+	s.Problems = append(s.Problems, Problem{fmt.Sprintf(format, args...), fix})
+}
+
+// unknown is the problem of a question that a failed read or query has left open.
+func unknown(question string, err error) Problem {
+	return Problem{fmt.Sprintf("cannot tell %s: %v", question, err), "try again later"}
+}
+
+func (s *Status) checkChain(ctx context.Context, a *app.App, r *Record, nodeTest string) {
+	var jobs []slurm.Job
+	holder, err := holderOf(a.Home)
+	if err == nil {
+		jobs, err = liveLinks(ctx, a, r.Name, holder)
+	}
+	if err != nil {
+		s.Problems = append(s.Problems, unknown("whether the next job is queued", err))
+		return
+	}
+	// A held job with no running one to release it waits for ever.
+	canStart := func(job slurm.Job) bool { return !strings.HasPrefix(job.Reason, "JobHeld") }
+	if slices.ContainsFunc(jobs, canStart) {
+		s.NextJob = holder.Number()
+		return
+	}
+	s.Stopped = true
+	s.report(reinstall+"; "+nodeTest+" tests the nodes", "no job is waiting to tick: it was cancelled, or could not queue its successor")
+}
+
+func (s *Status) checkEntry(ctx context.Context, r *Record) {
+	text, err := table(r.Via).read(ctx)
+	switch {
+	case err != nil:
+		s.Problems = append(s.Problems, unknown("whether the entry is there", err))
+	case !enabled(text, r.Name):
 		s.Stopped = true
-		report(reinstall, "the program that ticks is missing: %v", err)
-	} else if build, err := app.BuildName(); err == nil && build != r.Build {
-		report(reinstall, "ticks run another build of fedsub than this one")
+		s.report(reinstall, "the entry in the %s has been deleted or disabled", r.Via)
 	}
-	if last := s.LastTick; last != nil && last.Error != "" && last.Time.After(r.Installed) {
-		report("`fedsub tick` shows whether it still does", "the last tick failed: %s", last.Error)
+}
+
+func (s *Status) checkProgram(home *store.Home, r *Record) {
+	_, err := os.Stat(program(home))
+	build, buildErr := app.BuildName()
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		s.Stopped = true
+		s.report(reinstall, "the program that ticks is missing: %v", err)
+	case err != nil:
+		s.Problems = append(s.Problems, unknown("whether the program that ticks is there", err))
+	case buildErr == nil && build != r.Build:
+		s.report(reinstall, "ticks run another build of fedsub than this one")
+	}
+}
+
+func (s *Status) checkTicks(home *store.Home, r *Record) {
+	last, err := lastPass(home)
+	if err != nil {
+		s.Problems = append(s.Problems, unknown("when the last tick came", err))
+		return
+	}
+	s.LastTick = last
+	failedSinceInstall := last != nil && last.Error != "" && last.Time.After(r.Installed)
+	if failedSinceInstall {
+		s.report("`fedsub tick` shows whether it still does", "the last tick failed: %s", last.Error)
 	}
 	if !s.Stopped {
-		s.Problems = append(s.Problems, Overdue(a)...)
+		_ = home.Sync() // without it, this host's clock has to do
+		s.Problems = append(s.Problems, r.overdue(last, home.Now())...)
 	}
-	s.Problems = append(s.Problems, Unfit(a)...)
-	return s, nil
 }
 
 // Overdue says if ticks are installed and have stopped coming. It only reads files.
 func Overdue(a *app.App) []Problem {
-	r, _ := Read(a.Home.Dir)
+	r, err := Read(a.Home.Dir)
+	if err != nil {
+		return []Problem{{"cannot tell whether ticks are installed: " + err.Error(), "keep `fedsub wait` running until that is mended"}}
+	}
 	if r == nil {
 		return nil
 	}
+	last, err := lastPass(a.Home)
+	if err != nil {
+		return []Problem{unknown("when the last tick came", err)}
+	}
 	_ = a.Home.Sync() // without it, this host's clock has to do
-	return r.overdue(lastPass(a.Home), a.Home.Now())
+	return r.overdue(last, a.Home.Now())
 }
 
 func (r *Record) overdue(last *Pass, now time.Time) []Problem {
@@ -126,15 +168,9 @@ func (r *Record) overdue(last *Pass, now time.Time) []Problem {
 	return []Problem{{fmt.Sprintf("no tick has come for %v", silence.Round(time.Minute)), fix}}
 }
 
-// Renting reports whether an active run may rent.
-func Renting(home *store.Home) (found bool) {
-	eachActive(home, func(r *store.Run, _ *record.State) { found = found || slices.Contains(r.Burst().To, spec.Vast) })
-	return found
-}
-
 // Unfit says why the installed ticks could not look after rentals, if there may be any. It asks no server.
 func Unfit(a *app.App) []Problem {
-	r, _ := Read(a.Home.Dir)
+	r, _ := Read(a.Home.Dir) // Overdue reports a record that cannot be read
 	if r == nil {
 		return nil
 	}
@@ -151,8 +187,14 @@ func (r *Record) Vast() (address, key string) {
 func (r *Record) Unfit(a *app.App) (problems []Problem) {
 	own, _ := vast.FindKey(os.Getenv)
 	address, key := r.Vast()
-	if own == "" && key == "" && !Renting(a.Home) {
-		return nil
+	if own == "" && key == "" {
+		renting, err := Renting(a.Home)
+		if err != nil {
+			return []Problem{{err.Error(), "`fedsub list` shows the runs that cannot be read"}}
+		}
+		if !renting {
+			return nil
+		}
 	}
 	const save = `(umask 077; mkdir -p "${XDG_CONFIG_HOME:-$HOME/.config}/vastai"; printenv VAST_API_KEY >"${XDG_CONFIG_HOME:-$HOME/.config}/vastai/vast_api_key")`
 	switch {

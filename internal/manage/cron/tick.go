@@ -7,14 +7,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/slurm"
@@ -27,12 +25,20 @@ type Pass struct {
 	Error string    `json:"error,omitempty"`
 }
 
-func lastPass(home *store.Home) *Pass {
-	var last Pass
-	if data, err := os.ReadFile(home.Path("cron", "last.json")); err != nil || json.Unmarshal(data, &last) != nil {
-		return nil
+// lastPass returns how the last tick went, or nil if none has come.
+func lastPass(home *store.Home) (*Pass, error) {
+	data, err := home.FS.ReadFile(home.Path("cron", "last.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
-	return &last
+	if err != nil {
+		return nil, err
+	}
+	var last Pass
+	if json.Unmarshal(data, &last) != nil {
+		return nil, nil //nolint:nilerr // the next tick replaces it
+	}
+	return &last, nil
 }
 
 // Tick is what an entry or a job runs: it takes on the recorded environment, ticks, and notes how
@@ -94,7 +100,7 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 		}
 		note(err)
 		// Slurm ends a job's processes with it, so the job stays while there are ferries.
-		if a == nil || !r.OnCluster() || !ferrying(home) || home.Clock.Sleep(stay, min(a.Config.Vast.PollInterval.D(), r.Every)) != nil {
+		if a == nil || !r.OnCluster() || !mayHaveFerries(home) || home.Clock.Sleep(stay, min(a.Config.Vast.PollInterval.D(), r.Every)) != nil {
 			break
 		}
 	}
@@ -106,24 +112,4 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 		note(err)
 	}
 	return err
-}
-
-// ferrying reports whether a job has a ferry that ticks start. Any of those may be this process's child.
-func ferrying(home *store.Home) (found bool) {
-	eachActive(home, func(_ *store.Run, s *record.State) {
-		found = found || slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Remote != nil && !job.Remote.Joined })
-	})
-	return found
-}
-
-// eachActive visits the active runs that can be read.
-func eachActive(home *store.Home, visit func(*store.Run, *record.State)) {
-	active, _ := home.Active()
-	for id := range active {
-		if r, err := home.Run(id); err == nil {
-			if v, err := r.State().Read(); err == nil {
-				visit(r, v.Value)
-			}
-		}
-	}
 }

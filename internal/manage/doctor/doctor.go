@@ -84,13 +84,18 @@ func plain(text string) string {
 // findings come next, so it leaves out the guesses which that job settles.
 func Examine(ctx context.Context, a *app.App, jobFollows bool) []Finding {
 	self, _ := app.Executable()
+	var unread []Finding
+	renting, err := cron.Renting(a.Home)
+	if err != nil {
+		unread = []Finding{{"state", Warning, err.Error(), "`fedsub list` shows the runs that cannot be read"}}
+	}
 	nodeTest := cron.NodeTest
 	if jobFollows {
 		nodeTest = "the job below"
 	}
 	return slices.Concat(
 		[]Finding{checkConfig(), checkBinary(self)}, checkSlurm(ctx, a, nodeTest), checkFolders(a, jobFollows),
-		checkCron(ctx, a, nodeTest), []Finding{checkSSH(ctx, a)}, checkVast(ctx, a),
+		unread, checkCron(ctx, a, nodeTest, renting), []Finding{checkSSH(ctx, a)}, checkVast(ctx, a, renting),
 	)
 }
 
@@ -165,12 +170,12 @@ func checkSlurm(ctx context.Context, a *app.App, nodeTest string) []Finding {
 	return findings
 }
 
-func checkCron(ctx context.Context, a *app.App, nodeTest string) (findings []Finding) {
+func checkCron(ctx context.Context, a *app.App, nodeTest string, renting bool) (findings []Finding) {
 	s, err := cron.Inspect(ctx, a, nodeTest)
 	switch {
 	case err != nil:
 		return []Finding{{"cron", Broken, err.Error(), "run `fedsub cron install`"}}
-	case !s.Installed && cron.Renting(a.Home):
+	case !s.Installed && renting:
 		return []Finding{{"cron", Warning, "not installed, and an active run may rent", "run `fedsub cron install`, or keep `fedsub wait` running"}}
 	case !s.Installed:
 		fix := "if you use those, keep `fedsub wait` running: there is no crontab, scrontab or sbatch here"
@@ -211,11 +216,11 @@ func checkSSH(ctx context.Context, a *app.App) Finding {
 	return Finding{"ssh", OK, version, ""}
 }
 
-func checkVast(ctx context.Context, a *app.App) (findings []Finding) {
+func checkVast(ctx context.Context, a *app.App, renting bool) (findings []Finding) {
 	_, source := vast.FindKey(os.Getenv)
 	if a.Vast == nil {
 		level := Note
-		if cron.Renting(a.Home) {
+		if renting {
 			level = Broken
 		}
 		return []Finding{{"vast", level, "there is no key, so nothing can be rented or destroyed", "to rent, put a key in ~/.config/vastai/vast_api_key, with mode 600"}}

@@ -151,15 +151,19 @@ func Trial(ctx context.Context, a *app.App, host string) []Finding {
 	broken := func(detail any, fix string) []Finding {
 		return []Finding{{"host", Broken, fmt.Sprint(host, ": ", detail), fix}}
 	}
+	var listErr error
 	find := func() (control.Host, bool) {
-		hosts, _ := a.Hosts()
+		var hosts []control.Host
+		hosts, listErr = a.Hosts()
 		if i := slices.IndexFunc(hosts, func(h control.Host) bool { return h.Name == host }); i >= 0 {
 			return hosts[i], true
 		}
 		return control.Host{}, false
 	}
 	before, known := find()
-	if !known {
+	if !known && listErr != nil {
+		return broken("cannot list your machines: "+listErr.Error(), "try again later")
+	} else if !known {
 		return broken("there is no such host", "list it under `hosts` in the configuration, or run `fedsub join` on it")
 	} else if before.Joined && before.Away != "" {
 		return broken(before.Away, "run `fedsub join` on it again")

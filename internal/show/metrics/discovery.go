@@ -58,7 +58,12 @@ func discoverRun(h *store.Home, run string) (targets []Target, err error) {
 		if !a.Live() || a.Backend == spec.Vast || a.Backend == spec.SSH {
 			continue
 		}
-		if address, ok := endpoint(announcement(filepath.Join(r.Scratch(id, a.N), "announce")), a.Host); ok {
+		text, err := announcement(filepath.Join(r.Scratch(id, a.N), "announce"))
+		// A command can cause most other errors, by what it puts in the file's place.
+		if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ESTALE) {
+			return nil, err
+		}
+		if address, ok := endpoint(text, a.Host); ok {
 			targets = append(targets, Target{[]string{address}, map[string]string{"run": r.ID, "group": id.Group, "rank": strconv.Itoa(id.Rank)}})
 		}
 	}
@@ -66,14 +71,14 @@ func discoverRun(h *store.Home, run string) (targets []Target, err error) {
 }
 
 // announcement reads what a command wrote, without waiting on a pipe or following a link.
-func announcement(path string) string {
+func announcement(path string) (string, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 	if err != nil {
-		return ""
+		return "", err
 	}
 	defer f.Close()
-	data, _ := io.ReadAll(io.NewSectionReader(f, 0, 512))
-	return strings.TrimSpace(string(data))
+	data, err := io.ReadAll(io.NewSectionReader(f, 0, 512))
+	return strings.TrimSpace(string(data)), err
 }
 
 // endpoint checks a host:port. An address that stands for every interface becomes the worker's host.

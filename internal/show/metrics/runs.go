@@ -3,8 +3,11 @@ package metrics
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/store"
@@ -35,9 +38,16 @@ func List(h *store.Home) ([]Listed, error) {
 		if len(active[id]) > 0 {
 			into, file = &live, "run.json"
 		}
-		if info, err := os.Stat(h.Path("runs", id, file)); err == nil {
-			*into = append(*into, Listed{id, into == &live, info.ModTime()})
+		info, err := os.Stat(h.Path("runs", id, file))
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+			continue
 		}
+		// A run that cannot be looked at counts as new, so that callers open it and report the fault.
+		listed := Listed{ID: id, Active: len(active[id]) > 0, Changed: h.Now()}
+		if err == nil {
+			listed.Changed = info.ModTime()
+		}
+		*into = append(*into, listed)
 	}
 	newestFirst := func(a, b Listed) int { return cmp.Or(b.Changed.Compare(a.Changed), cmp.Compare(a.ID, b.ID)) }
 	slices.SortFunc(live, newestFirst)

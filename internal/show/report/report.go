@@ -12,6 +12,7 @@ import (
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // Report is a run up to one moment.
@@ -88,8 +89,11 @@ func gather(r *store.Run) (f facts, err error) {
 	f.state = v.Value
 	if f.state.Rounds != nil {
 		// An inbox that is gone belongs to a round that has just closed, or to a run that has ended.
-		if in, err := round.List(r, f.state.Rounds); err == nil {
+		in, err := round.List(r, f.state.Rounds)
+		if err == nil {
 			f.open = in.Contributions()
+		} else if !sys.MaybeStale(err) {
+			return f, err
 		}
 	}
 	f.workers, err = r.ReadWorkers()

@@ -3,17 +3,21 @@ package view
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // whole refuses a state that lacks what its run must have, and so was not written for it.
@@ -44,15 +48,15 @@ func window(r *store.Run) int {
 	return min(max(10_000/len(clients.Selected(&r.Spec, 1)), 10), 500)
 }
 
-// next returns the entries that are new, up to those of the state. What it cannot read it leaves out.
-func (j *journal) next(r *store.Run, s *record.State) (entries []record.Entry) {
+// next returns the entries that are new, up to those of the state. It leaves out those that are lost
+// or damaged. After a failed read it returns none, and a later call has them all.
+func (j *journal) next(r *store.Run, s *record.State) (entries []record.Entry, err error) {
 	if j.offsets == nil {
 		j.last, j.offsets, j.ahead = max(s.LastEntry-window(r), 0), map[string]int64{}, map[int]record.Entry{}
 	}
 	if s.LastEntry-len(s.Outbox) > j.last {
-		names, _ := r.Home.FS.List(r.Path("journal"))
-		for _, name := range names {
-			j.readFile(r.Path("journal", name))
+		if err := j.readFiles(r); err != nil {
+			return nil, err
 		}
 	}
 	for _, entry := range s.Outbox {
@@ -67,21 +71,42 @@ func (j *journal) next(r *store.Run, s *record.State) (entries []record.Entry) {
 		}
 	}
 	j.last = max(j.last, s.LastEntry)
-	return entries
+	return entries, nil
 }
 
-func (j *journal) readFile(path string) {
+func (j *journal) readFiles(r *store.Run) error {
+	names, err := r.Home.FS.List(r.Path("journal"))
+	if readFailed(err) {
+		return err
+	}
+	for _, name := range names {
+		if err := j.readFile(r.Path("journal", name)); readFailed(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// readFailed tells a fault of the filesystem from a file that is missing, or is no plain file.
+func readFailed(err error) bool {
+	return sys.Transient(err) && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ELOOP)
+}
+
+func (j *journal) readFile(path string) error {
 	f, size, err := openLog(path)
 	if err != nil {
-		return
+		return err
 	}
 	defer f.Close()
 	offset := j.skip(f, j.offsets[path], size)
 	for in := bufio.NewReader(io.NewSectionReader(f, offset, size-offset)); ; {
 		line, err := in.ReadBytes('\n')
-		if err != nil { // the rest is still being written
+		if errors.Is(err, io.EOF) { // the rest is still being written
 			j.offsets[path] = offset
-			return
+			return nil
+		}
+		if err != nil {
+			return err
 		}
 		offset += int64(len(line))
 		var entry record.Entry

@@ -47,7 +47,10 @@ func readEnd(path string, known int64) (text string, size int64) {
 		return "", size
 	}
 	data := make([]byte, min(size, tailBytes))
-	n, _ := f.ReadAt(data, size-int64(len(data)))
+	n, err := f.ReadAt(data, size-int64(len(data)))
+	if readFailed(err) {
+		return "", known // so that the next look tries again
+	}
 	data = data[:n]
 	if cut := bytes.IndexAny(data, "\r\n"); size > tailBytes && cut >= 0 && len(bytes.TrimSpace(data[cut:])) > 0 {
 		data = data[cut+1:]

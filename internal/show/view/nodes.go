@@ -1,7 +1,10 @@
 package view
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -62,32 +65,44 @@ type Load struct {
 	hosts map[string][]*record.Remote
 }
 
-// ReadLoad goes through the active runs, and passes over those that it cannot read.
-func ReadLoad(home *store.Home) Load {
+// ReadLoad goes through the active runs. With an error, the load lacks those that could not be read.
+func ReadLoad(home *store.Home) (Load, error) {
 	l := Load{hosts: map[string][]*record.Remote{}}
-	active, _ := home.Active()
-	for id := range active {
+	active, err := home.Active()
+	unread := []error{err}
+	for _, id := range slices.Sorted(maps.Keys(active)) {
 		r, err := home.Run(id)
-		if err != nil {
-			continue
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // it is being submitted or removed
 		}
-		v, err := r.State().Read()
-		if err != nil {
-			continue
+		if err == nil {
+			err = l.add(r)
 		}
-		for _, job := range v.Value.Jobs {
-			if job.Backend == spec.SSH && !job.Remote.Over {
-				l.hosts[job.Remote.Host] = append(l.hosts[job.Remote.Host], job.Remote)
-			}
+		unread = append(unread, err)
+	}
+	return l, errors.Join(unread...)
+}
+
+func (l *Load) add(r *store.Run) error {
+	state, err := r.State().Read()
+	if err != nil {
+		return err
+	}
+	startedHere := state.Value.Host == r.Home.Self.Host
+	for _, job := range state.Value.Jobs {
+		holdsHostSlot := job.Kind().NamedHosts && job.Remote != nil && !job.Remote.Over
+		runsHere := job.Kind().BoundToHost && startedHere && !job.Spent
+		if holdsHostSlot {
+			l.hosts[job.Remote.Host] = append(l.hosts[job.Remote.Host], job.Remote)
+		}
+		if runsHere {
 			for _, part := range job.Parts {
-				if job.Backend == spec.Local && !job.Spent && v.Value.Host == home.Self.Host {
-					l.cpus += len(part.Ranks) * r.Spec.Group(part.Group).Resources.CPUs
-					l.cards = append(l.cards, part.GPUs...)
-				}
+				l.cpus += len(part.Ranks) * r.Spec.Group(part.Group).Resources.CPUs
+				l.cards = append(l.cards, part.GPUs...)
 			}
 		}
 	}
-	return l
+	return nil
 }
 
 // The states of a machine that is not Slurm's, besides idle.

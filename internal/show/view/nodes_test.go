@@ -34,7 +34,9 @@ func TestHostStates(t *testing.T) {
 				s.Jobs = append(s.Jobs, &record.Job{Backend: "ssh", Remote: &record.Remote{Host: "box", Doing: doing, Cards: []int{card}}})
 			}
 		})
-		n := ReadLoad(w.Home).Host("box", record.Machine{Slots: 2, GPUs: []string{"A", "A"}, Busy: c.busy, Checked: time.Now()}, c.away)
+		load, err := ReadLoad(w.Home)
+		w.must(err)
+		n := load.Host("box", record.Machine{Slots: 2, GPUs: []string{"A", "A"}, Busy: c.busy, Checked: time.Now()}, c.away)
 		if got := fmt.Sprintf("%s; %s; %d GPUs, %d slots", n.State, n.Reason, n.FreeGPUs, *n.FreeSlots); got != c.want {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
@@ -47,7 +49,9 @@ func TestLocalCardsInUseAreNotFree(t *testing.T) {
 		s.Host = w.Home.Self.Host
 		s.Jobs = []*record.Job{{Backend: "local", Parts: []record.Part{{Group: "main", Ranks: []int{0}, GPUs: []string{"0"}}}}}
 	})
-	n := ReadLoad(w.Home).Local("here", []gpu.Card{{Index: 0}, {Index: 1, Busy: true}, {Index: 2}})
+	load, err := ReadLoad(w.Home)
+	w.must(err)
+	n := load.Local("here", []gpu.Card{{Index: 0}, {Index: 1, Busy: true}, {Index: 2}})
 	if n.State != "running" || n.GPUs != 3 || n.FreeGPUs != 1 || *n.FreeCPUs != *n.CPUs-1 {
 		t.Errorf("got %+v", n)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // Watcher reads one run again and again, and each time only what may have changed.
@@ -70,7 +71,8 @@ func (w *Watcher) Read() (*Status, error) {
 		}
 		w.swept = now
 	}
-	w.state, w.entries = v, w.journal.next(r, s)
+	entries, journalErr := w.journal.next(r, s)
+	w.state, w.entries = v, entries
 	w.history.add(w.entries)
 
 	status := &Status{
@@ -83,6 +85,9 @@ func (w *Watcher) Read() (*Status, error) {
 		status.Troubles = append(status.Troubles, s.Troubles[subject])
 	}
 	status.Troubles = append(status.Troubles, w.troubles...)
+	if journalErr != nil {
+		status.Troubles = append(status.Troubles, "the recent events are unknown: "+journalErr.Error())
+	}
 	if !s.Clean {
 		status.Reason = strings.Trim(strings.Join(append([]string{status.Reason}, status.Troubles...), "; "), "; ")
 	}
@@ -178,12 +183,16 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	if status.State.Ended() || rounds.Complete() {
 		return
 	}
-	if in, err := round.List(r, rounds); err == nil {
+	switch in, err := round.List(r, rounds); {
+	case err == nil:
 		status.Reported, status.Selected = in.Progress()
 		status.Owing = in.Owing()
-	} else { // the round has just closed
+	case sys.MaybeStale(err): // the round has just closed
 		status.Selected = len(clients.Selected(&r.Spec, rounds.Open()))
 		status.Reported = status.Selected
+	default:
+		status.Selected = len(clients.Selected(&r.Spec, rounds.Open()))
+		status.Troubles = append(status.Troubles, "who has reported is unknown: "+err.Error())
 	}
 	if !w.neglected && (status.State == record.Running || status.State == record.Resizing) {
 		status.SecondsLeft = w.history.secondsLeft(rounds.Target-rounds.Committed(), now.Sub(rounds.Opened))
