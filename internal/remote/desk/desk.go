@@ -34,7 +34,8 @@ type Desk struct {
 	cell  store.Cell[record.Machine]
 }
 
-// Serve returns when the connection or ctx ends, or when the machine has dialled in anew.
+// Serve returns when the connection or ctx ends, when the machine has dialled in anew, or when its
+// record has been deleted with the home.
 func (d *Desk) Serve(ctx context.Context) error {
 	if err := d.register(ctx); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
@@ -16,21 +17,36 @@ import (
 )
 
 // startFerries keeps one ferry running, in wg, for each job in the machine's record. It returns
-// when the connection or ctx ends, or when another desk has the record.
+// when the connection or ctx ends, when another desk has the record, or when that has been deleted.
 func (d *Desk) startFerries(ctx context.Context, wg *sync.WaitGroup) {
 	var serving sync.Map
+	var ferries atomic.Int64
 	start := func(ref record.JobRef) {
 		if _, served := serving.LoadOrStore(ref, true); served {
 			return
 		}
+		ferries.Add(1)
 		wg.Go(func() {
 			d.serveJob(ctx, ref)
 			serving.Delete(ref)
+			ferries.Add(-1)
 		})
 	}
 	var last store.Version[record.Machine]
+	clock := d.Home.Clock
+	// Only an unbroken spell of misses proves a deletion. Any other error is an outage.
+	missingSince := clock.Now()
 	for ctx.Err() == nil && d.Conn.Err() == nil {
 		machine, err := d.cell.Refresh(last)
+		if !errors.Is(err, fs.ErrNotExist) {
+			missingSince = clock.Now()
+		}
+		deleted := clock.Now().Sub(missingSince) > d.Config.HeartbeatTimeout.D()
+		// The ferries go first. Each finds out for itself, and needs the connection to stop its command.
+		if deleted && ferries.Load() == 0 {
+			d.Log.Warnf("the record of %s has been deleted from %s", d.offer.Name, d.Home.Dir)
+			return
+		}
 		if err == nil {
 			last = machine
 			if machine.Value.Desk != d.Home.Self {
@@ -40,7 +56,7 @@ func (d *Desk) startFerries(ctx context.Context, wg *sync.WaitGroup) {
 				start(ref)
 			}
 		}
-		_ = d.Home.Clock.Sleep(ctx, min(d.Config.Beat()/2, time.Second))
+		_ = clock.Sleep(ctx, min(d.Config.Beat()/2, time.Second))
 	}
 }
 

@@ -41,17 +41,20 @@ type Ferry struct {
 	activity atomic.Pointer[string]
 	// occupiesSlot means that an attempt has been opened on the machine, and not yet cleared away.
 	occupiesSlot atomic.Bool
+	// noWorkLeft means that the job has ended or been told to, and runGone that its run has been deleted.
+	noWorkLeft, runGone atomic.Bool
 	// paidSent and paidReceived are the bytes that this ferry has charged to the budget.
 	paidSent, paidReceived atomic.Int64
 }
 
-// Serve works until the job is over or ctx ends. In the second case the far command goes on, for
-// the next ferry to take up. Serve closes the link.
+// Serve works until the job is over, its run is deleted, or ctx ends. Only in the last case does
+// the far command go on, for the next ferry to take up. Serve closes the link.
 func (f *Ferry) Serve(ctx context.Context, link Link) error {
 	f.run = f.Agent.Run
 	f.config = f.Agent.Config
 	f.clock = f.run.Home.Clock
 	f.link = link
+	f.stopTicksOnceRunIsGone()
 
 	_ = f.run.Home.Sync() // The tick reports what is wrong with the disk.
 	f.Report("connecting")
@@ -76,6 +79,10 @@ func (f *Ferry) Serve(ctx context.Context, link Link) error {
 			f.keepRecord(serving)
 			leave()
 		}),
+		f.clock.Go(func() {
+			f.awaitRunGone(serving)
+			leave()
+		}),
 		f.clock.Go(func() { f.keepTicking(serving, ctx) }),
 	}
 
@@ -85,6 +92,9 @@ func (f *Ferry) Serve(ctx context.Context, link Link) error {
 
 	leave()
 	stopWatching()
+	if f.runGone.Load() && f.occupiesSlot.Load() {
+		link.StopCommand(context.WithoutCancel(ctx))
+	}
 	link.Close()
 	for _, wait := range waits {
 		wait()
@@ -103,25 +113,27 @@ func (f *Ferry) work(ctx context.Context) (over bool) {
 		return false
 	}
 	if refusal != "" {
-		return !f.attemptLives() && f.recordOver(refusal) == nil
+		f.noWorkLeft.Store(true)
+		return !f.attemptLives(ctx) && f.recordOver(refusal) == nil
 	}
 
 	stopPulses := f.startPulses(ctx)
 	defer stopPulses()
 	f.giveAgentItsMachine()
 	f.Agent.Work(ctx)
-	if ctx.Err() != nil || f.attemptLives() {
+	if ctx.Err() != nil || f.attemptLives(ctx) {
 		return false
 	}
+	f.noWorkLeft.Store(true)
 	f.freeSlot(ctx)
 	stopPulses()
 	return f.recordOver("") == nil
 }
 
-// attemptLives reports that the agent has left its attempt to another ferry.
-func (f *Ferry) attemptLives() bool {
-	worker, err := f.run.Worker(f.Agent.ID).Read()
-	return err != nil || worker.Value.In(f.Agent.Job).Live()
+// attemptLives reports that the agent has left its attempt to another ferry, or may have.
+func (f *Ferry) attemptLives(ctx context.Context) bool {
+	attempt, err := f.LastAttempt(ctx)
+	return err != nil || attempt.Live()
 }
 
 func (f *Ferry) sleepUntilDone(ctx context.Context) {

@@ -90,17 +90,23 @@ func (f *Ferry) keepRecord(ctx context.Context) {
 		state, err := f.run.State().Refresh(last)
 		if err == nil {
 			last = state
-			if !f.followJob(ctx, state.Value.Job(f.Agent.Job)) {
+			if !f.followJob(ctx, state.Value) {
 				return
 			}
+		} else if f.runGoneAfterWork() {
+			f.runGone.Store(true)
+			return
 		}
 		_ = f.clock.Sleep(ctx, f.Pace())
 	}
 }
 
-// followJob acts on the job's newest record, which is nil once the job has been dropped. It
-// reports whether the job is still this ferry's.
-func (f *Ferry) followJob(ctx context.Context, job *record.Job) bool {
+// followJob acts on the run's newest state. It reports whether the job is still this ferry's.
+func (f *Ferry) followJob(ctx context.Context, state *record.State) bool {
+	job := state.Job(f.Agent.Job)
+	if job == nil || job.Halted() || state.Phase.Ended() {
+		f.noWorkLeft.Store(true)
+	}
 	if job == nil {
 		// No other ferry will come for the command, so it is stopped before this one leaves.
 		if f.occupiesSlot.Load() {

@@ -34,10 +34,7 @@ func (c *connection) connect(ctx context.Context) (*transport.Conn, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	c.mu.Lock()
-	conn := c.conn
-	c.mu.Unlock()
-	if conn != nil && conn.Err() == nil {
+	if conn := c.live(); conn != nil {
 		return conn, nil
 	}
 	conn, err := c.dial(ctx)
@@ -51,6 +48,16 @@ func (c *connection) connect(ctx context.Context) (*transport.Conn, error) {
 		c.heard = time.Now()
 	}
 	return conn, err
+}
+
+// live returns the present connection, or nil if there is none or it has ended.
+func (c *connection) live() *transport.Conn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn == nil || c.conn.Err() != nil {
+		return nil
+	}
+	return c.conn
 }
 
 // do repeats a step, on new connections, until it has run to its end or ctx has ended.

@@ -137,10 +137,20 @@ func (l *Link) StopCommand(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, l.cleanUpTimeout())
 	defer cancel()
 	// Holding the slot would cut off the ferry of the job that has it now.
-	withoutSlot := newConnection(l.dial)
+	withoutSlot := newConnection(l.dialOrReuse)
 	defer l.hangUp(withoutSlot)
 	stop := runner.Order{Attempt: e.far, Task: executor.Task{Key: runner.KeyClose}, Stop: true}
 	_ = withoutSlot.call(ctx, runner.MethodDo, stop, nil) // Without pulses, a host's runner stops by itself in the end.
+}
+
+// dialOrReuse prefers a new connection, since the link's own may hang. But a dial needs files from
+// the state folder, which may have been deleted.
+func (l *Link) dialOrReuse(ctx context.Context) (*transport.Conn, error) {
+	conn, err := l.dial(ctx)
+	if own := l.connection.live(); err != nil && own != nil {
+		return own, nil
+	}
+	return conn, err
 }
 
 func (l *Link) cleanUpTimeout() time.Duration {
