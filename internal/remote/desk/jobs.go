@@ -108,8 +108,8 @@ func (d *Desk) emptyUnusedSlots(ctx context.Context) {
 	inUse := map[int]bool{}
 	for _, ref := range machine.Value.Jobs {
 		_, job, err := d.openJob(ref)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return
+		if err != nil && !d.runIsDeleted(ref.Run) {
+			return // Any slot could be this job's.
 		}
 		if job != nil {
 			inUse[job.Remote.Slot] = true
@@ -120,4 +120,11 @@ func (d *Desk) emptyUnusedSlots(ctx context.Context) {
 			_ = d.Conn.Call(ctx, runner.MethodEnter, runner.Attempt{Slot: sshlink.SlotDir(d.Home, d.offer.Name, slot)}, nil)
 		}
 	}
+}
+
+// runIsDeleted reports that the home's runs can be listed, and that this one is not among them. A
+// file that is missing from a run that exists proves nothing.
+func (d *Desk) runIsDeleted(id string) bool {
+	names, err := d.Home.FS.List(d.Home.Path("runs"))
+	return err == nil && !slices.Contains(names, id)
 }

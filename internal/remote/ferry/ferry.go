@@ -114,7 +114,7 @@ func (f *Ferry) work(ctx context.Context) (over bool) {
 	}
 	if refusal != "" {
 		f.noWorkLeft.Store(true)
-		return !f.attemptLives(ctx) && f.recordOver(refusal) == nil
+		return !f.attemptLives(ctx) && f.recordOver(ctx, refusal) == nil
 	}
 
 	stopPulses := f.startPulses(ctx)
@@ -127,7 +127,7 @@ func (f *Ferry) work(ctx context.Context) (over bool) {
 	f.noWorkLeft.Store(true)
 	f.freeSlot(ctx)
 	stopPulses()
-	return f.recordOver("") == nil
+	return f.recordOver(ctx, "") == nil
 }
 
 // attemptLives reports that the agent has left its attempt to another ferry, or may have.

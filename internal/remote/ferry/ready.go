@@ -78,26 +78,24 @@ func (f *Ferry) checkHost(ctx context.Context, job *record.Job) (refusal string)
 	} else if lacksGPUs && !hasPrecheck {
 		problem = "it has no usable GPU: " + Sanitize(cmp.Or(hello.NoCards, "none is listed"))
 	}
-	busy := false
 	f.noteHost(func(m *record.Machine) {
 		m.Problem = problem
 		if err == nil {
 			DescribeGPUs(m, hello)
 		}
-		busy = anyUnavailable(job.Remote.Cards, m)
 	})
-	if problem == "" && busy {
+	if problem == "" && anyUnavailable(job.Remote.Cards, hello) {
 		return "GPU busy"
 	}
 	return problem
 }
 
 // anyUnavailable reports whether a machine that lists its GPUs lacks one of the cards, or has it in use.
-func anyUnavailable(cards []int, m *record.Machine) bool {
-	if len(m.GPUs) == 0 {
+func anyUnavailable(cards []int, hello runner.Hello) bool {
+	if len(hello.Cards) == 0 {
 		return false
 	}
 	return slices.ContainsFunc(cards, func(card int) bool {
-		return card >= len(m.GPUs) || slices.Contains(m.Busy, card)
+		return card >= len(hello.Cards) || hello.Cards[card].Busy
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // The activities during which a machine is paid for nothing.
@@ -63,10 +64,16 @@ func (f *Ferry) changeJob(change func(*record.State, *record.Job)) error {
 	return err
 }
 
-// ConfirmJob fails with ErrReplaced unless this is still the job's ferry. It writes to the record,
-// since a read could be stale.
-func (f *Ferry) ConfirmJob() error {
-	return f.changeJob(func(_ *record.State, job *record.Job) { job.Remote.Beat = f.run.Home.Now() })
+// ConfirmJob succeeds only if this is still the job's ferry. It writes to the record, since a read
+// could be stale, and waits out faults of the filesystem.
+func (f *Ferry) ConfirmJob(ctx context.Context) error {
+	return f.retry(ctx, "confirm that the job is this ferry's", sys.Transient, func() error {
+		err := f.changeJob(func(_ *record.State, job *record.Job) { job.Remote.Beat = f.run.Home.Now() })
+		if sys.Full(err) {
+			return nil // The record was read, and on a full disk no other ferry can have taken the job.
+		}
+		return err
+	})
 }
 
 // LogEvent puts an event in the run's journal, if it can. No work depends on that.
@@ -75,10 +82,12 @@ func (f *Ferry) LogEvent(kind, format string, args ...any) {
 }
 
 // recordOver notes that the job needs no more ferrying, and why the machine was not used, if it was not.
-func (f *Ferry) recordOver(refusal string) error {
-	return f.changeJob(func(_ *record.State, job *record.Job) {
-		job.Remote.Over = true
-		job.Remote.Doing = refusal
+func (f *Ferry) recordOver(ctx context.Context, refusal string) error {
+	return f.retry(ctx, "record the job's end", sys.Transient, func() error {
+		return f.changeJob(func(_ *record.State, job *record.Job) {
+			job.Remote.Over = true
+			job.Remote.Doing = refusal
+		})
 	})
 }
 
@@ -109,8 +118,8 @@ func (f *Ferry) followJob(ctx context.Context, state *record.State) bool {
 	}
 	if job == nil {
 		// No other ferry will come for the command, so it is stopped before this one leaves.
-		if f.occupiesSlot.Load() {
-			f.freeSlot(ctx)
+		if f.occupiesSlot.Load() && f.Job().Kind().NamedHosts {
+			f.link.StopCommand(ctx)
 		}
 		return false
 	}

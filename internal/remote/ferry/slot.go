@@ -4,33 +4,39 @@ import (
 	"context"
 
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // freeSlot makes a host's slot ready for its next job. It must come after the attempt's end is
 // recorded, since until then the far files are what keeps a new ferry from running the command again.
 func (f *Ferry) freeSlot(ctx context.Context) {
-	defer f.occupiesSlot.Store(false)
 	if !f.Job().Kind().NamedHosts {
-		return // A rental is destroyed whole.
+		f.occupiesSlot.Store(false) // A rental is destroyed whole.
+		return
 	}
-	state, err := f.run.State().Read()
-	if err == nil && state.Value.Job(f.Agent.Job) != nil {
+	var jobExists bool
+	err := f.retry(ctx, "read the run's state", sys.Transient, func() error {
+		state, err := f.run.State().Read()
+		jobExists = err == nil && state.Value.Job(f.Agent.Job) != nil
+		return err
+	})
+	if err != nil {
+		return
+	}
+	if jobExists {
 		f.link.EmptySlot(ctx)
 	} else {
 		// Once the job is dropped the slot may be another job's, and only that job may empty it.
 		f.link.StopCommand(ctx)
 	}
-	f.noteUnfitHost()
+	f.occupiesSlot.Store(false)
+	f.noteUnfitHost(ctx)
 }
 
 // noteUnfitHost keeps work away from a host that has failed the attempt's GPU check.
-func (f *Ferry) noteUnfitHost() {
-	worker, err := f.run.Worker(f.Agent.ID).Read()
-	if err != nil {
-		return
-	}
-	attempt := worker.Value.In(f.Agent.Job)
-	if attempt != nil && attempt.Cause == record.Unfit {
+func (f *Ferry) noteUnfitHost(ctx context.Context) {
+	attempt, err := f.LastAttempt(ctx)
+	if err == nil && attempt != nil && attempt.Cause == record.Unfit {
 		f.noteHost(func(m *record.Machine) { m.Problem = attempt.Reason })
 	}
 }

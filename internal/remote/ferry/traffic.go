@@ -1,6 +1,7 @@
 package ferry
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -14,19 +15,28 @@ import (
 // Traffic is a number of bytes to a machine, and from it.
 type Traffic struct{ Sent, Received int64 }
 
-// Reserve charges the budget for traffic before it moves. Its error matches executor.ErrStopped.
-func (f *Ferry) Reserve(traffic Traffic) error {
+// Reserve charges the budget for traffic before it moves. If the budget does not allow it, the
+// error matches executor.ErrStopped. Every other fault is waited out until ctx ends, since giving
+// up would throw paid work away, and the lease bounds what waiting costs.
+func (f *Ferry) Reserve(ctx context.Context, traffic Traffic) error {
+	mayPass := func(err error) bool { return !errors.Is(err, money.ErrSpent) }
+	err := f.retry(ctx, "charge traffic to the budget", mayPass, func() error { return f.TryReserve(traffic) })
+	if errors.Is(err, money.ErrSpent) {
+		return fmt.Errorf("%w: %w", executor.ErrStopped, err)
+	}
+	return err
+}
+
+// TryReserve makes one try at what Reserve does, for callers that come again by themselves.
+func (f *Ferry) TryReserve(traffic Traffic) error {
 	if f.cost(traffic) == 0 {
 		return nil
 	}
 	state, err := f.run.State().Read()
-	if err == nil {
-		err = f.charge(traffic, money.LimitsOf(state.Value, f.Latest()))
-	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", executor.ErrStopped, err)
+		return err
 	}
-	return nil
+	return f.charge(traffic, money.LimitsOf(state.Value, f.Latest()))
 }
 
 // cost is in dollars.
@@ -64,13 +74,13 @@ func (f *Ferry) chargeExtraTraffic() {
 		Sent:     toCharge(moved.Sent, f.paidSent.Load()),
 		Received: toCharge(moved.Received, f.paidReceived.Load()),
 	}
-	err := f.Reserve(extra)
+	err := f.TryReserve(extra)
 	if !errors.Is(err, money.ErrSpent) {
 		return
 	}
 	// The bytes have moved, so they are charged whatever the budget says. If either step fails, the
 	// next look tries it again.
-	_ = f.changeJob(func(_ *record.State, job *record.Job) { job.Halt(f.run.Home.Now(), "%v", err) })
+	_ = f.changeJob(func(_ *record.State, job *record.Job) { job.Halt(f.run.Home.Now(), "%v: %v", executor.ErrStopped, err) })
 	_ = f.charge(extra, money.Limits{Budget: math.Inf(1)})
 }
 

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 )
@@ -40,10 +39,7 @@ func (l *Link) holdSlot(ctx context.Context, conn *transport.Conn) error {
 	if err := conn.Call(ctx, runner.MethodHold, l.slotDir(), nil); err != nil {
 		return err
 	}
-	if err := l.ferry.ConfirmJob(); errors.Is(err, ferry.ErrReplaced) {
-		return err
-	}
-	return nil
+	return l.ferry.ConfirmJob(ctx)
 }
 
 // dial connects to the job's machine.

@@ -20,19 +20,19 @@ func (e *attemptExecutor) copyLogIfFree(ctx context.Context) {
 	defer e.copyingLog.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, e.logTimeout())
 	defer cancel()
-	e.copyLog(ctx)
+	e.copyLog(ctx, e.ferry.TryReserve)
 }
 
 // copyWholeLog brings the attempt's log up to the end of the far one.
 func (e *attemptExecutor) copyWholeLog(ctx context.Context) {
 	e.copyingLog.Lock()
 	defer e.copyingLog.Unlock()
-	e.copyLog(ctx)
+	e.copyLog(ctx, func(traffic ferry.Traffic) error { return e.ferry.Reserve(ctx, traffic) })
 }
 
 // copyLog goes on from the local file's size, so a new ferry needs no other record of how far the
 // last one came. It writes at that offset, so that a replaced ferry can only repeat what is there.
-func (e *attemptExecutor) copyLog(ctx context.Context) {
+func (e *attemptExecutor) copyLog(ctx context.Context, reserve func(ferry.Traffic) error) {
 	const pieceSize = 1 << 20
 	file, err := os.OpenFile(e.run.Log(e.worker, e.attempt.N), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
@@ -45,7 +45,7 @@ func (e *attemptExecutor) copyLog(ctx context.Context) {
 	}
 	for offset := info.Size(); offset < maxLog; {
 		if offset+pieceSize > e.logReserved {
-			if e.ferry.Reserve(ferry.Traffic{Received: pieceSize}) != nil {
+			if reserve(ferry.Traffic{Received: pieceSize}) != nil {
 				return
 			}
 			e.logReserved = max(e.logReserved, offset) + pieceSize

@@ -63,7 +63,7 @@ func (e *attemptExecutor) reserveOutputs(ctx context.Context) (*transport.Limits
 	}
 	// Whatever size the machine claims, it may send only what is paid for.
 	limits.Bytes = min(max(size, 0), limits.Bytes)
-	return limits, e.ferry.Reserve(ferry.Traffic{Received: limits.Bytes})
+	return limits, e.ferry.Reserve(ctx, ferry.Traffic{Received: limits.Bytes})
 }
 
 // pullOutputs fetches the outputs, and returns what it left out, by its name in the project.
@@ -73,7 +73,7 @@ func (e *attemptExecutor) pullOutputs(ctx context.Context, limits *transport.Lim
 	for folder, names := range folders {
 		var pulled transport.Pulled
 		err := e.retryWhileDiskIsFull(ctx, func(conn *transport.Conn) (err error) {
-			if err := e.checkStillWanted(); err != nil {
+			if err := e.checkStillWanted(ctx); err != nil {
 				return err
 			}
 			pulled, err = conn.PullTree(ctx, path.Join(e.codeDir, folder), names, filepath.Join(e.run.Spec.Dir, folder), limits)
@@ -111,19 +111,18 @@ func (e *attemptExecutor) logOutputs(kind, text string, names []string) {
 // waitUntilGivenUp returns when the attempt has been given up on, or ctx ends.
 func (e *attemptExecutor) waitUntilGivenUp(ctx context.Context) {
 	for e.run.Home.Clock.Sleep(ctx, e.ferry.Pace()) == nil {
-		if errors.Is(e.checkStillWanted(), executor.ErrStopped) {
+		if errors.Is(e.checkStillWanted(ctx), executor.ErrStopped) {
 			return
 		}
 	}
 }
 
 // checkStillWanted fails if the machine has been away for so long that another may have done the work since.
-func (e *attemptExecutor) checkStillWanted() error {
-	worker, err := e.run.Worker(e.worker).Read()
+func (e *attemptExecutor) checkStillWanted(ctx context.Context) error {
+	recorded, err := e.ferry.LastAttempt(ctx)
 	if err != nil {
 		return err
 	}
-	recorded := worker.Value.In(e.ferry.Agent.Job)
 	if !recorded.Live() || recorded.N != e.attempt.N {
 		return fmt.Errorf("%w: it was given up on, so its outputs stay there", executor.ErrStopped)
 	}

@@ -25,7 +25,7 @@ func (e *attemptExecutor) syncProject(ctx context.Context) error {
 	// A retry in the same job finds the files there already.
 	isFirstInJob := !e.attempt.Queued.IsZero()
 	if isFirstInJob {
-		if err := e.ferry.Reserve(ferry.Traffic{Sent: tree.Size}); err != nil {
+		if err := e.ferry.Reserve(ctx, ferry.Traffic{Sent: tree.Size}); err != nil {
 			return err
 		}
 	}

@@ -45,7 +45,7 @@ func (e *attemptExecutor) pushModel(ctx context.Context, local, far string) erro
 	}
 	pushedBefore := e.pushedModel != nil && os.SameFile(info, e.pushedModel) && info.ModTime().Equal(e.pushedModel.ModTime())
 	if !pushedBefore {
-		if err := e.ferry.Reserve(ferry.Traffic{Sent: info.Size()}); err != nil {
+		if err := e.ferry.Reserve(ctx, ferry.Traffic{Sent: info.Size()}); err != nil {
 			return err
 		}
 		e.pushedModel = info
@@ -64,7 +64,7 @@ func (e *attemptExecutor) pullTaskFiles(ctx context.Context, task, farTask execu
 	if outputSize > limit {
 		return fmt.Sprintf("wrote a model of %s, and at most %s is fetched", humanize.Bytes(uint64(outputSize)), humanize.Bytes(uint64(limit))), nil
 	}
-	if err := e.ferry.Reserve(ferry.Traffic{Received: max(outputSize, 0)}); err != nil {
+	if err := e.ferry.Reserve(ctx, ferry.Traffic{Received: max(outputSize, 0)}); err != nil {
 		return "", err
 	}
 	group, ctx := errgroup.WithContext(ctx)

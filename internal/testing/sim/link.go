@@ -54,16 +54,18 @@ func (p *process) newLink(f *ferry.Ferry, run *run, job *record.Job) *link {
 
 // connect makes one try at a connection. As over SSH, a new one ends all others to the slot, and
 // only then does its ferry check that it still has the job.
-func (l *link) connect() error {
+func (l *link) connect(ctx context.Context) error {
 	l.p.alive()
 	for l.dialling {
-		l.p.pause(time.Second)
+		if err := l.p.Sleep(ctx, time.Second); err != nil {
+			return err
+		}
 	}
 	if l.holdsSlot() {
 		return nil
 	}
 	l.dialling = true
-	l.trouble = l.dial()
+	l.trouble = l.dial(ctx)
 	l.dialling = false
 	if l.trouble != nil {
 		l.Close()
@@ -75,12 +77,12 @@ func (l *link) connect() error {
 
 func (l *link) holdsSlot() bool { return l.p.w.reach(l.box) && l.box.holders[l.slot] == l }
 
-func (l *link) dial() error {
+func (l *link) dial(ctx context.Context) error {
 	if !l.p.w.reach(l.box) {
 		return errNoRoute
 	}
 	l.box.holders[l.slot] = l
-	if err := l.ferry.ConfirmJob(); errors.Is(err, ferry.ErrReplaced) {
+	if err := l.ferry.ConfirmJob(ctx); err != nil {
 		return err
 	}
 	if !l.holdsSlot() {
@@ -90,7 +92,7 @@ func (l *link) dial() error {
 }
 
 func (l *link) AwaitConnection(ctx context.Context) error {
-	for l.connect() != nil {
+	for l.connect(ctx) != nil {
 		if err := l.p.Sleep(ctx, 5*time.Second); err != nil {
 			return err
 		}
@@ -98,9 +100,9 @@ func (l *link) AwaitConnection(ctx context.Context) error {
 	return nil
 }
 
-func (l *link) Hello(context.Context) (wire.Hello, error) {
+func (l *link) Hello(ctx context.Context) (wire.Hello, error) {
 	w := l.p.w
-	if err := l.connect(); err != nil {
+	if err := l.connect(ctx); err != nil {
 		return wire.Hello{}, err
 	}
 	hello := wire.Hello{Cards: []gpu.Card{{Name: "RTX 4090"}, {Name: "RTX 4090"}}}
@@ -117,8 +119,8 @@ func (l *link) Hello(context.Context) (wire.Hello, error) {
 	return hello, nil
 }
 
-func (l *link) Pulse(_ context.Context, lease time.Duration) error {
-	if err := l.connect(); err != nil {
+func (l *link) Pulse(ctx context.Context, lease time.Duration) error {
+	if err := l.connect(ctx); err != nil {
 		return err
 	}
 	l.heard = l.p.Now()
@@ -137,8 +139,8 @@ func (l *link) Open(attempt *record.Attempt) executor.Executor {
 	return farRunner{&runner{p: l.p, run: l.run, id: l.ferry.Agent.ID, attempt: *attempt, box: l.box, link: l, remote: true}}
 }
 
-func (l *link) EmptySlot(context.Context) {
-	if l.connect() == nil {
+func (l *link) EmptySlot(ctx context.Context) {
+	if l.connect(ctx) == nil {
 		l.p.w.stopJob(l.run, l.job)
 	}
 }
@@ -163,7 +165,11 @@ func (r farRunner) Run(ctx context.Context, task executor.Task) executor.Outcome
 	l := r.link
 	defer l.ferry.Report(ferry.Idle)
 	if task.Params != "" {
-		if err := l.ferry.Reserve(ferry.Traffic{Sent: modelBytes}); err != nil {
+		err := l.ferry.Reserve(ctx, ferry.Traffic{Sent: modelBytes})
+		if err != nil && ctx.Err() != nil {
+			return r.runner.Run(ctx, task) // It reports the stop.
+		}
+		if err != nil {
 			return executor.Outcome{Err: err}
 		}
 		l.moved.Sent += modelBytes
