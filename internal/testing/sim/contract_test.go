@@ -20,7 +20,8 @@ func subject(t *testing.T, kind string) (*world, backendtest.Subject) {
 	t.Cleanup(w.shutDown)
 	// The suite is the only tick, and it takes a job through its life by hand.
 	w.weather, w.check = weather{calm: true, queue: time.Second}, func() {}
-	w.config.HeartbeatTimeout = spec.Duration(24 * time.Hour)
+	const day = spec.Duration(24 * time.Hour)
+	w.config.HeartbeatTimeout, w.config.Vast.PollInterval, w.config.Vast.Lease = day, day, day
 	w.build()
 	a := w.newProcess(w.login, "test").open(true)
 	specs, err := spec.Parse("job.yaml", []byte("{command: work, count: 2, burst: {budget: 1}}"), "/", spec.Options{})
