@@ -23,6 +23,7 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 	err := withinTaskTimeout(ctx, task, func(ctx context.Context) error { return e.pushModel(ctx, task.Params, farTask.Params) })
 	download := time.Since(start)
 
+	task.ConfirmOwner()
 	running, cancel := e.withBackupTimeout(ctx, task)
 	defer cancel()
 	var reply runner.Reply

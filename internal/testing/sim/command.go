@@ -85,6 +85,8 @@ type runner struct {
 	// link is set, and remote is true, if the machine is a ferry's.
 	link   *link
 	remote bool
+	// checkedAt is when the agent last made sure of its ownership, and frozenAtCheck how long it had been frozen by then.
+	checkedAt, frozenAtCheck time.Duration
 }
 
 // connect waits until the machine answers.
@@ -139,6 +141,8 @@ func (r *runner) Run(ctx context.Context, task executor.Task) (outcome executor.
 	p, w := r.p, r.p.w
 	stopped := executor.Outcome{}
 	stopped.Stopped, stopped.Failure = true, "was stopped"
+	task.ConfirmOwner()
+	r.checkedAt, r.frozenAtCheck = w.now, p.frozen
 	p.brink(10)
 	if ctx.Err() != nil || r.connect(ctx) != nil {
 		return stopped

@@ -25,7 +25,8 @@ func (w *world) began(c *command) {
 		}
 		// Between a command's exit and its record, a process can be lost. Then it runs again.
 		disturbed := other.by.killed || other.by.signalled || w.silenced(other) || other.remote && !w.reach(other.box)
-		if once && other.succeeded(w.now) && !disturbed && !r.Spec.Group(c.id.Group).Checkpoint && other.attempt.Life == c.attempt.Life {
+		finished := once && other.succeeded(w.now) && !r.Spec.Group(c.id.Group).Checkpoint && other.attempt.Life == c.attempt.Life
+		if finished && !disturbed && !w.overtakenAtStart(c, other) {
 			w.fail(RunsOnce, "%s runs %s, which has finished under %s", c.by, c.id, other.by)
 		}
 	}
@@ -37,6 +38,16 @@ func (w *world) began(c *command) {
 			w.fail(Scancel, "%s runs %s after the user cancelled job %d", c.by, c.id, j.record.N)
 		}
 	}
+}
+
+// overtakenAtStart is the one case in which a command may start although another, undisturbed, has
+// finished its work. Its agent was frozen between its last check of ownership and the start, for
+// long enough to be given up on, and the other is the replacement that ran meanwhile. No check can
+// prevent that, since a process can be frozen after any check.
+func (w *world) overtakenAtStart(c, other *command) bool {
+	frozenSinceCheck := c.by.frozen - c.frozenAtCheck
+	replacedSinceCheck := other.attempt.N > c.attempt.N && other.start >= c.checkedAt
+	return frozenSinceCheck >= w.config.HeartbeatTimeout.D()*2/3 && replacedSinceCheck
 }
 
 func (c *command) succeeded(now time.Duration) bool { return c.end <= now && c.code == 0 && !c.saved }

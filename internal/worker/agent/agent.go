@@ -60,6 +60,8 @@ type Agent struct {
 	state store.Version[record.State]
 	// attempt is this agent's own copy of the attempt that it has claimed.
 	attempt *record.Attempt
+	// ownedAt is the latest time at which the attempt is known to have been this agent's.
+	ownedAt time.Time
 	exec    executor.Executor
 	// haltedBy is why the agent must leave, or nil.
 	haltedBy *ending
@@ -183,11 +185,11 @@ func (a *Agent) currentAttempt() record.Attempt {
 	return *a.attempt
 }
 
-// setAttempt keeps a copy of the attempt.
+// setAttempt keeps a copy of an attempt that this agent has just put on record.
 func (a *Agent) setAttempt(attempt record.Attempt) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.attempt = &attempt
+	a.attempt, a.ownedAt = &attempt, attempt.Beat
 }
 
 func (a *Agent) group() *spec.Group { return a.Run.Spec.Group(a.ID.Group) }

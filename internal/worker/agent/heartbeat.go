@@ -54,11 +54,36 @@ func earliest(t, optional time.Time) time.Time {
 }
 
 func (a *Agent) recordHeartbeat() error {
-	return a.changeAttempt(func(attempt *record.Attempt) {
+	// This is the time before the write, since the process may be frozen at any point after it.
+	start := a.now()
+	err := a.changeAttempt(func(attempt *record.Attempt) {
 		if a.Machine.Reachable() {
 			markAlive(attempt, a.now())
 		}
 	})
+	if err == nil || sys.Full(err) {
+		a.mu.Lock()
+		a.ownedAt = start
+		a.mu.Unlock()
+	}
+	return err
+}
+
+// confirmOwner returns at once if heartbeats have been regular. After a gap in them a tick may have
+// given the rank to another, so it records one first, which halts the agent if that is so.
+func (a *Agent) confirmOwner(ctx context.Context) {
+	for ctx.Err() == nil && !a.ownedLately() {
+		err := a.recordHeartbeat()
+		if err != nil && !a.ownedLately() {
+			_ = a.Run.Home.Clock.Sleep(ctx, a.Config.Beat()/4)
+		}
+	}
+}
+
+func (a *Agent) ownedLately() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.since(a.ownedAt) <= 2*a.Config.Beat()
 }
 
 func markAlive(attempt *record.Attempt, now time.Time) {

@@ -50,7 +50,11 @@ func (a *Agent) whilePollingState(obsolete obsoleteFunc, work func(context.Conte
 }
 
 func (a *Agent) runTask(exec executor.Executor, task executor.Task, obsolete obsoleteFunc) (outcome executor.Outcome) {
-	a.whilePollingState(obsolete, func(ctx context.Context) { outcome = exec.Run(ctx, task) })
+	a.whilePollingState(obsolete, func(ctx context.Context) {
+		task.Confirm = func() { a.confirmOwner(ctx) }
+		task.ConfirmOwner()
+		outcome = exec.Run(ctx, task)
+	})
 	return outcome
 }
 

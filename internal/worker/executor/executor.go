@@ -80,6 +80,17 @@ type Task struct {
 	Output  string        `json:"output,omitempty"`
 	Result  string        `json:"result,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
+	// Confirm is the agent's part of ConfirmOwner. It does not travel to a remote machine.
+	Confirm func() `json:"-"`
+}
+
+// ConfirmOwner returns once the agent knows that it still owns the attempt, or else once the context
+// of Run has been cancelled. An executor calls it after its preparations and just before it starts
+// the command, because its process may have been frozen meanwhile, and its rank given to another.
+func (t Task) ConfirmOwner() {
+	if t.Confirm != nil {
+		t.Confirm()
+	}
 }
 
 // Outcome says how a task ended.

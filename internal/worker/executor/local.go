@@ -161,6 +161,7 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	if !l.plan.Rounds {
 		before = fingerprint(watched)
 	}
+	task.ConfirmOwner()
 	l.running.Store(runner)
 	outcome := Outcome{Outcome: runner.Run(timed, env)}
 	l.running.Store(nil)
