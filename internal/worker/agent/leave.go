@@ -16,12 +16,12 @@ func (a *Agent) leave(end ending) {
 		return
 	}
 	wentWrong := end.cause == record.Failed || end.cause == record.Unfit || end.cause == record.Lost
-	needsTick := wentWrong || a.group().Leader || a.isLastOfJob(s)
+	needsTick := wentWrong || a.group().Leader || a.mayBeLastOfJob(s)
 	if !needsTick {
 		return
 	}
 	a.tickThroughFaults(a.untilGone)
-	if end.cause == record.Signalled {
+	if end.cause == record.Signalled && a.Run.Kind().ForgetsEndedJobs {
 		a.explainSignal(a.untilGone, s)
 	}
 }
@@ -44,20 +44,34 @@ func (a *Agent) tickThroughFaults(ctx context.Context) {
 // still remembers it.
 func (a *Agent) explainSignal(ctx context.Context, s *record.State) {
 	const tries = 2
-	for try := 0; a.isLastOfJob(s) && try < tries && a.Run.Kind().ForgetsEndedJobs; try++ {
+	for range tries {
+		if !a.mayBeLastOfJob(s) {
+			return
+		}
 		_ = a.Run.Home.Clock.Sleep(ctx, 550*time.Millisecond)
 		_ = a.Tick(ctx, true)
-		w, err := a.Run.Worker(a.ID).Read()
-		if err != nil || w.Value.In(a.Job).Cause != record.Signalled {
+		if a.signalIsExplained() {
 			return
 		}
 	}
 }
 
-// isLastOfJob reports that no other worker of the job is live. Each agent records its own end
-// before it asks, so at least one is told yes. Each starts at the worker after its own, and so
-// seldom reads more than a few.
-func (a *Agent) isLastOfJob(s *record.State) bool {
+// signalIsExplained reports that the attempt's record could be read, and has a better cause than the signal.
+func (a *Agent) signalIsExplained() bool {
+	w, err := a.Run.Worker(a.ID).Read()
+	if err != nil {
+		return false
+	}
+	attempt := w.Value.In(a.Job)
+	return attempt != nil && !attempt.Live() && attempt.Cause != record.Signalled
+}
+
+// mayBeLastOfJob reports that no other worker of the job is known to be live. One whose record
+// cannot be read may have left, and a tick too many does no harm where one too few strands the run.
+//
+// Each agent records its own end before it asks, so at least one is told yes. Each starts at the
+// worker after its own, and so seldom reads more than a few.
+func (a *Agent) mayBeLastOfJob(s *record.State) bool {
 	job := s.Job(a.Job)
 	if job == nil {
 		return true

@@ -1,11 +1,13 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,7 +50,11 @@ func (e environment) find(program, workdir string) (string, error) {
 	}
 	if strings.Contains(program, "/") {
 		path := resolve(program)
-		if _, err := os.Stat(path); err != nil {
+		_, err := stat(path)
+		if lookupFailed(err) {
+			return "", err
+		}
+		if err != nil {
 			return "", fmt.Errorf("%s was not found", path)
 		}
 		if !executable(path) {
@@ -60,18 +66,35 @@ func (e environment) find(program, workdir string) (string, error) {
 	if !ok {
 		search = defaultPath
 	}
+	// As in a shell, a folder that cannot be read does not keep the later ones from being searched.
+	var failedLookup error
 	for _, dir := range filepath.SplitList(search) {
-		if path := resolve(filepath.Join(dir, program)); executable(path) {
+		path := resolve(filepath.Join(dir, program))
+		_, err := stat(path)
+		if lookupFailed(err) {
+			failedLookup = err
+		} else if err == nil && executable(path) {
 			return path, nil
 		}
 	}
 	switch {
+	case failedLookup != nil:
+		// This is not wrapped, so that a mistyped name is not retried for as long as one folder of PATH is stale.
+		return "", fmt.Errorf("%q was not found in the part of PATH that can be read: %s", program, failedLookup.Error())
 	case executable(resolve(program)):
 		return "", fmt.Errorf("%q was not found on PATH; write ./%s for the one in workdir", program, program)
 	case strings.Contains(program, " "):
 		return "", fmt.Errorf("%q was not found on PATH; in a list, each argument is an item of its own", program)
 	}
 	return "", fmt.Errorf("%q was not found on PATH; give its full path, or load it in setup", program)
+}
+
+// stat is replaced by tests, which cannot make a real filesystem fail.
+var stat = os.Stat
+
+// lookupFailed reports that the filesystem gave no answer, so that the file may well exist.
+func lookupFailed(err error) bool {
+	return errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.EIO)
 }
 
 func executable(path string) bool {

@@ -25,8 +25,8 @@ type process struct {
 }
 
 func startProcess(s Setup, task map[string]string, agent string) (*process, error) {
-	if info, err := os.Stat(s.Workdir); s.Workdir != "" && (err != nil || !info.IsDir()) {
-		return nil, fmt.Errorf("workdir %s is not a folder that this machine can reach", s.Workdir)
+	if err := checkWorkdir(s.Workdir); err != nil {
+		return nil, err
 	}
 	env := newEnvironment(s.Env)
 	maps.Copy(env, task)
@@ -58,6 +58,20 @@ func startProcess(s Setup, task map[string]string, agent string) (*process, erro
 		return nil, explain(path, err)
 	}
 	return p, nil
+}
+
+func checkWorkdir(dir string) error {
+	if dir == "" {
+		return nil
+	}
+	info, err := stat(dir)
+	if lookupFailed(err) {
+		return fmt.Errorf("workdir: %w", err)
+	}
+	if err != nil || !info.IsDir() {
+		return fmt.Errorf("workdir %s is not a folder that this machine can reach", dir)
+	}
+	return nil
 }
 
 // parent starts cmd and waits for it on one thread: Linux sends the parent-death signal when the

@@ -3,6 +3,7 @@ package executor
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 )
@@ -26,18 +27,33 @@ func collect(path string, limit int64) error {
 		return nil
 	}
 	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return adoptNumpyName(path)
+	}
 	if err != nil {
-		_ = os.Rename(path+".npz", path) // numpy adds that to any other name
-		return nil
+		return err
 	}
 	if info.Mode().IsRegular() {
 		return nil
 	}
 	target, err := os.Stat(path)
-	if err != nil || !target.Mode().IsRegular() {
+	danglingLink := errors.Is(err, fs.ErrNotExist)
+	if err != nil && !danglingLink {
+		return err
+	}
+	if danglingLink || !target.Mode().IsRegular() {
 		return errors.New("it must be one file")
 	}
 	return replaceLinkWithCopy(path, limit)
+}
+
+// adoptNumpyName finds a file that numpy has saved, which adds ".npz" to any other name.
+func adoptNumpyName(path string) error {
+	err := os.Rename(path+".npz", path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 func replaceLinkWithCopy(path string, limit int64) error {

@@ -3,6 +3,8 @@ package executor
 import (
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -24,5 +26,19 @@ func TestOfALinkedResultOnlyEnoughToRefuseItIsCopied(t *testing.T) {
 		if err != nil || !info.Mode().IsRegular() || info.Size() != want {
 			t.Errorf("%s is not a file of %d bytes: %+v, %v", path, want, info, err)
 		}
+	}
+}
+
+func TestAnOutputThatCannotBeLookedAtIsNotTakenForAbsent(t *testing.T) {
+	dir := t.TempDir()
+	loop := filepath.Join(dir, "loop")
+	if err := os.Symlink(loop, loop); err != nil {
+		t.Fatal(err)
+	}
+	if failure := collectFiles(Task{Output: filepath.Join(dir, "absent")}); failure != "" {
+		t.Errorf("with no output: %s", failure)
+	}
+	if failure := collectFiles(Task{Output: filepath.Join(loop, "output")}); !strings.Contains(failure, syscall.ELOOP.Error()) {
+		t.Errorf("with a folder that cannot be read: %q", failure)
 	}
 }
