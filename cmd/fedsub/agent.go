@@ -11,6 +11,7 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys/orphans"
 	"github.com/fedsub/fedsub/internal/worker/launch"
 )
 
@@ -35,6 +36,7 @@ var _ = register(&cli.Command{
 	Name: "worker", Hidden: true, ArgsUsage: "HOME RUN JOB GROUP RANK RESTARTED",
 	Action: func(c *cli.Context) error {
 		watch := launch.Guard()
+		orphans.Adopt()
 		a, r, job, err := openJob(c, false)
 		if err != nil {
 			return err

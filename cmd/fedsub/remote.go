@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/sys/orphans"
 	"github.com/fedsub/fedsub/vast"
 )
 
@@ -37,7 +38,10 @@ var _ = register(&cli.Command{
 
 var _ = register(&cli.Command{
 	Name: "runner", Hidden: true, ArgsUsage: "DIR",
-	Action: func(c *cli.Context) error { return runner.Run(c.Context, c.Args().First()) },
+	Action: func(c *cli.Context) error {
+		orphans.Adopt()
+		return runner.Run(c.Context, c.Args().First())
+	},
 })
 
 // A rental's watchdog calls this where the image has no HTTP client.

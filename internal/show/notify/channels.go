@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/sys/orphans"
 )
 
 // channel is one way to reach the user. Its errors continue a sentence that begins with its name.
@@ -48,7 +49,7 @@ func run(ctx context.Context, c spec.Command, m message) error {
 	// A command that succeeds may leave children, as mail does. One that hangs takes them along.
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+	if err := orphans.RunUnadopted(cmd); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		return fmt.Errorf("failed: %w", err)
 	}
 	return nil

@@ -2,7 +2,8 @@
 //
 // A plain command is started once for each task. A resident one, which has connected through
 // fedsub.py, stays alive and is handed the following tasks. Either way the command has a process
-// group of its own, and nothing in that group outlives it.
+// group of its own, and nothing in that group outlives it. In a process that has called orphans.Adopt,
+// neither does anything else that it has started.
 package command
 
 import (

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/fedsub/fedsub/internal/sys/orphans"
 )
 
 // killWait bounds the wait after SIGKILL, which a process stuck in the kernel does not heed.
@@ -79,13 +81,15 @@ func checkWorkdir(dir string) error {
 func (p *process) parent(cmd *exec.Cmd, started chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := cmd.Start(); err != nil {
+	wait, err := orphans.StartCommand(cmd)
+	if err != nil {
 		started <- err
 		return
 	}
 	p.pid = cmd.Process.Pid
 	started <- nil
-	if err := cmd.Wait(); cmd.ProcessState == nil {
+	err = wait()
+	if cmd.ProcessState == nil {
 		p.outcome.Failure = "could not be waited for: " + err.Error()
 	} else {
 		p.outcome = outcomeOf(cmd.ProcessState.Sys().(syscall.WaitStatus))
@@ -109,8 +113,10 @@ func explain(path string, err error) error {
 // end sends sig to the process's group, and SIGKILL to whatever is left after grace.
 //
 // Some launchers, torchrun among them, give each child a group of its own and pass signals on.
-// Those groups are found through their parents, or through peers if the launcher is dead.
+// Those groups are found through their parents, or through peers if the launcher is dead. Whatever has left
+// them all, as by setsid, is an orphan by the end, and gets the rest of the grace.
 func (p *process) end(sig syscall.Signal, grace time.Duration, peers []int) {
+	graceEnds := time.Now().Add(grace)
 	groups := []int{p.pid}
 	for _, pid := range peers {
 		if group, err := syscall.Getpgid(pid); err == nil && group == pid && group != p.pid && group != syscall.Getpgrp() {
@@ -132,6 +138,7 @@ func (p *process) end(sig syscall.Signal, grace time.Duration, peers []int) {
 		}
 		p.outlasting(groups, killWait)
 	}
+	orphans.End(sig, max(time.Until(graceEnds), 0), killWait)
 }
 
 // outlasting waits at most limit for the groups to empty, and returns those that have not.

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package orphans
+
+func setSubreaper(bool) bool { return false }
+
+func possibleChildren() []int { return nil }
+
+func isDetachedFedsub(int) bool { return false }
