@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/manage/cron"
 	"github.com/fedsub/fedsub/internal/record"
@@ -157,16 +158,16 @@ func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.R
 		}
 	}
 	first := runs[0]
-	if first.Spec.Backend == spec.Local {
+	if first.Kind().BoundToHost {
 		remark := "running locally on " + a.Home.Self.Host
 		if slices.ContainsFunc(first.Spec.Groups, func(g spec.Group) bool { return g.Resources.GPUs > 0 }) && len(a.LocalGPUs(first)) == 0 {
 			remark += ", without GPUs, as none was found"
 		}
 		log.Info(remark)
 	}
-	if why := a.Absent[spec.Vast]; why != "" && slices.Contains(first.Burst().To, spec.Vast) {
+	if why := a.Absent[kind.Rentals().Name]; why != "" && first.Rents() {
 		log.Warnf("nothing can be rented: %s", why)
-	} else if money.Pretend(first.Market) && slices.Contains(first.Burst().To, spec.Vast) {
+	} else if money.Pretend(first.Market) && first.Rents() {
 		log.Info("this is a rehearsal: its rentals and its money are pretend")
 	}
 	if first.Spec.Burst != nil && !app.Static() {
@@ -243,7 +244,7 @@ func advise(a *app.App, runs []*store.Run) error {
 		return nil
 	}
 	problems := cron.Overdue(a)
-	if slices.Contains(runs[0].Burst().To, spec.Vast) {
+	if runs[0].Rents() {
 		problems = append(problems, cron.Unfit(a)...)
 	}
 	for _, problem := range problems {

@@ -5,29 +5,29 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// NeedsTicks says what about a run its own agents cannot see to, or nothing if they can do it all.
+// NeedsTicks says why a run needs ticks from `wait` or cron. It is empty if its agents' own ticks are enough.
 func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
 	switch {
 	case s.Phase.Ended():
 		return ""
-	case slices.Contains(r.Burst().To, spec.Vast):
+	case r.Rents():
 		return "nothing is there to drive this run's rentals"
 	case r.Spec.Burst != nil:
 		return "only ticks give work to your other machines"
 	case slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.ID == "" || !job.Released }):
 		return "a job's submission has yet to be settled by a tick"
-	case slices.ContainsFunc(s.Wants, func(want *record.Want) bool { return want.Backend != spec.Local }):
+	case slices.ContainsFunc(s.Wants, func(want *record.Want) bool { return !kind.Of(want.Backend).BoundToHost }):
 		id := record.WorkerID{Group: s.Wants[0].Parts[0].Group, Rank: s.Wants[0].Parts[0].Ranks[0]}
 		return "some workers wait in fedsub's own queue for a tick (" + r.Waiting(s, id, &record.Worker{}, a.Home.Self.Host) + ")"
-	case a.cramped(r):
+	case a.exceedsSlurmLimits(r):
 		return "slurm.max_jobs or slurm.max_gpus will hold this run's later jobs until a tick comes"
-	case r.Spec.QueueTimeout > 0 && r.Spec.Backend == spec.Slurm:
+	case r.Spec.QueueTimeout > 0 && r.Kind().HasQueue():
 		return "only a tick can enforce queue_timeout"
 	case slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Pinned }):
 		return "only a tick can plan a pinned job again if it does not start"
@@ -35,25 +35,29 @@ func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
 	return ""
 }
 
-// cramped reports that the limits leave a job no room to submit the one after it.
-func (a *App) cramped(r *store.Run) bool {
+// exceedsSlurmLimits reports that max_jobs or max_gpus leave a job no room to submit the one after it.
+func (a *App) exceedsSlurmLimits(r *store.Run) bool {
+	if r.Kind().Placement != kind.OnNodes {
+		return false
+	}
 	jobs, gpus := len(r.Spec.Groups), 0.0
 	for _, g := range r.Spec.Groups {
 		gpus += float64(g.Count) * g.Resources.GPUs
 		if r.Trains(g.Name) || g.Checkpoint {
-			jobs++
+			jobs++ // its successor
 		}
 	}
 	limits := a.Config.Slurm
-	return r.Spec.Backend == spec.Slurm && jobs > 1 &&
-		(limits.MaxJobs > 0 && jobs > limits.MaxJobs || limits.MaxGPUs > 0 && len(r.Spec.Groups) > 1 && gpus > float64(limits.MaxGPUs))
+	tooManyJobs := limits.MaxJobs > 0 && jobs > limits.MaxJobs
+	tooManyGPUs := limits.MaxGPUs > 0 && len(r.Spec.Groups) > 1 && gpus > float64(limits.MaxGPUs)
+	return tooManyJobs || tooManyGPUs
 }
 
 // Cronned reports that `fedsub cron install` has arranged for ticks, or may have.
 func (a *App) Cronned() bool { return !absent(a.Home.Path("cron.json")) }
 
-// Confirm ticks once for those of the runs that have ended with nobody there to confirm that their
-// jobs are gone, so that a look at them has the last word. It keeps to the poll interval.
+// Confirm ticks once for the runs that have ended but whose jobs are not yet confirmed gone, so that
+// status and list do not show them as cleaning up for ever. It keeps to the poll interval.
 func (a *App) Confirm(ctx context.Context, runs []*store.Run) {
 	var ids []string
 	for _, r := range runs {

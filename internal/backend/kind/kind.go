@@ -18,6 +18,8 @@ type Kind struct {
 	// and otherwise fedsub's own number.
 	JobNoun    string
 	ShowsJobID bool
+	// ShortJobID means that the id fits in a table, and that the backend's own tools take it.
+	ShortJobID bool
 
 	Placement Placement
 	// RunFormat is the first run format whose builds know this backend. Zero stands for format 1.
@@ -73,13 +75,13 @@ const (
 // All lists the backends, in the order in which a tick asks them.
 var All = []Kind{
 	{
-		Name: spec.Slurm, Service: "Slurm", JobNoun: "Slurm job", ShowsJobID: true, Placement: OnNodes,
+		Name: spec.Slurm, Service: "Slurm", JobNoun: "Slurm job", ShowsJobID: true, ShortJobID: true, Placement: OnNodes,
 		AbsenceMeansEnded: true, ForgetsEndedJobs: true, SubmitsOnHold: true, Successors: true, BlocksWhenDown: true,
 		pollInterval: func(c spec.Config) spec.Duration { return c.Slurm.PollInterval },
 	},
 	{
 		// vast.ai has been seen to leave a live instance out of a listing.
-		Name: spec.Vast, Service: "vast.ai", JobNoun: "rental", ShowsJobID: true, Placement: OnOffers,
+		Name: spec.Vast, Service: "vast.ai", JobNoun: "rental", ShowsJobID: true, ShortJobID: true, Placement: OnOffers,
 		Remote: true, Billed: true,
 		pollInterval: func(c spec.Config) spec.Duration { return c.Vast.PollInterval },
 	},
@@ -111,6 +113,11 @@ func first(matches func(*Kind) bool) *Kind {
 		}
 	}
 	return &unknown
+}
+
+// HasQueue reports whether a job that the backend has taken may still wait there for capacity.
+func (k *Kind) HasQueue() bool {
+	return k != &unknown && (k.Placement == OnNodes || k.Placement == ByBackend)
 }
 
 // SharesListing reports whether queries are rationed. Then one listing serves all of a user's

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -55,7 +55,7 @@ func discoverRun(h *store.Home, run string) (targets []Target, err error) {
 		// A machine off the site does not get to say what Prometheus connects to inside it, and its own
 		// addresses may mean something else here.
 		a := workers[id].Last()
-		if !a.Live() || a.Backend == spec.Vast || a.Backend == spec.SSH {
+		if !a.Live() || kind.Of(a.Backend).Remote {
 			continue
 		}
 		text, err := announcement(filepath.Join(r.Scratch(id, a.N), "announce"))

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -154,8 +155,8 @@ func (r *Report) lay(f facts, w *worker, tasks []span) {
 	for _, a := range w.attempts {
 		start, end := r.offset(a.Start), r.offset(r.end(a))
 		asked, booted := r.offset(cmp.Or(a.Queued, a.Start)), r.offset(cmp.Or(a.Booted, a.Start))
-		if a.Backend != spec.Slurm {
-			booted = asked // only Slurm has a queue of its own
+		if !kind.Of(a.Backend).HasQueue() {
+			booted = asked
 		}
 		if since := wanted(f, w, last, a.Life); !since.IsZero() {
 			asked = min(asked, r.offset(since))

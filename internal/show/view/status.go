@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -89,16 +90,16 @@ type Attempt struct {
 	Versions map[string]string `json:"versions"`
 }
 
-// Place names an attempt's machine, and then what else it takes to find it there. A rental's host
-// is only its id again, and jobs on the user's own machines have no id that a tool would take.
+// Place names an attempt's machine, and then what else it takes to find it there. A rental has
+// no host name apart from its id.
 func (a Attempt) Place() (machine, detail string) {
-	switch a.Backend {
-	case spec.Vast:
+	switch backend := kind.Of(a.Backend); {
+	case backend.Billed:
 		return a.Backend + " " + a.ID, ""
-	case spec.Local, spec.SSH:
-		return a.Host, a.Backend
+	case backend.ShortJobID:
+		return a.Host, strings.TrimSpace(a.Backend + " " + a.ID)
 	}
-	return a.Host, strings.TrimSpace(a.Backend + " " + a.ID)
+	return a.Host, a.Backend
 }
 
 // Job is a job or rental that may still exist.
@@ -139,7 +140,7 @@ func worker(r *store.Run, s *record.State, id record.WorkerID, w *record.Worker)
 // publicID leaves a job's id as the backend's own tools take it.
 func publicID(backend, id string) string {
 	separator := ";"
-	if backend == spec.Local {
+	if kind.Of(backend).BoundToHost {
 		separator = "@"
 	}
 	id, _, _ = strings.Cut(id, separator)

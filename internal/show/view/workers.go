@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
-	"github.com/fedsub/fedsub/internal/spec"
 )
 
 // row is a worker, or neighbours that are not running for the same reason.
@@ -150,7 +150,7 @@ func (r row) place() tty.Line {
 	a := r.Attempts[len(r.Attempts)-1]
 	machine, detail := a.Place()
 	place := tty.Join(" ", tty.Plain.Text(machine), tty.Dim.Text(detail))
-	if a.Backend == spec.Local {
+	if kind.Of(a.Backend).BoundToHost {
 		place = tty.Plain.Text(a.Backend)
 	}
 	if a.Number > 1 {
