@@ -18,12 +18,15 @@ import (
 func findJob(ctx context.Context, r *store.Run, n int) (job *record.Job, err error) {
 	err = Patiently(ctx, func() error {
 		v, err := r.State().Read()
-		if err == nil && v.Value.LastJob < n {
-			err = fmt.Errorf("job %d: %w", n, os.ErrNotExist)
-		} else if err == nil {
-			job = v.Value.Job(n)
+		if err != nil {
+			return err
 		}
-		return err
+		stale := v.Value.LastJob < n
+		if stale {
+			return fmt.Errorf("job %d: %w", n, os.ErrNotExist)
+		}
+		job = v.Value.Job(n)
+		return nil
 	})
 	return job, err
 }
@@ -64,7 +67,11 @@ func (a *App) newAgent(r *store.Run, job int, id record.WorkerID, own int) *agen
 // Work is the agent of a worker on this machine, under a supervisor.
 func (a *App) Work(ctx context.Context, r *store.Run, job int, id record.WorkerID, restarted bool, watch func(pgid int)) error {
 	var frozen []string
-	if err := Patiently(ctx, func() (err error) { frozen, err = r.Env(); return err }); err != nil {
+	err := Patiently(ctx, func() (err error) {
+		frozen, err = r.Env()
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	worker := a.newAgent(r, job, id, job)

@@ -15,10 +15,11 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
-// farewell is the least time that a resident process gets for the code after its loop.
-const farewell = 30 * time.Second
+// minExitTime is the least time that a resident process gets for the code after its loop.
+const minExitTime = 30 * time.Second
 
 // Setup is all that stays the same from task to task. It also travels to remote machines.
 type Setup struct {
@@ -87,11 +88,13 @@ func New(s Setup, watch func(pgid int)) *Runner {
 // Run runs one task, whose variables are env. Cancelling ctx stops it: see Stop.
 func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
 	for ctx.Err() == nil {
-		fresh := r.current.Load() == nil
-		if fresh {
-			if err := r.start(env); Hindered(ctx, err) {
-				continue
-			} else if err != nil {
+		needsStart := r.current.Load() == nil
+		if needsStart {
+			err := WaitOutDisk(ctx, func() error { return r.start(env) })
+			if err != nil && ctx.Err() != nil {
+				break
+			}
+			if err != nil {
 				return Outcome{Failure: "could not start: " + err.Error()}
 			}
 		}
@@ -100,10 +103,11 @@ func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
 		out := r.await(ctx)
 		p.relay.flush()
 		out.Versions = s.versions
-		if out.Failure != "" || !s.resident() || s.finished() {
+		leftTaskUndone := out.Failure == "" && s.resident() && !s.finished()
+		if !leftTaskUndone {
 			return out
 		}
-		if fresh {
+		if needsStart {
 			out.Failure = "left its fedsub.rounds loop without submitting the task"
 			return out
 		}
@@ -112,17 +116,21 @@ func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
 	return Outcome{}.stopped()
 }
 
-// Hindered reports, after a pause, that err is a full disk or a stale file handle. A command that
-// cannot start for that has not failed.
-func Hindered(ctx context.Context, err error) bool {
-	if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) && !errors.Is(err, syscall.ESTALE) {
-		return false
+// WaitOutDisk repeats a step toward starting a command for as long as it meets a full disk or a
+// stale file handle, which are not the command's failure. It gives up when ctx ends.
+func WaitOutDisk(ctx context.Context, step func() error) error {
+	for {
+		err := step()
+		mayPass := sys.Full(err) || errors.Is(err, syscall.ESTALE)
+		if !mayPass {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(500 * time.Millisecond):
+		}
 	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(500 * time.Millisecond):
-	}
-	return true
 }
 
 // Signal sends sig to the whole group of the running command, if there is one.
@@ -145,7 +153,7 @@ func (r *Runner) Close(ctx context.Context) {
 	select {
 	case <-p.exited:
 	case <-ctx.Done():
-	case <-time.After(max(r.setup.Grace, farewell)):
+	case <-time.After(max(r.setup.Grace, minExitTime)):
 	}
 	r.end(stopOf(ctx).Signal)
 }
@@ -188,13 +196,14 @@ func (r *Runner) await(ctx context.Context) Outcome {
 			switch {
 			case spared:
 				return out.stopped()
-			case s.finished(): // its last words were still on their way
+			case s.finished(): // its answer was still on its way when it exited
 				return Outcome{ExitCode: out.ExitCode}
 			}
 			return out
 		case <-cancelled:
 			stop := stopOf(ctx)
-			if spared || !stop.Spare || !s.resident() {
+			mayLiveOn := stop.Spare && s.resident() && !spared
+			if !mayLiveOn {
 				return r.end(stop.Signal).stopped()
 			}
 			cancelled, spared = nil, true

@@ -55,9 +55,9 @@ func startProcess(s Setup, task map[string]string, agent string) (*process, erro
 		cmd.Stdout, cmd.Stderr = pipe, pipe
 	}
 	started := make(chan error)
-	go p.parent(cmd, started)
+	go p.startAndWait(cmd, started)
 	if err := <-started; err != nil {
-		return nil, explain(path, err)
+		return nil, explainExecError(path, err)
 	}
 	return p, nil
 }
@@ -76,9 +76,9 @@ func checkWorkdir(dir string) error {
 	return nil
 }
 
-// parent starts cmd and waits for it on one thread: Linux sends the parent-death signal when the
+// startAndWait starts cmd and waits for it on one thread: Linux sends the parent-death signal when the
 // thread that forked ends, and Go may end any thread that no goroutine holds.
-func (p *process) parent(cmd *exec.Cmd, started chan<- error) {
+func (p *process) startAndWait(cmd *exec.Cmd, started chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	wait, err := orphans.StartCommand(cmd)
@@ -97,8 +97,8 @@ func (p *process) parent(cmd *exec.Cmd, started chan<- error) {
 	close(p.exited)
 }
 
-// explain words the kernel's refusal to run a file that exists.
-func explain(path string, err error) error {
+// explainExecError words the kernel's refusal to run a file that exists.
+func explainExecError(path string, err error) error {
 	switch {
 	case errors.Is(err, syscall.ENOEXEC):
 		return fmt.Errorf("%s is not a program for this machine; a script needs a first line such as #!/bin/sh", path)
@@ -119,34 +119,38 @@ func (p *process) end(sig syscall.Signal, grace time.Duration, peers []int) {
 	graceEnds := time.Now().Add(grace)
 	groups := []int{p.pid}
 	for _, pid := range peers {
-		if group, err := syscall.Getpgid(pid); err == nil && group == pid && group != p.pid && group != syscall.Getpgrp() {
+		group, err := syscall.Getpgid(pid)
+		leadsAGroup := err == nil && group == pid
+		if leadsAGroup && group != p.pid && group != syscall.Getpgrp() {
 			groups = append(groups, group)
 		}
 	}
-	told := groups
-	if !p.gone() {
-		groups, told = append(groups, groupsBelow(p.pid)...), groups[:1]
+	toSignal := groups
+	if !p.hasExited() {
+		toSignal = []int{p.pid} // a launcher that lives passes the signal on
+		groups = append(groups, groupsBelow(p.pid)...)
 	}
-	for _, group := range told {
+	for _, group := range toSignal {
 		signalGroup(group, sig)
 		signalGroup(group, syscall.SIGCONT) // a suspended process cannot act on sig
 	}
-	groups = p.outlasting(groups, grace)
+	groups = p.awaitEmpty(groups, grace)
 	if len(groups) > 0 {
 		for _, group := range groups {
 			signalGroup(group, syscall.SIGKILL)
 		}
-		p.outlasting(groups, killWait)
+		p.awaitEmpty(groups, killWait)
 	}
 	orphans.End(sig, max(time.Until(graceEnds), 0), killWait)
 }
 
-// outlasting waits at most limit for the groups to empty, and returns those that have not.
-func (p *process) outlasting(groups []int, limit time.Duration) []int {
+// awaitEmpty waits at most limit for the groups to empty, and returns those that have not.
+func (p *process) awaitEmpty(groups []int, limit time.Duration) []int {
 	deadline := time.Now().Add(limit)
 	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		groups = slices.DeleteFunc(groups, func(group int) bool {
-			return (group != p.pid || p.gone()) && !groupAlive(group)
+			leaderNotWaitedFor := group == p.pid && !p.hasExited()
+			return !leaderNotWaitedFor && !groupAlive(group)
 		})
 		if len(groups) == 0 || !time.Now().Before(deadline) {
 			return groups
@@ -155,7 +159,7 @@ func (p *process) outlasting(groups []int, limit time.Duration) []int {
 	}
 }
 
-func (p *process) gone() bool {
+func (p *process) hasExited() bool {
 	select {
 	case <-p.exited:
 		return true

@@ -22,8 +22,8 @@ const (
 	protocol      = 1
 )
 
-// lastWords bounds the wait for the end of a stream that a stray process still holds open.
-const lastWords = time.Second
+// streamEndWait bounds the wait for the end of a stream that a stray process still holds open.
+const streamEndWait = time.Second
 
 type message struct {
 	Protocol  int               `json:"protocol"`
@@ -187,7 +187,7 @@ func (s *session) close() {
 		s.remove()
 	}
 	for p := range s.peers {
-		_ = p.conn.SetReadDeadline(time.Now().Add(lastWords))
+		_ = p.conn.SetReadDeadline(time.Now().Add(streamEndWait))
 	}
 	for len(s.peers) > 0 {
 		if e := <-s.events; s.peers[e.from] {

@@ -35,35 +35,35 @@ func groupAlive(group int) bool {
 	if syscall.Kill(-group, 0) != nil {
 		return false
 	}
-	all := living()
-	return len(all) == 0 || slices.ContainsFunc(all, func(k kin) bool { return k.group == group })
+	all := liveProcesses()
+	return len(all) == 0 || slices.ContainsFunc(all, func(p processEntry) bool { return p.group == group })
 }
 
 // groupsBelow returns the groups that descendants of a group's members have founded.
 func groupsBelow(root int) (groups []int) {
-	children := map[int][]kin{}
-	var family []kin
-	for _, k := range living() {
-		if k.group == root {
-			family = append(family, k)
+	children := map[int][]processEntry{}
+	var family []processEntry
+	for _, p := range liveProcesses() {
+		if p.group == root {
+			family = append(family, p)
 		} else {
-			children[k.parent] = append(children[k.parent], k)
+			children[p.parent] = append(children[p.parent], p)
 		}
 	}
 	for i := 0; i < len(family); i++ {
-		k := family[i]
-		family = append(family, children[k.pid]...)
-		if k.group == k.pid && k.group != root {
-			groups = append(groups, k.group)
+		p := family[i]
+		family = append(family, children[p.pid]...)
+		if p.group == p.pid && p.group != root {
+			groups = append(groups, p.group)
 		}
 	}
 	return groups
 }
 
-type kin struct{ pid, parent, group int }
+type processEntry struct{ pid, parent, group int }
 
-// living lists this machine's processes, or none if /proc cannot be read.
-func living() (all []kin) {
+// liveProcesses lists this machine's processes, or none if /proc cannot be read.
+func liveProcesses() (all []processEntry) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
@@ -78,10 +78,10 @@ func living() (all []kin) {
 		if len(fields) <= threads || fields[state] == "Z" && fields[threads] == "1" {
 			continue
 		}
-		k := kin{pid: pid}
-		k.parent, _ = strconv.Atoi(fields[parent])
-		k.group, _ = strconv.Atoi(fields[group])
-		all = append(all, k)
+		p := processEntry{pid: pid}
+		p.parent, _ = strconv.Atoi(fields[parent])
+		p.group, _ = strconv.Atoi(fields[group])
+		all = append(all, p)
 	}
 	return all
 }

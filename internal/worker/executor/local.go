@@ -3,84 +3,20 @@ package executor
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/command"
 	"github.com/fedsub/fedsub/internal/worker/gpu"
 )
 
 // precheckTimeout bounds a precheck, so that a hung GPU fails it.
 const precheckTimeout = 5 * time.Minute
-
-// Plan is all that stays the same through an attempt.
-type Plan struct {
-	command.Setup
-	Init     spec.Command `json:"init,omitzero"`
-	Precheck spec.Command `json:"precheck,omitzero"`
-	// Cards is how many GPUs the worker must have. If Unchecked, a machine without the vendor's
-	// tools passes: Slurm has vouched for its GPUs.
-	Cards     int  `json:"cards,omitempty"`
-	Unchecked bool `json:"unchecked,omitempty"`
-	// States holds the FEDSUB_STATE folders, and Outputs are the absolute paths of the spec's outputs.
-	States  string   `json:"states"`
-	Outputs []string `json:"outputs,omitempty"`
-}
-
-// NewPlan describes an attempt, but for what depends on the machine: paths, and the environment
-// under the worker's own variables.
-func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Config) Plan {
-	g := r.Spec.Group(id.Group)
-	plan := Plan{Precheck: g.Precheck, Cards: g.Resources.WholeGPUs(), Setup: command.Setup{
-		Command: g.Command, Setup: g.Setup, Container: g.Container, GPUs: g.Resources.GPUs > 0,
-		Forward: slices.Sorted(maps.Keys(g.Env)), Grace: config.StopGrace.D(), Rounds: !r.Batch(id.Group),
-	}}
-	if r.Trains(id.Group) {
-		plan.Init = r.Spec.Federate.Init.Command
-	}
-	for _, name := range plan.Forward {
-		plan.Env = append(plan.Env, name+"="+g.Env[name])
-	}
-	plan.Env = append(plan.Env, "FEDSUB_RUN="+r.ID, "FEDSUB_GROUP="+id.Group, fmt.Sprint("FEDSUB_RANK=", id.Rank),
-		fmt.Sprint("FEDSUB_WORLD_SIZE=", g.Count), fmt.Sprint("FEDSUB_ATTEMPT=", a.N), "FEDSUB_BACKEND="+a.Backend)
-	return plan
-}
-
-// Settle puts a plan on a machine: base is its environment, python the folder with fedsub.py, and
-// scratch the attempt's own.
-func (p *Plan) Settle(base []string, python, scratch string) {
-	p.Env = slices.Concat(base, p.Env)
-	path := python
-	if old := Getenv(p.Env, "PYTHONPATH"); old != "" {
-		path = old + ":" + python
-	}
-	p.Env = append(p.Env, "PYTHONPATH="+path, "PWD="+p.Workdir, Announce(scratch))
-	p.Forward = append(p.Forward, "PYTHONPATH")
-}
-
-// Announce is the FEDSUB_ANNOUNCE entry of the attempt with that scratch folder, and of no other.
-func Announce(scratch string) string { return "FEDSUB_ANNOUNCE=" + filepath.Join(scratch, "announce") }
-
-// Getenv returns the last value of a variable in env.
-func Getenv(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
 
 // Local is the Executor of this machine.
 type Local struct {
@@ -96,8 +32,8 @@ func NewLocal(plan Plan, watch func(pgid int)) *Local {
 	return &Local{plan: plan, watch: watch, runner: command.New(plan.Setup, watch)}
 }
 
-// once returns a runner for another command than the worker's own.
-func (l *Local) once(c spec.Command, rounds bool) *command.Runner {
+// runnerFor returns a runner for another command than the worker's own.
+func (l *Local) runnerFor(c spec.Command, rounds bool) *command.Runner {
 	setup := l.plan.Setup
 	setup.Command, setup.Rounds = c, rounds
 	return command.New(setup, l.watch)
@@ -105,22 +41,15 @@ func (l *Local) once(c spec.Command, rounds bool) *command.Runner {
 
 // Check implements Executor.
 func (l *Local) Check(ctx context.Context) error {
-	if l.plan.Precheck.IsZero() {
-		if l.plan.Cards == 0 {
-			return nil
-		}
-		err := gpu.Check(ctx, l.plan.Env, l.plan.Cards)
-		if errors.Is(err, gpu.ErrNoTool) && l.plan.Unchecked {
-			return nil
-		}
-		return err
-	}
-	if l.plan.Precheck.Shell == "true" {
-		return nil
+	switch {
+	case l.plan.Precheck.IsZero():
+		return l.checkGPUs(ctx)
+	case l.plan.Precheck.Shell == "true":
+		return nil // this is how a spec turns the check off
 	}
 	ctx, cancel := context.WithTimeout(ctx, precheckTimeout)
 	defer cancel()
-	runner := l.once(l.plan.Precheck, false)
+	runner := l.runnerFor(l.plan.Precheck, false)
 	defer runner.Close(ctx)
 	if outcome := runner.Run(ctx, nil); outcome.Failure != "" {
 		return errors.New("precheck " + outcome.Failure)
@@ -128,74 +57,73 @@ func (l *Local) Check(ctx context.Context) error {
 	return nil
 }
 
+func (l *Local) checkGPUs(ctx context.Context) error {
+	if l.plan.Cards == 0 {
+		return nil
+	}
+	err := gpu.Check(ctx, l.plan.Env, l.plan.Cards)
+	if errors.Is(err, gpu.ErrNoTool) && l.plan.Unchecked {
+		return nil
+	}
+	return err
+}
+
 // Run implements Executor.
 func (l *Local) Run(ctx context.Context, task Task) Outcome {
-	state := filepath.Join(l.plan.States, task.State)
-	err := os.MkdirAll(state, 0o700)
-	for command.Hindered(ctx, err) && ctx.Err() == nil {
-		err = os.MkdirAll(state, 0o700)
-	}
+	stateDir := filepath.Join(l.plan.States, task.State)
+	err := command.WaitOutDisk(ctx, func() error { return os.MkdirAll(stateDir, 0o700) })
 	if err != nil && ctx.Err() == nil {
 		return Outcome{Outcome: command.Outcome{Failure: "could not start: " + err.Error()}}
 	}
-	env := map[string]string{"FEDSUB_STATE": state}
-	maps.Copy(env, task.Env)
-	for name, path := range map[string]string{"FEDSUB_PARAMS": task.Params, "FEDSUB_OUTPUT": task.Output, "FEDSUB_RESULT": task.Result} {
-		if path != "" {
-			env[name] = path
-		}
-	}
 	runner := l.runner
 	if task.Init && !l.plan.Init.IsZero() {
-		runner = l.once(l.plan.Init, true)
+		runner = l.runnerFor(l.plan.Init, true)
 		defer runner.Close(ctx)
 	}
-	timed := ctx
-	if task.Timeout > 0 {
-		var cancel context.CancelFunc
-		timed, cancel = context.WithTimeout(ctx, task.Timeout)
-		defer cancel()
-	}
-	watched := append([]string{state}, l.plan.Outputs...)
-	var before string
-	if !l.plan.Rounds {
-		before = fingerprint(watched)
-	}
+	hasSaved := l.watchSavedFiles(stateDir)
 	task.ConfirmOwner()
-	l.running.Store(runner)
-	outcome := Outcome{Outcome: runner.Run(timed, env)}
-	l.running.Store(nil)
-	outcome.TimedOut = outcome.Stopped && ctx.Err() == nil
-	outcome.Saved = !l.plan.Rounds && fingerprint(watched) != before
+	outcome := l.runTimed(ctx, runner, taskVariables(task, stateDir), task.Timeout)
+	outcome.Saved = hasSaved()
 	if outcome.Failure == "" {
 		outcome.Failure = collectFiles(task)
 	}
 	return outcome
 }
 
-// fingerprint changes when a file under the paths does, as far as a bounded look can tell.
-func fingerprint(paths []string) string {
-	var files, size int64
-	var newest time.Time
-	for _, path := range paths {
-		_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() {
-				return nil
-			}
-			if info, err := entry.Info(); err == nil {
-				size += info.Size()
-				if info.ModTime().After(newest) {
-					newest = info.ModTime()
-				}
-			}
-			files++
-			if files >= 10000 {
-				return fs.SkipAll
-			}
-			return nil
-		})
+// runTimed runs one task, and stops it after a timeout that is not zero.
+func (l *Local) runTimed(ctx context.Context, runner *command.Runner, env map[string]string, timeout time.Duration) Outcome {
+	timed := ctx
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		timed, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
 	}
-	return fmt.Sprint(files, size, newest.UnixNano())
+	l.running.Store(runner)
+	defer l.running.Store(nil)
+	outcome := runner.Run(timed, env)
+	return Outcome{Outcome: outcome, TimedOut: outcome.Stopped && ctx.Err() == nil}
+}
+
+// watchSavedFiles returns a function that reports whether a batch command's state or outputs have changed since.
+func (l *Local) watchSavedFiles(stateDir string) (changed func() bool) {
+	if l.plan.Rounds {
+		return func() bool { return false }
+	}
+	paths := append([]string{stateDir}, l.plan.Outputs...)
+	before := fingerprint(paths)
+	return func() bool { return fingerprint(paths) != before }
+}
+
+func taskVariables(task Task, stateDir string) map[string]string {
+	env := map[string]string{"FEDSUB_STATE": stateDir}
+	maps.Copy(env, task.Env)
+	paths := map[string]string{"FEDSUB_PARAMS": task.Params, "FEDSUB_OUTPUT": task.Output, "FEDSUB_RESULT": task.Result}
+	for name, path := range paths {
+		if path != "" {
+			env[name] = path
+		}
+	}
+	return env
 }
 
 // Warn implements Executor.

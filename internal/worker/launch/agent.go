@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/local"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -23,7 +24,7 @@ var gpuVariables = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP
 func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 	r, g := a.Run, a.Run.Spec.Group(a.ID.Group)
 	a.Host, a.FreePort = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.Home.Self.Host), freePort
-	if r.Spec.Backend == spec.Local {
+	if r.Kind().BoundToHost {
 		supervisor, _ := sys.Find(os.Getppid())
 		a.Host, a.JobID = r.Home.Self.Host, local.JobID(supervisor)
 	}
@@ -51,7 +52,7 @@ func (m *thisMachine) Open(attempt *record.Attempt) executor.Executor {
 	g := r.Spec.Group(id.Group)
 	plan := executor.NewPlan(r, id, attempt, m.agent.Config)
 	plan.Workdir, plan.Log, plan.States, plan.Unchecked = g.Workdir, r.Log(id, attempt.N), r.Data("state"), true
-	if m.agent.GPUs == nil && r.Spec.Backend == spec.Local {
+	if m.agent.GPUs == nil && r.Kind().Placement == kind.OnLocalGPUs {
 		plan.Cards, plan.GPUs = 0, false // this machine has none
 	}
 	for _, output := range g.Outputs {

@@ -6,55 +6,21 @@ import (
 	"bufio"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/gpu"
 )
 
 // maxRestarts bounds how often in a row an agent that dies at once is started again.
 const maxRestarts = 10
-
-// Slot is a worker that a supervisor starts an agent for.
-type Slot struct {
-	ID record.WorkerID
-	// GPUs are the local cards that it may see. On Slurm they are in the environment already.
-	GPUs []string
-}
-
-// Slots lists the workers of a job's task, or with a negative task those of all its tasks.
-func Slots(r *store.Run, job *record.Job, task int) []Slot {
-	var slots []Slot
-	index := 0
-	for _, part := range job.Parts {
-		g := r.Spec.Group(part.Group)
-		each := g.Resources.WholeGPUs()
-		for i, ranks := range part.Tasks(&r.Spec) {
-			cards := part.GPUs
-			if len(cards) > 0 && !g.Unbound() {
-				cards = cards[i*each : (i+1)*each]
-			}
-			for _, rank := range ranks {
-				if task < 0 || task == index {
-					slots = append(slots, Slot{record.WorkerID{Group: part.Group, Rank: rank}, cards})
-				}
-			}
-			index++
-		}
-	}
-	return slots
-}
 
 // Supervise runs an agent for each slot until all have left. argv is the agent's command, to which
 // the worker is appended. Cancelling ctx passes SIGTERM on, and kills what is left after grace.
@@ -62,50 +28,69 @@ func Supervise(ctx context.Context, argv []string, slots []Slot, grace time.Dura
 	var wg sync.WaitGroup
 	failures := make([]error, len(slots))
 	for i, slot := range slots {
-		wg.Go(func() {
-			for quick, restarted := 0, false; ; restarted = true {
-				start := time.Now()
-				err := runAgent(ctx, argv, slot, restarted, grace)
-				if time.Since(start) > time.Minute {
-					quick = 0
-				}
-				// Being killed says nothing about the agent; failing by itself again and again does.
-				var exit *exec.ExitError
-				if !errors.As(err, &exit) || exit.ExitCode() >= 0 {
-					quick++
-				}
-				failures[i] = err
-				if err == nil || ctx.Err() != nil || quick > maxRestarts {
-					return
-				}
-				log.WithError(err).Warnf("the agent of %s died, and is started again", slot.ID)
-				time.Sleep(time.Duration(quick) * 100 * time.Millisecond)
-			}
-		})
+		wg.Go(func() { failures[i] = keepAgentRunning(ctx, argv, slot, grace, log) })
 	}
 	wg.Wait()
 	return errors.Join(failures...)
 }
 
+// keepAgentRunning starts a slot's agent again each time that it dies, until it leaves in good order.
+func keepAgentRunning(ctx context.Context, argv []string, slot Slot, grace time.Duration, log logrus.FieldLogger) error {
+	earlyFailures := 0
+	for restarted := false; ; restarted = true {
+		start := time.Now()
+		err := runAgent(ctx, argv, slot, restarted, grace)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if time.Since(start) > time.Minute {
+			earlyFailures = 0
+		}
+		// Being killed says nothing about the agent, but failing by itself again and again does.
+		if !wasKilled(err) {
+			earlyFailures++
+		}
+		if earlyFailures > maxRestarts {
+			return err
+		}
+		log.WithError(err).Warnf("the agent of %s died, and is started again", slot.ID)
+		time.Sleep(time.Duration(earlyFailures) * 100 * time.Millisecond)
+	}
+}
+
+func wasKilled(err error) bool {
+	var exit *exec.ExitError
+	return errors.As(err, &exit) && exit.ExitCode() < 0
+}
+
+// socketPair returns two ends that no child inherits unless it is given one.
+func socketPair() (ours, theirs *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	_ = syscall.SetNonblock(fds[0], true) // so that reading it takes no thread
+	return os.NewFile(uintptr(fds[0]), "agent"), os.NewFile(uintptr(fds[1]), "supervisor"), nil
+}
+
 // runAgent gives the agent one end of a socket. It writes there the process group of each command
 // that it starts, and reads from it only to learn that the supervisor has died.
 func runAgent(ctx context.Context, argv []string, slot Slot, restarted bool, grace time.Duration) error {
-	syscall.ForkLock.RLock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(fds[0])
-		syscall.CloseOnExec(fds[1])
-	}
-	syscall.ForkLock.RUnlock()
+	ours, theirs, err := socketPair()
 	if err != nil {
 		return err
 	}
-	_ = syscall.SetNonblock(fds[0], true) // so that reading it takes no thread
-	ours, theirs := os.NewFile(uintptr(fds[0]), "agent"), os.NewFile(uintptr(fds[1]), "supervisor")
 	defer ours.Close()
-	cmd := exec.CommandContext(ctx, argv[0], append(argv[1:len(argv):len(argv)], slot.ID.Group, strconv.Itoa(slot.ID.Rank), strconv.FormatBool(restarted))...)
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stdout, os.Stderr, []*os.File{theirs}
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, grace
+	args := slices.Concat(argv[1:], []string{slot.ID.Group, strconv.Itoa(slot.ID.Rank), strconv.FormatBool(restarted)})
+	cmd := exec.CommandContext(ctx, argv[0], args...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = grace
 	if slot.GPUs != nil {
 		cmd.Env = append(os.Environ(), gpu.Visible(slot.GPUs)...)
 	}
@@ -114,37 +99,14 @@ func runAgent(ctx context.Context, argv []string, slot Slot, restarted bool, gra
 	if err != nil {
 		return err
 	}
+	// The stream ends when the agent does, and its last line names the command that it has left, if any.
 	group := 0
 	for lines := bufio.NewScanner(ours); lines.Scan(); {
 		group, _ = strconv.Atoi(lines.Text())
 	}
-	kill(group)
+	killGroup(group)
 	if err := cmd.Wait(); !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil
-}
-
-func kill(group int) {
-	if group > 1 {
-		_ = syscall.Kill(-group, syscall.SIGKILL)
-	}
-}
-
-// Guard is the agent's side of runAgent. It returns the function to tell of process groups. If the
-// supervisor dies, ticks take the job for gone, so the agent kills its command and dies too.
-func Guard() (watch func(pgid int)) {
-	const fd = 3
-	syscall.CloseOnExec(fd)
-	supervisor := os.NewFile(fd, "supervisor")
-	var group atomic.Int64
-	go func() {
-		_, _ = io.Copy(io.Discard, supervisor)
-		kill(int(group.Load()))
-		os.Exit(1)
-	}()
-	return func(pgid int) {
-		group.Store(int64(pgid))
-		_, _ = fmt.Fprintln(supervisor, pgid)
-	}
 }
