@@ -85,6 +85,11 @@ func parsed[T any](c *cli.Context, name string, parse func(string) (T, error)) (
 // openRuns opens the home and the runs that the arguments name: at least one, and at most most
 // unless that is 0.
 func openRuns(c *cli.Context, most int) (*app.App, []*store.Run, error) {
+	return openRunsUnless(c, most, func(error) bool { return false })
+}
+
+// openRunsUnless is openRuns, but passes over a run if handled says so of the error in opening it.
+func openRunsUnless(c *cli.Context, most int, handled func(error) bool) (*app.App, []*store.Run, error) {
 	if c.NArg() == 0 {
 		return nil, nil, usageError(c, "name a run, by its id, the start of its id, or its name")
 	} else if most > 0 && c.NArg() > most {
@@ -97,6 +102,9 @@ func openRuns(c *cli.Context, most int) (*app.App, []*store.Run, error) {
 	var runs []*store.Run
 	for _, ref := range c.Args().Slice() {
 		r, err := a.Home.Find(ref)
+		if err != nil && handled(err) {
+			continue
+		}
 		if err != nil {
 			return nil, nil, err
 		}

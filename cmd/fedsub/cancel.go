@@ -13,6 +13,8 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sys/unix"
 
+	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/manage/salvage"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -21,6 +23,7 @@ var _ = register(&cli.Command{
 	Name: "cancel", Category: categoryRun, Usage: "Stop runs, and confirm that their jobs are gone", ArgsUsage: "RUN...",
 	Description: `Commands get a signal, then stop_grace to end, then SIGKILL. Models and logs stay,
 and "fedsub resume" continues the run. A name means its newest run, also in a sweep.
+A run whose records are damaged is stopped by the names of its jobs.
 
 Examples:
   fedsub cancel digits
@@ -44,19 +47,19 @@ func groupOutcome(s *record.State, group string) record.Phase {
 }
 
 func cancelRuns(c *cli.Context) error {
-	name := strings.ToUpper(c.String("signal"))
-	signal := unix.SignalNum("SIG" + strings.TrimPrefix(name, "SIG"))
-	if n, err := strconv.Atoi(name); err == nil && unix.SignalName(syscall.Signal(n)) != "" {
-		signal = syscall.Signal(n)
-	}
-	if signal == 0 {
-		return usageError(c, "there is no signal %q; try TERM, INT, USR1 or KILL", c.String("signal"))
+	signal, err := signalFlag(c)
+	if err != nil {
+		return err
 	}
 	group := c.String("group")
 	if c.IsSet("group") && group == "" {
 		return usageError(c, "--group is empty; leave it out to cancel the whole run")
 	}
-	a, runs, err := openSweeps(c)
+	a, runs, unrecorded, err := openEvenDamaged(c, 0)
+	if err != nil {
+		return err
+	}
+	runs, err = withSweeps(c, a.Home, runs)
 	if err != nil {
 		return err
 	}
@@ -65,35 +68,105 @@ func cancelRuns(c *cli.Context) error {
 			return noSuchGroup(c, r, group)
 		}
 	}
-	problems := noProblems()
-	var ended, cancelled []*store.Run
-	for _, r := range runs {
-		if v, err := r.State().Read(); err == nil && v.Value.Phase.Ended() {
-			log.Infof("%s has already %s", r.ID, v.Value.Phase)
-			ended = append(ended, r) // its jobs may not be gone yet
-		} else if outcome := groupOutcome(v.Value, group); outcome != "" {
-			log.Infof("%s of %s has already %s", group, r.ID, outcome)
-			ended = append(ended, r)
-		} else if err := a.Cancel(c.Context, r, group, int(signal)); err != nil {
-			problems = multierror.Append(problems, err)
-		} else {
-			cancelled = append(cancelled, r)
-		}
+	whole, damaged, unread := partByDamage(a, runs, unrecorded)
+	if group != "" && len(damaged) > 0 {
+		return usageError(c, "%s; such a run can be cancelled only as a whole, so leave out --group", damaged[0].Problem())
 	}
-	ctx, stop := context.WithTimeout(c.Context, a.Config.StopGrace.D()+90*time.Second)
-	defer stop()
-	err = a.Drive(ctx, slices.Concat(ended, cancelled), func(s *record.State) bool {
-		return s.Clean || !s.Phase.Ended() && !slices.ContainsFunc(s.Jobs, func(job *record.Job) bool {
-			return slices.ContainsFunc(job.Parts, func(part record.Part) bool { return part.Group == group })
-		})
-	})
-	for _, r := range cancelled {
-		if err == nil {
+	// The whole runs' cancels are recorded first, so that their agents leave in the meantime.
+	ended, cancelled, unrecordable := recordCancels(c, a, whole, group, signal)
+	problems := multierror.Append(noProblems(), unread, unrecordable)
+	for _, remains := range damaged {
+		problems = multierror.Append(problems, cancelDamaged(c, a, remains, signal))
+	}
+	err = awaitJobsGone(c.Context, a, slices.Concat(ended, cancelled), group)
+	if err == nil {
+		for _, r := range cancelled {
 			log.Infof("cancelled %s; its jobs are gone", strings.TrimPrefix(group+" of "+r.ID, " of "))
 		}
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errors.New("the cancel is recorded, but not every job is confirmed gone; ticks keep at it, and `fedsub status` says what is left")
-	}
 	return multierror.Append(problems, err).ErrorOrNil()
+}
+
+func signalFlag(c *cli.Context) (syscall.Signal, error) {
+	name := strings.ToUpper(c.String("signal"))
+	if n, err := strconv.Atoi(name); err == nil && unix.SignalName(syscall.Signal(n)) != "" {
+		return syscall.Signal(n), nil
+	}
+	signal := unix.SignalNum("SIG" + strings.TrimPrefix(name, "SIG"))
+	if signal == 0 {
+		return 0, usageError(c, "there is no signal %q; try TERM, INT, USR1 or KILL", c.String("signal"))
+	}
+	return signal, nil
+}
+
+// partByDamage tells the runs that ticks can end from those that they cannot. A run that cannot
+// be examined at present counts as whole, so that its cancel is at least tried.
+func partByDamage(a *app.App, runs []*store.Run, unrecorded []string) (whole []*store.Run, damaged []*salvage.Remains, problem error) {
+	for _, r := range runs {
+		remains, err := salvage.Examine(a.Home, r.ID, a.Config.Storage)
+		if err == nil && (remains.NeedsStop() || !remains.Resumable()) {
+			damaged = append(damaged, remains)
+		} else {
+			whole = append(whole, r)
+		}
+	}
+	for _, id := range unrecorded {
+		remains, err := salvage.Examine(a.Home, id, a.Config.Storage)
+		if err == nil {
+			damaged = append(damaged, remains)
+		}
+		problem = errors.Join(problem, err)
+	}
+	return whole, damaged, problem
+}
+
+func cancelDamaged(c *cli.Context, a *app.App, remains *salvage.Remains, signal syscall.Signal) error {
+	if !remains.NeedsStop() {
+		log.Infof("%s has already %s", remains.Run.ID, remains.State.Phase)
+	}
+	if err := stopDamaged(c, a, remains, signal); err != nil {
+		return err
+	}
+	log.Info(remains.NextStep())
+	return nil
+}
+
+// recordCancels returns the runs that had ended already, whose jobs may not be gone yet, and those that it cancelled.
+func recordCancels(c *cli.Context, a *app.App, runs []*store.Run, group string, signal syscall.Signal) (ended, cancelled []*store.Run, problem error) {
+	for _, r := range runs {
+		v, err := r.State().Read()
+		if err == nil && v.Value.Phase.Ended() {
+			log.Infof("%s has already %s", r.ID, v.Value.Phase)
+			ended = append(ended, r)
+			continue
+		}
+		if outcome := groupOutcome(v.Value, group); outcome != "" {
+			log.Infof("%s of %s has already %s", group, r.ID, outcome)
+			ended = append(ended, r)
+			continue
+		}
+		err = a.Cancel(c.Context, r, group, int(signal))
+		if err == nil {
+			cancelled = append(cancelled, r)
+		}
+		problem = errors.Join(problem, err)
+	}
+	return ended, cancelled, problem
+}
+
+// awaitJobsGone ticks until nothing is left of the runs, or of the group in those that go on.
+func awaitJobsGone(ctx context.Context, a *app.App, runs []*store.Run, group string) error {
+	ctx, stop := context.WithTimeout(ctx, a.Config.StopGrace.D()+90*time.Second)
+	defer stop()
+	holdsGroup := func(job *record.Job) bool {
+		return slices.ContainsFunc(job.Parts, func(part record.Part) bool { return part.Group == group })
+	}
+	err := a.Drive(ctx, runs, func(s *record.State) bool {
+		goesOnWithoutGroup := !s.Phase.Ended() && !slices.ContainsFunc(s.Jobs, holdsGroup)
+		return s.Clean || goesOnWithoutGroup
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.New("the cancel is recorded, but not every job is confirmed gone; ticks keep at it, and `fedsub status` says what is left")
+	}
+	return err
 }

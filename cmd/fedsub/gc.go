@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/go-multierror"
@@ -10,6 +12,7 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/manage/gc"
+	"github.com/fedsub/fedsub/internal/manage/salvage"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/spec"
 )
@@ -18,7 +21,8 @@ var _ = register(&cli.Command{
 	Name: "gc", Category: categoryRun, Usage: "Free the disk space of ended runs, and destroy stray rentals", ArgsUsage: "[RUN...]",
 	Description: `Removes old models, optimizer state and unused updates, and keeps final and best models,
 FEDSUB_STATE and logs. A run that errored or was aborted keeps all that a resume needs, unless
-it is named or --older-than is given. A run that has not ended is never touched.
+it is named or --older-than is given. A run that has not ended is never touched, unless its
+records are damaged: then its jobs are stopped, and its models stay until it is named.
 --models and --all need a RUN, --older-than or --yes.
 
 Examples:
@@ -43,26 +47,16 @@ func freeSpace(c *cli.Context) error {
 	if o.Depth != gc.Spare && o.OlderThan == 0 && !c.Args().Present() && !c.Bool("yes") && !c.Bool("dry-run") {
 		return usageError(c, "that would remove the final model of every ended run; name runs, give --older-than, or add --yes (--dry-run shows what would go)")
 	}
-	var a *app.App
-	if c.Args().Present() {
-		a, o.Runs, err = openRuns(c, 0)
-	} else {
-		a, err = openApp(c, false)
-	}
+	a, named, err := openForGC(c)
 	if err != nil {
 		return err
 	}
-	o.Storage = a.Config.Storage
+	o.Runs, o.Storage = named, a.Config.Storage
 	problems := noProblems()
 	if !c.Bool("dry-run") {
-		// The tick comes first, as it also confirms that the jobs of ended runs are gone.
-		scope := control.Scope{Sweep: true, Eager: true}
-		for _, r := range o.Runs {
-			scope.Runs = append(scope.Runs, r.ID)
-		}
-		problems = multierror.Append(problems, a.Tick(c.Context, scope))
+		problems = multierror.Append(problems, stopWhatIsLeft(c, a, named))
 	}
-	plan, err := gc.Find(a.Home, o)
+	plan, err := gc.Find(c.Context, a.Home, o)
 	problems = multierror.Append(problems, err)
 	rows, total := [][]tty.Line{tty.Header("FROM", "SIZE", "WHAT")}, int64(0)
 	for _, item := range plan.Items {
@@ -93,6 +87,41 @@ func freeSpace(c *cli.Context) error {
 		lines = append(style.Table(rows), tty.Plain.Text("freed "+byteSize(total)))
 	}
 	return multierror.Append(problems, style.Print(c.App.Writer, lines...)).ErrorOrNil()
+}
+
+// openForGC returns the ids of the runs that the arguments name, if there are any.
+func openForGC(c *cli.Context) (*app.App, []string, error) {
+	if !c.Args().Present() {
+		a, err := openApp(c, false)
+		return a, nil, err
+	}
+	a, runs, unrecorded, err := openEvenDamaged(c, 0)
+	return a, append(idsOf(runs), unrecorded...), err
+}
+
+// stopWhatIsLeft stops the damaged runs, and then ticks, which confirms that the jobs of ended
+// runs are gone and destroys stray rentals. With no run named it takes them all.
+func stopWhatIsLeft(c *cli.Context, a *app.App, named []string) error {
+	var problems []error
+	ids := named
+	scope := control.Scope{Sweep: true, Eager: true, Runs: []string{}}
+	if len(named) == 0 {
+		ids, _ = a.Home.Runs() // gc.Find reports a failure
+	}
+	for _, id := range ids {
+		remains, err := salvage.ExamineUnlessClean(a.Home, id, a.Config.Storage)
+		if err != nil {
+			continue // gc.Find reports this too
+		}
+		problems = append(problems, stopDamaged(c, a, remains, syscall.SIGTERM))
+		if remains.HasRecord {
+			scope.Runs = append(scope.Runs, id)
+		}
+	}
+	if len(named) == 0 {
+		scope.Runs = nil // every active run
+	}
+	return errors.Join(append(problems, a.Tick(c.Context, scope))...)
 }
 
 func gcOptions(c *cli.Context) (o gc.Options, err error) {

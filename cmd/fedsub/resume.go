@@ -43,6 +43,9 @@ Examples:
 			return err
 		}
 		r := runs[0]
+		if err := refuseIfDamaged(a, r); err != nil {
+			return err
+		}
 		// A run that ended with nobody watching has yet to be confirmed gone. Resume says so if this is not enough.
 		ctx, cancel := context.WithTimeout(c.Context, time.Minute)
 		defer cancel()

@@ -24,9 +24,14 @@ func openSweeps(c *cli.Context) (*app.App, []*store.Run, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	others, err := restOfSweeps(a.Home, runs)
+	runs, err = withSweeps(c, a.Home, runs)
+	return a, runs, err
+}
+
+func withSweeps(c *cli.Context, home *store.Home, runs []*store.Run) ([]*store.Run, error) {
+	others, err := restOfSweeps(home, runs)
 	if c.Bool("sweep") {
-		return a, append(runs, others...), err
+		return append(runs, others...), err
 	}
 	others = slices.DeleteFunc(others, func(r *store.Run) bool {
 		v, err := r.State().Read()
@@ -35,7 +40,7 @@ func openSweeps(c *cli.Context) (*app.App, []*store.Run, error) {
 	if len(others) > 0 {
 		log.Warnf("this leaves out %s of the same sweep; add --sweep for all of it", view.Count(len(others), "live run"))
 	}
-	return a, runs, nil
+	return runs, nil
 }
 
 func warnOfIncompleteSweeps(a *app.App, runs []*store.Run) {

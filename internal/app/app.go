@@ -34,6 +34,8 @@ type App struct {
 	// Slurm and Vast are nil where there is no sbatch, or no key.
 	Slurm *slurm.Client
 	Vast  *vast.Client
+
+	chores chores
 }
 
 // Open reads the configuration and opens the user's home. Only with create does it write anything.
@@ -126,12 +128,14 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		Absent:   map[string]string{},
 	}}
 	a.Notify = func(r *store.Run) { a.notify(r, !reachRemote) }
-	a.Slurm = a.findSlurm()
+	a.Upkeep = a.keepUp
+	var noSlurm error
+	a.Slurm, noSlurm = a.findSlurm()
 	if a.Slurm != nil {
 		cluster := slurmbackend.Backend{Home: home, Client: *a.Slurm}
 		a.Backends[spec.Slurm], a.Cluster = cluster, cluster
 	} else if reachRemote {
-		a.Absent[spec.Slurm] = "Slurm cannot be reached: sbatch is not on PATH"
+		a.Absent[spec.Slurm] = "Slurm cannot be reached: " + noSlurm.Error()
 	}
 	if !reachRemote {
 		return a

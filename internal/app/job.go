@@ -37,6 +37,9 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
 	if job == nil {
 		return err
 	}
+	if task <= 0 {
+		go a.keepFreshWhile(ctx, r)
+	}
 	argv := []string{r.Agent(), "worker", r.Home.Dir, r.ID, strconv.Itoa(n)}
 	// An agent that dies after its run was deleted would be started again, and fail to open the run, for ever.
 	ctx, stopAgents := context.WithCancel(ctx)

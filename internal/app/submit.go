@@ -87,6 +87,7 @@ func (e *CutShort) Unwrap() error { return e.Cause }
 // those that it has recorded, since part of a sweep is not what was asked for. The error is then a
 // *CutShort, unless there were none.
 func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*store.Run) error) error {
+	a.mendHints()
 	if _, err := a.Install(); err != nil {
 		return fmt.Errorf("copy fedsub into %s: %w", a.Home.Dir, err)
 	}

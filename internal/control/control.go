@@ -44,6 +44,8 @@ type Controller struct {
 	Weights   round.Weights
 	// Notify, if set, starts delivering a run's notices and does not wait for that.
 	Notify func(*store.Run)
+	// Upkeep, if set, sees to a run's files before the run is driven.
+	Upkeep func(*store.Run)
 	// User is shown to others who wait for the lock.
 	User string
 	Log  logrus.FieldLogger

@@ -35,6 +35,9 @@ func (t *tick) drive(ctx context.Context, id string, indexedLives []int) error {
 	} else if err != nil {
 		return err
 	}
+	if t.Upkeep != nil {
+		t.Upkeep(r)
+	}
 	d, err := t.decide(ctx, r)
 	if errors.Is(err, errOvertaken) {
 		return nil // others are busy with it

@@ -23,6 +23,8 @@ var (
 	ErrConflict = errors.New("changed by another process")
 	// ErrDamaged means that a record is not what was written.
 	ErrDamaged = errors.New("damaged")
+
+	errNoHead = errors.New("it has no head file")
 )
 
 // Cell is a JSON value that any number of hosts may change, one change at a time, with no lock.
@@ -36,6 +38,8 @@ type Cell[T any] struct {
 	sys  sys.System
 	dir  string
 	perm fs.FileMode
+	// run is the id of the run that the cell belongs to, if any. Errors then name the way out.
+	run string
 }
 
 // Version is a value as it was read from a cell.
@@ -68,20 +72,37 @@ func newest(names []string) (best head, ok bool) {
 	return best, ok
 }
 
+// parseValueName undoes head.file, but for the checksum.
+func parseValueName(name string) (head, bool) {
+	parts := strings.Split(name, ".")
+	if len(parts) != 3 || parts[2] != "json" {
+		return head{}, false
+	}
+	n, err := strconv.Atoi(parts[0])
+	return head{n: n, nonce: parts[1]}, err == nil
+}
+
 func checksum(data []byte) string { return strconv.FormatUint(xxh3.Hash(data), 36) }
 
 // NewCell names the private cell in dir.
-func NewCell[T any](s sys.System, dir string) Cell[T] { return Cell[T]{s, dir, 0o600} }
+func NewCell[T any](s sys.System, dir string) Cell[T] {
+	return Cell[T]{sys: s, dir: dir, perm: 0o600}
+}
 
-// lay makes the cell, with a zero value, in a place that nobody else knows yet.
-func (c Cell[T]) lay(dir string) error {
+// lay makes the cell's folder and head in a place that nobody else knows yet. The zero head stands
+// for the zero value.
+func (c Cell[T]) lay(dir string, first head) error {
 	if err := c.sys.FS.Mkdir(dir, c.perm|c.perm>>2&0o111); err != nil {
 		return err
 	}
-	if err := c.sys.FS.Create(filepath.Join(dir, head{}.name()), nil, c.perm); err != nil {
+	if err := c.sys.FS.Create(filepath.Join(dir, first.name()), nil, c.perm); err != nil {
 		return err
 	}
 	return c.sys.FS.SyncDir(dir)
+}
+
+func (c Cell[T]) stagingFolder() string {
+	return filepath.Join(filepath.Dir(c.dir), "."+filepath.Base(c.dir)+"."+c.sys.Nonce()+".tmp")
 }
 
 // Init makes the cell, with a zero value, unless it exists.
@@ -89,8 +110,8 @@ func (c Cell[T]) Init() error {
 	if _, err := c.sys.FS.List(c.dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	staged := filepath.Join(filepath.Dir(c.dir), "."+filepath.Base(c.dir)+"."+c.sys.Nonce()+".tmp")
-	err := c.lay(staged)
+	staged := c.stagingFolder()
+	err := c.lay(staged, head{})
 	if err == nil {
 		err = c.sys.FS.Rename(staged, c.dir)
 	}
@@ -119,6 +140,18 @@ func (c Cell[T]) Read() (Version[T], error) { return c.Refresh(Version[T]{}) }
 
 // Refresh is Read for pollers: if nothing has changed it costs one listing and returns last itself.
 func (c Cell[T]) Refresh(last Version[T]) (Version[T], error) {
+	v, err := c.readSettled(last)
+	if errors.Is(err, errNoHead) && c.restoreHead() {
+		v, err = c.readSettled(last)
+	}
+	if c.run != "" && errors.Is(err, ErrDamaged) {
+		err = &DamageError{Run: c.run, Err: err}
+	}
+	return v, err
+}
+
+// readSettled reads again until the answer cannot be blamed on a write that is under way.
+func (c Cell[T]) readSettled(last Version[T]) (Version[T], error) {
 	var err error
 	var failed head
 	for try, same := 0, 0; same < 8 && try < 200; try++ {
@@ -149,7 +182,7 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 	var ok bool
 	v.head, ok = newest(v.names)
 	if !ok {
-		return v, fmt.Errorf("%s is %w: it has no head file", c.dir, ErrDamaged)
+		return v, fmt.Errorf("%s is %w: %w", c.dir, ErrDamaged, errNoHead)
 	}
 	if last.Value != nil && v.head == last.head {
 		return last, nil
@@ -161,6 +194,9 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 	}
 	path := filepath.Join(c.dir, v.head.file())
 	v.data, err = c.sys.FS.ReadFile(path)
+	if c.run != "" && errors.Is(err, fs.ErrNotExist) {
+		return v, fmt.Errorf("%w; if that lasts, the run is damaged, and %s", err, wayOut(c.run))
+	}
 	if err != nil {
 		return v, err
 	}
@@ -211,7 +247,9 @@ func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
 	if err := c.sys.FS.SyncDir(c.dir); err != nil {
 		return v, err
 	}
-	_ = c.trim(v.names, next) // or the next write does
+	// A rename leaves a file's times as they were. If either of these fails, the next write does it.
+	_ = c.sys.FS.Freshen(filepath.Join(c.dir, next.name()))
+	_ = c.trim(v.names, next)
 	return Version[T]{v.Value, next, data, []string{next.file()}}, nil
 }
 
@@ -254,20 +292,6 @@ func (c Cell[T]) Update(change func(*T) error) (Version[T], error) {
 		jitter := time.Duration(xxh3.HashString(c.sys.Nonce()) % 1000)
 		_ = c.sys.Clock.Sleep(context.Background(), time.Duration(try)*jitter*2*time.Microsecond)
 	}
-}
-
-// Reset replaces a damaged value with the zero value. It suits cells that hold only hints.
-func (c Cell[T]) Reset() error {
-	names, err := c.sys.FS.List(c.dir)
-	if err != nil {
-		return err
-	}
-	h, ok := newest(names)
-	if !ok {
-		return c.sys.FS.Create(filepath.Join(c.dir, head{nonce: c.sys.Nonce()}.name()), nil, c.perm)
-	}
-	_, err = c.Write(Version[T]{Value: new(T), head: h, names: names})
-	return err
 }
 
 // Publish creates a file whole, or fails with fs.ErrExist: of several who race, one wins.

@@ -136,9 +136,14 @@ func (h *Home) Active() (map[string][]int, error) {
 	return active, err
 }
 
+// IndexEntry is the file that puts a life of a run on the index.
+func (h *Home) IndexEntry(id string, life int) string {
+	return h.Path("active", fmt.Sprint(id, ".", life))
+}
+
 // Activate adds a life of a run to the index. It comes before the life itself is recorded.
 func (h *Home) Activate(id string, life int) error {
-	err := h.FS.Create(h.Path("active", fmt.Sprint(id, ".", life)), nil, 0o600)
+	err := h.FS.Create(h.IndexEntry(id, life), nil, 0o600)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -147,7 +152,21 @@ func (h *Home) Activate(id string, life int) error {
 
 // Retire takes a life of a run off the index.
 func (h *Home) Retire(id string, life int) error {
-	return h.FS.Remove(h.Path("active", fmt.Sprint(id, ".", life)))
+	return h.FS.Remove(h.IndexEntry(id, life))
+}
+
+// RetireAll takes every life of a run off the index.
+func (h *Home) RetireAll(id string) error {
+	active, err := h.Active()
+	if err != nil {
+		return err
+	}
+	for _, life := range active[id] {
+		if err := h.Retire(id, life); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // MarketFile names a file of which each market has its own, so that a rehearsal's listings and

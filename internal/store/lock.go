@@ -14,6 +14,9 @@ import (
 var ErrBusy = errors.New("held")
 
 const (
+	flockExtension = ".flock"
+	sharedPerm     = 0o666
+
 	lockBeat = 2 * time.Second
 	// lockPatience is how long a holder may go without a beat before it is taken for dead.
 	lockPatience = 15 * time.Second
@@ -52,9 +55,9 @@ type holder struct {
 func NewLock[T any](s sys.System, dir, name string, shared bool) *Lock[T] {
 	cell := NewCell[lockRecord[T]](s, filepath.Join(dir, name))
 	if shared {
-		cell.perm = 0o666
+		cell.perm = sharedPerm
 	}
-	return &Lock[T]{sys: s, cell: cell, path: filepath.Join(dir, name+".flock")}
+	return &Lock[T]{sys: s, cell: cell, path: filepath.Join(dir, name+flockExtension)}
 }
 
 func (l *Lock[T]) now() time.Time {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -29,7 +28,9 @@ func Slug(name string) string {
 }
 
 // NewID returns a fresh id for a run of that name.
-func (h *Home) NewID(name string) string { return idStem(name) + "-" + h.Nonce()[:5] }
+func (h *Home) NewID(name string) string { return idStem(name) + "-" + h.Nonce()[:idSuffixLength] }
+
+const idSuffixLength = 5
 
 func idStem(name string) string {
 	slug := Slug(name)
@@ -68,7 +69,7 @@ func (h *Home) AddContext(ctx context.Context, r *Run, env []string, prepare fun
 			return context.Cause(ctx)
 		}
 		cell := r.Worker(id)
-		if err := cell.lay(cell.dir); err != nil {
+		if err := cell.lay(cell.dir, head{}); err != nil {
 			return err
 		}
 	}
@@ -76,7 +77,7 @@ func (h *Home) AddContext(ctx context.Context, r *Run, env []string, prepare fun
 		return err
 	}
 	state := r.State()
-	if err := state.lay(state.dir); err != nil {
+	if err := state.lay(state.dir, head{}); err != nil {
 		return err
 	}
 	if _, err := state.Update(prepare); err != nil {
@@ -115,50 +116,9 @@ func (h *Home) Run(id string) (*Run, error) {
 	if r.Format > RunFormat || r.Protocol > Protocol {
 		return nil, fmt.Errorf("run %s %w", id, ErrNewer)
 	} else if err != nil || r.ID != id || len(r.Spec.Groups) == 0 {
-		return nil, fmt.Errorf("%s is %w: it is not a run's record", path, ErrDamaged)
+		return nil, &DamageError{Run: id, Err: fmt.Errorf("%s is %w: it is not a run's record", path, ErrDamaged)}
 	}
 	return r, nil
-}
-
-// ErrNoRun means that what the user typed names no run, or several.
-var ErrNoRun = errors.New("`fedsub list` shows the runs")
-
-// Find opens the run with that id, else the newest with that name, else the one whose id starts so.
-func (h *Home) Find(ref string) (*Run, error) {
-	ids, err := h.Runs()
-	if err != nil {
-		return nil, err
-	}
-	var named *Run
-	var prefixed []string
-	stem := idStem(ref)
-	for _, id := range ids {
-		isPrefix := ref != "" && strings.HasPrefix(id, ref)
-		if !isPrefix && !strings.HasPrefix(id, stem) {
-			continue
-		}
-		r, err := h.Run(id)
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-			continue
-		case id == ref:
-			return r, err
-		case err == nil && r.Spec.Name == ref && (named == nil || r.Created.After(named.Created)):
-			named = r
-		}
-		if isPrefix {
-			prefixed = append(prefixed, id)
-		}
-	}
-	switch {
-	case named != nil:
-		return named, nil
-	case len(prefixed) == 1:
-		return h.Run(prefixed[0])
-	case len(prefixed) > 1:
-		return nil, fmt.Errorf("%q could be %s; %w", ref, strings.Join(prefixed[:min(len(prefixed), 5)], " or "), ErrNoRun)
-	}
-	return nil, fmt.Errorf("there is no run %q in %s; %w", ref, h.Dir, ErrNoRun)
 }
 
 // Path names a file in the run's folder.
@@ -206,12 +166,16 @@ func (r *Run) Env() ([]string, error) {
 
 // State is the cell that ticks and closers share.
 func (r *Run) State() Cell[record.State] {
-	return NewCell[record.State](r.Home.System, r.Path("state"))
+	cell := NewCell[record.State](r.Home.System, r.Path("state"))
+	cell.run = r.ID
+	return cell
 }
 
 // Worker is the cell that says who owns a rank.
 func (r *Run) Worker(id record.WorkerID) Cell[record.Worker] {
-	return NewCell[record.Worker](r.Home.System, r.Path("workers", id.String()))
+	cell := NewCell[record.Worker](r.Home.System, r.Path("workers", id.String()))
+	cell.run = r.ID
+	return cell
 }
 
 // ReadWorkers reads every worker of the run.

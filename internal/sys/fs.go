@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 )
 
 type osFS struct{}
@@ -111,6 +112,14 @@ func (osFS) Touch(path string) (time.Time, error) {
 		return time.Time{}, err
 	}
 	return info.ModTime(), nil
+}
+
+// Freshen names no time. The server then uses its own, and lets anyone who may write the file do so.
+func (osFS) Freshen(path string) error {
+	if err := unix.Utimes(path, nil); err != nil {
+		return &fs.PathError{Op: "freshen", Path: path, Err: err}
+	}
+	return nil
 }
 
 func (osFS) Mkdir(path string, perm fs.FileMode) error {

@@ -1,7 +1,10 @@
 package sys
 
 import (
+	"encoding/binary"
 	"fmt"
+	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,3 +19,26 @@ func birth(pid int) (string, bool) {
 }
 
 func namespace() string { return "" }
+
+func processIDs() ([]int, error) {
+	processes, err := unix.SysctlKinfoProcSlice("kern.proc.uid", os.Getuid())
+	var pids []int
+	for _, process := range processes {
+		pids = append(pids, int(process.Proc.P_pid))
+	}
+	return pids, err
+}
+
+// arguments returns nothing for a process that has ended. The kernel gives their number, the
+// program's path, some padding, and then the arguments followed by the environment.
+func arguments(pid int) []string {
+	const countSize = 4
+	raw, err := unix.SysctlRaw("kern.procargs2", pid)
+	if err != nil || len(raw) < countSize {
+		return nil
+	}
+	count := int(binary.NativeEndian.Uint32(raw))
+	_, afterPath, _ := strings.Cut(string(raw[countSize:]), "\x00")
+	args := strings.Split(strings.TrimLeft(afterPath, "\x00"), "\x00")
+	return args[:min(count, len(args))]
+}

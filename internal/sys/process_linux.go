@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"sync"
 )
 
@@ -25,3 +27,23 @@ var namespace = sync.OnceValue(func() string {
 	link, _ := os.Readlink("/proc/self/ns/pid")
 	return link
 })
+
+func processIDs() ([]int, error) {
+	names, err := osFS{}.List("/proc")
+	var pids []int
+	for _, name := range names {
+		if pid, notProcess := strconv.Atoi(name); notProcess == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err
+}
+
+// arguments returns nothing for a process that has ended or is hidden from this user.
+func arguments(pid int) []string {
+	line, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	if err != nil {
+		return nil
+	}
+	return strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")
+}

@@ -37,6 +37,9 @@ type FS interface {
 	// Touch writes to a file that only this host writes, and returns the time that the
 	// filesystem gave that write.
 	Touch(path string) (time.Time, error)
+	// Freshen sets the times of a file or folder to the present, so that a purge by age passes it
+	// over. It never creates one.
+	Freshen(path string) error
 	// Mkdir makes one folder with exactly these permissions. It never makes the parent.
 	Mkdir(path string, perm fs.FileMode) error
 	// Rename fails with fs.ErrNotExist for all but one of several callers with the same source.

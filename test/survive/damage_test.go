@@ -107,17 +107,19 @@ func TestDamagedRunDoesNotStopOthers(t *testing.T) {
 	s := newSite(t, patient)
 	// These come first in a tick, and stay in the queue.
 	var damaged []string
-	for _, pattern := range []string{"run.json", "state/*.json", "state/head.*", "workers/main.0/head.*"} {
+	for _, pattern := range []string{"run.json", "state/*.json", "state/*", "workers/main.0/head.*"} {
 		id := s.Submit("name: a\ncommand: 'true'\nslurm: {begin: now+1hour}")
 		damaged = append(damaged, id)
 		paths, _ := filepath.Glob(s.Open(id).Path(pattern))
-		if len(paths) != 1 {
-			t.Fatalf("%s is %v", pattern, paths)
+		if len(paths) == 0 {
+			t.Fatalf("nothing matches %s", pattern)
 		}
-		if strings.Contains(pattern, "head") {
-			s.must(os.Remove(paths[0]))
-		} else {
-			s.must(os.Truncate(paths[0], 30))
+		for _, path := range paths {
+			if strings.HasSuffix(pattern, ".json") {
+				s.must(os.Truncate(path, 30))
+			} else {
+				s.must(os.Remove(path))
+			}
 		}
 	}
 	second := s.shut("before.2")

@@ -16,12 +16,11 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/manage/gc"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
-	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // A trial's command reports in lines of this form, among whatever else gets into its log.
@@ -57,13 +56,7 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 		return nil, err
 	}
 	var failure error
-	ferries := map[sys.Process]bool{}
 	driveErr := a.Drive(ctx, runs, func(s *record.State) bool {
-		for _, job := range s.Jobs {
-			if job.Remote != nil && !job.Remote.Joined && a.Home.Self.Near(job.Remote.Ferry) {
-				ferries[job.Remote.Ferry] = true
-			}
-		}
 		if !s.Phase.Ended() {
 			failure = hopeless()
 		}
@@ -76,7 +69,11 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 	if err != nil || !status.State.Ended() {
 		err = errors.Join(err, a.Cancel(cleanUp, r, "", int(syscall.SIGTERM)))
 	}
-	clean := a.Drive(cleanUp, runs, app.Clean) == nil
+	var last *record.State
+	clean := a.Drive(cleanUp, runs, func(s *record.State) bool {
+		last = s
+		return s.Clean
+	}) == nil
 	if err != nil {
 		return nil, err
 	}
@@ -95,22 +92,9 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 		return nil, fmt.Errorf("run %s %s: %s", r.ID, status.State, strings.TrimSpace(status.Reason+"\n"+tail))
 	}
 	if clean {
-		remove(cleanUp, r, ferries)
+		_ = gc.Remove(cleanUp, r, last) // or the next gc --all does
 	}
 	return result, failure
-}
-
-// remove deletes a trial's run. A ferry outlives its job by a tick, which may still write there.
-func remove(ctx context.Context, r *store.Run, ferries map[sys.Process]bool) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	pause := func() bool { return r.Home.Clock.Sleep(ctx, 20*time.Millisecond) == nil }
-	for ferry := range ferries {
-		for !r.Home.Gone(ferry) && pause() {
-		}
-	}
-	for r.Remove() != nil && pause() { // or else gc does
-	}
 }
 
 func readOutcome(status *view.Status) (result *outcome, tail string) {

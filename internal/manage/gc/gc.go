@@ -1,16 +1,16 @@
 // Package gc frees disk space in a home. It first finds what can go, which changes nothing, and
 // then frees each item, looking again at the run so that one resumed meanwhile loses nothing.
+// Nothing is ever freed on the strength of a read that failed.
 package gc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"time"
 
-	"github.com/hashicorp/go-multierror"
-
+	"github.com/fedsub/fedsub/internal/manage/salvage"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -29,8 +29,8 @@ const (
 
 // Options choose what to free.
 type Options struct {
-	// Runs are the only ones to look at. Without any it is all, and the rest of the home too.
-	Runs      []*store.Run
+	// Runs are the ids of the only ones to look at. Without any it is all, and the rest of the home too.
+	Runs      []string
 	OlderThan time.Duration // since a run ended
 	Depth     Depth
 	// Storage is the configured folder of large files, where a run without a record may have some.
@@ -56,72 +56,95 @@ type Plan struct {
 }
 
 // Find lists what can be freed. What it cannot read it leaves alone and reports, and goes on.
-func Find(home *store.Home, o Options) (Plan, error) {
-	f := &finder{Options: o, home: home, now: home.Now()}
-	problems := &multierror.Error{ErrorFormat: func(errs []error) string { return errors.Join(errs...).Error() }}
-	for _, r := range o.Runs {
-		problems = multierror.Append(problems, f.run(r))
+// ctx bounds the items' Free.
+func Find(ctx context.Context, home *store.Home, o Options) (Plan, error) {
+	f := &finder{Options: o, ctx: ctx, home: home, now: home.Now(), runsByBuild: map[string][]string{}}
+	switch {
+	case f.named():
+		f.findInRuns(o.Runs)
+	case home.Installation != "":
+		f.findInHome()
 	}
-	if len(o.Runs) > 0 || home.Installation == "" {
-		return f.Plan, problems.ErrorOrNil()
-	}
-	ids, err := home.Runs()
-	if err != nil {
-		return f.Plan, err
-	}
-	users, unknown := map[string][]string{}, false // runs by their build
-	for _, id := range ids {
-		r, err := home.Run(id)
-		if errors.Is(err, fs.ErrNotExist) {
-			f.unrecorded(id)
-			continue
-		} else if err == nil {
-			users[r.Build] = append(users[r.Build], id)
-			err = f.run(r)
-		} else {
-			unknown = true
-		}
-		if err != nil {
-			problems = multierror.Append(problems, fmt.Errorf("run %s was left alone: %w", id, err))
-		}
-	}
-	if !unknown {
-		f.builds(users)
-	}
-	f.index()
-	f.staged()
-	return f.Plan, problems.ErrorOrNil()
+	return f.Plan, errors.Join(f.problems...)
 }
 
 type finder struct {
 	Options
 	Plan
+	ctx  context.Context
 	home *store.Home
 	now  time.Time
+
+	problems    []error
+	runsByBuild map[string][]string
+	// buildsInDoubt means that some run's record could not be read, so any build may be in use.
+	buildsInDoubt bool
+}
+
+// named reports that the user has singled out the runs.
+func (f *finder) named() bool { return len(f.Runs) > 0 }
+
+func (f *finder) findInHome() {
+	ids, err := f.home.Runs()
+	if err != nil {
+		f.report(err)
+		return
+	}
+	f.findInRuns(ids)
+	if !f.buildsInDoubt {
+		f.report(f.findUnusedBuilds())
+	}
+	f.report(f.findStaleIndexEntries())
+	f.report(f.findUnfinishedFiles())
+}
+
+func (f *finder) findInRuns(ids []string) {
+	for _, id := range ids {
+		if err := f.findInRun(id); err != nil {
+			f.report(fmt.Errorf("run %s was left alone: %w", id, err))
+		}
+	}
+}
+
+func (f *finder) findInRun(id string) error {
+	remains, err := salvage.ExamineUnlessClean(f.home, id, f.Storage)
+	if errors.Is(err, salvage.ErrUnrecorded) {
+		return f.findUnfinishedSubmit(id)
+	}
+	if err != nil {
+		f.buildsInDoubt = true
+		return err
+	}
+	if remains.HasRecord {
+		f.runsByBuild[remains.Run.Build] = append(f.runsByBuild[remains.Run.Build], id)
+	} else if !remains.RecordLost {
+		f.buildsInDoubt = true // the user may yet mend the record
+	}
+	switch {
+	case remains.NeedsStop():
+		f.remark("%s is left alone until its jobs are confirmed gone: %s; `fedsub cancel %[1]s` stops them, as does gc without --dry-run", id, remains.Problem())
+		return nil
+	case !remains.Resumable():
+		return f.findInDamagedRun(remains)
+	}
+	return f.findInWholeRun(remains.Run, remains.State)
+}
+
+func (f *finder) report(err error) {
+	if err != nil {
+		f.problems = append(f.problems, err)
+	}
 }
 
 func (f *finder) remark(format string, args ...any) {
 	f.Remarks = append(f.Remarks, fmt.Sprintf(format, args...))
 }
 
-// measure adds up the files at or below these paths, and finds when the last of them changed. It
-// follows no link.
-func measure(paths ...string) (bytes int64, changed time.Time) {
-	for _, path := range paths {
-		_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
-			if err != nil {
-				return nil
-			}
-			if info, err := entry.Info(); err == nil {
-				if info.Mode().IsRegular() {
-					bytes += info.Size()
-				}
-				if info.ModTime().After(changed) {
-					changed = info.ModTime()
-				}
-			}
-			return nil
-		})
+// list takes a missing folder for an empty one, and nothing else.
+func (f *finder) list(dir string) ([]string, error) {
+	names, err := f.home.FS.List(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
-	return bytes, changed
+	return names, err
 }

@@ -43,6 +43,7 @@ func addRun(t *testing.T, home *store.Home, id string, phase record.Phase, clean
 		Federate: &spec.Federate{Group: "main", Keep: spec.Keep{Last: 5, Best: 2, Metric: "loss", Mode: "min"}},
 	}}}
 	must(t, home.Add(r, nil, func(s *record.State) error {
+		s.Groups = map[string]*record.Group{"main": {}}
 		s.Phase, s.Clean, s.Ended = phase, clean, home.Now().Add(-48*time.Hour)
 		s.Rounds = &record.Rounds{Target: 9, Serial: 6, Inbox: "6.inbox"}
 		for i, loss := range []float64{1, 8, 2, 9, 7} {
@@ -74,7 +75,7 @@ func files(dir string) string {
 
 func free(t *testing.T, home *store.Home, o Options) Plan {
 	t.Helper()
-	plan, err := Find(home, o)
+	plan, err := Find(t.Context(), home, o)
 	must(t, err)
 	for _, item := range plan.Items {
 		must(t, item.Free())
@@ -137,7 +138,7 @@ func TestARunResumedMeanwhileLosesNothing(t *testing.T) {
 	for _, depth := range []Depth{Spare, Models, All} {
 		home := newHome(t)
 		r := addRun(t, home, "a", record.Aborted, true)
-		plan, err := Find(home, Options{Runs: []*store.Run{r}, Depth: depth})
+		plan, err := Find(t.Context(), home, Options{Runs: []string{r.ID}, Depth: depth})
 		must(t, err)
 		_, err = r.Change(func(s *record.State) error { s.Life++; return nil })
 		must(t, err)
@@ -153,7 +154,7 @@ func TestABuildGoesOnlyOnceItsRunsHave(t *testing.T) {
 	program := home.Path("bin", r.Build, "fedsub")
 	write(t, program, "x")
 	age(t, home.Dir)
-	plan, err := Find(home, Options{Depth: All})
+	plan, err := Find(t.Context(), home, Options{Depth: All})
 	must(t, err)
 	_, err = r.Change(func(s *record.State) error { s.Life++; return nil })
 	must(t, err)
@@ -198,7 +199,7 @@ func TestLeftovers(t *testing.T) {
 	if diff := cmp.Diff([]string{"runs/half", "bin/bbbbbbbbbbbbbbbb", "active/gone.1", "active/half.0", "bin/.abcdefghij.tmp"}, freed); diff != "" {
 		t.Error(diff)
 	}
-	if len(plan.Remarks) == 0 || !strings.Contains(plan.Remarks[0], "lost has lost its run.json") {
+	if len(plan.Remarks) == 0 || !strings.Contains(plan.Remarks[0], "lost is damaged: it has lost its run.json") {
 		t.Errorf("remarks: %q", plan.Remarks)
 	}
 }
@@ -209,8 +210,8 @@ func TestADamagedRunStopsNoOtherAndKeepsEveryBuild(t *testing.T) {
 	addRun(t, home, "b", record.Finished, true)
 	write(t, home.Path("bin/bbbbbbbbbbbbbbbb/fedsub"), "x")
 	age(t, home.Dir)
-	plan, err := Find(home, Options{Depth: All})
-	if !errors.Is(err, store.ErrDamaged) || len(plan.Items) != 1 || plan.Items[0].Owner != "b" {
-		t.Errorf("got %+v, %v", plan.Items, err)
+	plan, err := Find(t.Context(), home, Options{Depth: All})
+	if err != nil || len(plan.Items) != 1 || plan.Items[0].Owner != "b" || !strings.Contains(fmt.Sprint(plan.Remarks), "run.json is damaged") {
+		t.Errorf("got %+v, %v", plan, err)
 	}
 }

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
@@ -20,106 +19,140 @@ import (
 // fresh is how long something that belongs to nothing yet may still be in the making.
 const fresh = time.Hour
 
-// leftover adds files that nothing needs, unless one has changed lately, now or by the time it is freed.
-func (f *finder) leftover(what string, paths ...string) { f.leftoverOf(nil, what, paths...) }
-
-// leftoverOf is leftover for files that are needed until these runs, which earlier items remove, are gone.
-func (f *finder) leftoverOf(runs []string, what string, paths ...string) {
-	size, changed := measure(paths...)
-	if changed.IsZero() || f.now.Sub(changed) < fresh {
-		return
-	}
-	owner, _ := filepath.Rel(f.home.Dir, paths[len(paths)-1])
-	f.Items = append(f.Items, Item{Owner: owner, What: what, Bytes: size, Free: func() error {
-		if _, now := measure(paths...); now.After(changed) {
-			return errors.New("it has just been used")
-		}
-		for _, id := range runs {
-			if _, err := f.home.Run(id); !errors.Is(err, fs.ErrNotExist) {
-				return fmt.Errorf("run %s still needs it", id)
-			}
-		}
-		for _, path := range paths {
-			if err := f.home.FS.Remove(path); err != nil {
-				return err
-			}
-		}
-		return nil
-	}})
-}
-
-// unrecorded handles a run's folder without a record. If it has had jobs it is no killed submit,
-// and may hold a final model.
-func (f *finder) unrecorded(id string) {
-	r := &store.Run{Home: f.home, Run: record.Run{ID: id}}
-	paths := []string{r.Path()}
-	r.Config.Storage = f.Storage
-	if f.Storage != "" {
-		paths = []string{r.Data(), r.Path()}
-	}
-	names, _ := f.home.FS.List(r.Path())
-	jobs, err := f.home.FS.List(r.Path("jobs"))
-	switch {
-	case id != store.Slug(id) || err != nil && !errors.Is(err, fs.ErrNotExist) || len(names) > 0 && !slices.Contains(names, "workers"):
-		// It is not fedsub's: workers is the first thing that a submit makes there.
-	case len(jobs) == 0:
-		f.leftover("a submit that was cut short", paths...)
-	case f.Depth == All:
-		f.leftover("a run without a record", paths...)
-	default:
-		f.remark("%s has lost its run.json and is left alone; `fedsub gc --all --yes`, which takes every ended run, would remove it", r.Path())
-	}
-}
-
-// builds finds the copies of fedsub that neither a run nor the cron entry starts. A submit renews
-// the time of its copy's folder before it records its run.
-func (f *finder) builds(users map[string][]string) {
-	cron, err := f.home.FS.ReadFile(f.home.Path("cron.json"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return
-	}
-	going := map[string]bool{}
-	for _, item := range f.Items {
-		going[item.Owner] = f.Depth == All
-	}
-	names, _ := f.home.FS.List(f.home.Path("bin"))
-	for _, name := range names {
-		used := slices.ContainsFunc(users[name], func(id string) bool { return !going[id] })
-		if buildName.MatchString(name) && !used && !bytes.Contains(cron, []byte(name)) {
-			f.leftoverOf(users[name], "an unused copy of fedsub", f.home.Path("bin", name))
-		}
-	}
-}
-
-// index finds the entries of runs that have no folder. Ticks retire those of all others.
-func (f *finder) index() {
-	active, _ := f.home.Active()
-	for _, id := range slices.Sorted(maps.Keys(active)) {
-		_, err := os.Lstat(f.home.Path("runs", id))
-		going := slices.ContainsFunc(f.Items, func(item Item) bool { return item.Owner == filepath.Join("runs", id) })
-		if !errors.Is(err, fs.ErrNotExist) && !going {
-			continue
-		}
-		for _, life := range active[id] {
-			f.leftover("an index entry of no run", f.home.Path("active", id+"."+strconv.Itoa(life)))
-		}
-	}
-}
-
 var (
 	buildName  = regexp.MustCompile(`^[0-9a-f]{16}$`)
 	stagedName = regexp.MustCompile(`^\.[a-z0-9]{10}\.tmp$`)
 )
 
-// staged finds what killed processes never published. It looks only in fedsub's own folders, and
-// not in runs', which are swept when they end.
-func (f *finder) staged() {
+// leftover is files that nothing needs.
+type leftover struct {
+	what string
+	// paths are removed in order. The last is the one that the user is shown.
+	paths []string
+	// unlessRuns are runs that need the files, if they have a record when the files are to go.
+	unlessRuns []string
+}
+
+// addLeftover lists files to be freed, unless one has changed lately, now or by the time they are.
+func (f *finder) addLeftover(l leftover) error {
+	found, err := measure(l.paths...)
+	if err != nil || found.changed.IsZero() || f.now.Sub(found.changed) < fresh {
+		return err
+	}
+	owner, _ := filepath.Rel(f.home.Dir, l.paths[len(l.paths)-1])
+	f.Items = append(f.Items, Item{Owner: owner, What: l.what, Bytes: found.bytes, Free: func() error {
+		return l.free(f.home, found.changed)
+	}})
+	return nil
+}
+
+func (l leftover) free(home *store.Home, changed time.Time) error {
+	now, err := measure(l.paths...)
+	if err != nil {
+		return err
+	}
+	if now.changed.After(changed) {
+		return errors.New("it has just been used")
+	}
+	for _, id := range l.unlessRuns {
+		if _, err := home.Run(id); !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("run %s may still need it", id)
+		}
+	}
+	for _, path := range l.paths {
+		if err := home.FS.Remove(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// findUnfinishedSubmit handles a run's folder that has no record and has had no job.
+func (f *finder) findUnfinishedSubmit(id string) error {
+	r := &store.Run{Home: f.home, Run: record.Run{ID: id}}
+	r.Config.Storage = f.Storage
+	names, err := f.list(r.Path())
+	if errors.Is(err, syscall.ENOTDIR) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	// The folder of workers is the first thing that a submit makes there.
+	isFedsubs := id == store.Slug(id) && (len(names) == 0 || slices.Contains(names, "workers"))
+	if !isFedsubs {
+		return nil
+	}
+	paths := folders(r)
+	slices.Reverse(paths) // the run's own folder goes last, as it is how the other is found
+	return f.addLeftover(leftover{what: "a submit that was cut short", paths: paths, unlessRuns: []string{id}})
+}
+
+// findUnusedBuilds finds the copies of fedsub that neither a run nor the cron entry starts. A
+// submit renews the time of its copy's folder before it records its run.
+func (f *finder) findUnusedBuilds() error {
+	cron, err := f.home.FS.ReadFile(f.home.Path("cron.json"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	names, err := f.list(f.home.Path("bin"))
+	if err != nil {
+		return err
+	}
+	going := map[string]bool{}
+	for _, item := range f.Items {
+		going[item.Owner] = f.Depth == All
+	}
+	var problems []error
+	for _, name := range names {
+		runs := f.runsByBuild[name]
+		usedByRun := slices.ContainsFunc(runs, func(id string) bool { return !going[id] })
+		usedByCron := bytes.Contains(cron, []byte(name))
+		if buildName.MatchString(name) && !usedByRun && !usedByCron {
+			unused := leftover{what: "an unused copy of fedsub", paths: []string{f.home.Path("bin", name)}, unlessRuns: runs}
+			problems = append(problems, f.addLeftover(unused))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// findStaleIndexEntries finds the entries of runs that have no folder. Ticks retire those of all others.
+func (f *finder) findStaleIndexEntries() error {
+	active, err := f.home.Active()
+	if err != nil {
+		return err
+	}
+	ids, err := f.home.Runs()
+	if err != nil {
+		return err
+	}
+	var problems []error
+	for _, id := range slices.Sorted(maps.Keys(active)) {
+		going := slices.ContainsFunc(f.Items, func(item Item) bool { return item.Owner == filepath.Join("runs", id) })
+		if slices.Contains(ids, id) && !going {
+			continue
+		}
+		for _, life := range active[id] {
+			stale := leftover{what: "an index entry of no run", paths: []string{f.home.IndexEntry(id, life)}, unlessRuns: []string{id}}
+			problems = append(problems, f.addLeftover(stale))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// findUnfinishedFiles finds what killed processes never published. It looks only in fedsub's own
+// folders, and not in runs', which are swept when they end.
+func (f *finder) findUnfinishedFiles() error {
+	var problems []error
 	for _, sub := range []string{"", "bin", "cache", "hosts", "ssh"} {
-		names, _ := f.home.FS.List(f.home.Path(sub))
+		names, err := f.list(f.home.Path(sub))
+		problems = append(problems, err)
 		for _, name := range names {
 			if stagedName.MatchString(name) {
-				f.leftover("a file that was never finished", f.home.Path(sub, name))
+				unfinished := leftover{what: "a file that was never finished", paths: []string{f.home.Path(sub, name)}}
+				problems = append(problems, f.addLeftover(unfinished))
 			}
 		}
 	}
+	return errors.Join(problems...)
 }

@@ -27,7 +27,7 @@ func whole(r *store.Run, s *record.State) error {
 		lacks = lacks || s.Groups[g.Name] == nil
 	}
 	if lacks {
-		return fmt.Errorf("%s is %w: it is not this run's state", r.Path("state"), store.ErrDamaged)
+		return &store.DamageError{Run: r.ID, Err: fmt.Errorf("%s is %w: it is not this run's state", r.Path("state"), store.ErrDamaged)}
 	}
 	return nil
 }
