@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/backend/rental/vastai"
 	"github.com/fedsub/fedsub/internal/manage/cron"
@@ -80,7 +81,7 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 			len(chosen), money.Dollars(total), money.Dollars(burst.Budget), burst.Budget/total)
 	}
 	fmt.Fprintln(c.App.Writer, whenRented(r))
-	if money.Pretend(a.MarketURL) {
+	if rental.Pretend(a.MarketURL) {
 		log.Info("this is a rehearsal: the offers and their prices are pretend")
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend/kind"
-	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/manage/cron"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -167,7 +167,7 @@ func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.R
 	}
 	if why := a.Absent[kind.Rentals().Name]; why != "" && first.Rents() {
 		log.Warnf("nothing can be rented: %s", why)
-	} else if money.Pretend(first.Market) && first.Rents() {
+	} else if rental.Pretend(first.Market) && first.Rents() {
 		log.Info("this is a rehearsal: its rentals and its money are pretend")
 	}
 	if first.Spec.Burst != nil && !app.Static() {

@@ -15,7 +15,6 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/host"
 	"github.com/fedsub/fedsub/internal/backend/local"
 	"github.com/fedsub/fedsub/internal/backend/rental"
-	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	slurmbackend "github.com/fedsub/fedsub/internal/backend/slurm"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/remote/transport"
@@ -151,7 +150,7 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		return a
 	}
 	a.Vast = vast.New(VastURL(), key)
-	if money.Pretend(VastURL()) {
+	if rental.Pretend(VastURL()) {
 		a.Vast.Pace = min(1, config.Vast.PollInterval.D().Seconds()/30) // a rehearsal may run faster than life
 	}
 	a.Market = a.provider()

@@ -16,7 +16,7 @@ import (
 	"unicode"
 
 	"github.com/fedsub/fedsub/internal/app"
-	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/manage/cron"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/slurm"
@@ -235,7 +235,7 @@ func checkVast(ctx context.Context, a *app.App, renting bool) (findings []Findin
 		findings = append(findings, Finding{"vast", Broken, fmt.Sprintf("the account has $%.2f of credit", credit), "add credit on vast.ai's billing page"})
 	default:
 		detail := fmt.Sprintf("$%.2f of credit, with the key in %s", credit, source)
-		if money.Pretend(a.MarketURL) {
+		if rental.Pretend(a.MarketURL) {
 			detail += "; it is pretend, as VAST_URL names a stand-in"
 		} else if a.MarketURL != "" {
 			detail += "; VAST_URL is not vast.ai's usual address"

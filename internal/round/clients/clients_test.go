@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
@@ -48,5 +49,38 @@ func TestAQuorumNeedsAPlaceForEachPinnedClient(t *testing.T) {
 	crew[3] = (Place{Backend: spec.SSH, Host: "box"})
 	if !Quorate(s, 1, crew) {
 		t.Error("everyone has a place")
+	}
+}
+
+func TestWhereAWorkerFits(t *testing.T) {
+	pin := map[int][]string{0: {"slurm"}, 1: {"box"}}
+	box := PlaceOf(&record.Attempt{Backend: spec.SSH, Host: "box"})
+	nodeNamedBox := PlaceOf(&record.Attempt{Backend: spec.Slurm, Host: "box"})
+	for name, c := range map[string]struct {
+		clients      int
+		id           record.WorkerID
+		place        Place
+		pinned, fits bool
+	}{
+		"on its host":               {0, record.WorkerID{Group: "main", Rank: 1}, box, true, true},
+		"on a node of that name":    {0, record.WorkerID{Group: "main", Rank: 1}, nodeNamedBox, true, false},
+		"not placed yet":            {0, record.WorkerID{Group: "main", Rank: 1}, Anywhere, true, true},
+		"without a pin":             {0, record.WorkerID{Group: "main", Rank: 2}, box, false, true},
+		"of another group":          {0, record.WorkerID{Group: "export"}, box, false, true},
+		"pooled, with some to take": {2, record.WorkerID{Group: "main"}, box, false, true},
+		"pooled, with none":         {2, record.WorkerID{Group: "main"}, Place{Backend: spec.Vast}, false, false},
+	} {
+		r := &record.Run{Spec: *federated(spec.Federate{Clients: c.clients, Pin: pin})}
+		if pinned, fits := WorkerPinned(r, c.id), WorkerFits(r, c.id, c.place); pinned != c.pinned || fits != c.fits {
+			t.Errorf("%s: pinned %t, fits %t", name, pinned, fits)
+		}
+	}
+}
+
+func TestHowManyWorkersEveryRoundNeeds(t *testing.T) {
+	for want, f := range map[int]spec.Federate{4: {Fraction: 1}, 2: {Fraction: 1, Quorum: 2}, 3: {Fraction: 0.5, Quorum: 1}, 1: {Clients: 9, Fraction: 1}} {
+		if got := Needed(federated(f)); got != want {
+			t.Errorf("%+v needs %d", f, got)
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
@@ -55,7 +56,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	sum := Summary{
 		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Phase.Ended() && !s.Clean, Metrics: map[string]float64{}, Sweep: r.Spec.Sweep, Total: len(r.Workers()),
-		Pretend: s.Budget > 0 && money.Pretend(r.Market),
+		Pretend: s.Budget > 0 && rental.Pretend(r.Market),
 	}
 	sum.State, sum.Reason = r.CurrentPhase(s, workers, r.Home.Self.Host)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {

@@ -78,7 +78,7 @@ func (w *Watcher) Read() (*Status, error) {
 	status := &Status{
 		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Phase.Ended() && !s.Clean, Troubles: []string{}, Metrics: map[string]float64{}, Jobs: []Job{}, Spec: r.Spec,
-		Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && money.Pretend(r.Market),
+		Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && rental.Pretend(r.Market),
 	}
 	status.State, status.Reason = r.CurrentPhase(s, w.workers, r.Home.Self.Host)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {

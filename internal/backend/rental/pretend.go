@@ -1,4 +1,4 @@
-package money
+package rental
 
 import (
 	"net"
