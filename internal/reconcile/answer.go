@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -73,10 +74,7 @@ func acceptJob(s *record.State, job *record.Job, answer Answer, now time.Time) {
 func dropRefusedJob(r *record.Run, s *record.State, job *record.Job, answer Answer, config spec.Config, now time.Time) {
 	s.Drop(job.N)
 	can := job.Kind()
-	poll := can.PollInterval(config)
-	if !can.SharesListing() {
-		poll = config.Slurm.PollInterval.D()
-	}
+	poll := cmp.Or(can.PollInterval(config), config.Beat())
 	reason := answer.Failure.Error()
 	switch {
 	case answer.Refusal == OfferTaken:

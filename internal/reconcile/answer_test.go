@@ -24,6 +24,8 @@ func TestAnswers(t *testing.T) {
 		{"it was found meanwhile", spec.Slurm, func(job *record.Job) { job.ID = "8" }, refused(Never), lines("job 1 accepted", "phase initializing...")},
 		{"no clear answer", spec.Slurm, nil, Answer{Failure: failure}, lines("job 1 unanswered")},
 		{"a rental despite an error", spec.Vast, nil, Answer{ID: "9", Failure: failure}, lines("job 1 stopping: rental 9 was refused, and created all the same: no", "faulty 1")},
+		{"a job despite an error", spec.Slurm, nil, Answer{ID: "9", Failure: failure}, lines("job 1 stopping: Slurm job 9 was refused, and created all the same: no", "faulty")},
+		{"later, where there is no poll interval", spec.Local, nil, refused(TryLater), lines("hold local 30s final=false: no")},
 		{"later", spec.Slurm, nil, refused(TryLater), lines("job", "hold slurm 1m0s final=false: no")},
 		{"never", spec.Slurm, nil, refused(Never), lines("job", "phase errored: the job for main.0 was not accepted: no")},
 		{"never, for a successor", spec.Slurm, func(job *record.Job) { job.After = 7 }, refused(Never), lines("hold slurm 1m0s final=false: no", "phase initializing...")},

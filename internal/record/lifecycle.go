@@ -93,7 +93,11 @@ func (j *Job) Halt(now time.Time, format string, args ...any) {
 }
 
 // BlameMachine notes that a remote job's machine is to blame for its end. Other jobs have no machine of their own.
-func (j *Job) BlameMachine() { j.Remote.Faulty = true }
+func (j *Job) BlameMachine() {
+	if j.Remote != nil {
+		j.Remote.Faulty = true
+	}
+}
 
 // Faulty reports that the job's machine is to blame for its end.
 func (j *Job) Faulty() bool { return j.Remote != nil && j.Remote.Faulty }
