@@ -54,51 +54,50 @@ func (t *tick) rent(ctx context.Context, r *store.Run) error {
 	if err != nil {
 		return err
 	}
-	hold, err := t.searchAndRent(ctx, r, s)
-	if hold.Reason == "" {
+	setback, err := t.searchAndRent(ctx, r, s)
+	if setback.Reason == "" {
 		return err
 	}
-	hold = rent.UntilNextSearch(hold, t.Config, t.Home.Now())
 	_, holdErr := r.Change(func(s *record.State) error {
-		rent.EndSearch(&r.Run, s, hold, t.Home.Now())
+		rent.EndSearch(&r.Run, s, setback, t.Config, t.Home.Now())
 		return nil
 	})
 	return errors.Join(err, holdErr)
 }
 
-// searchAndRent returns a hold with a reason if some workers are left without a rental.
-func (t *tick) searchAndRent(ctx context.Context, r *store.Run, s *record.State) (record.Hold, error) {
+// searchAndRent returns a setback if some workers are left without a rental.
+func (t *tick) searchAndRent(ctx context.Context, r *store.Run, s *record.State) (rent.Setback, error) {
 	need := rent.Next(&r.Run, s)
 	if hold := need.Obstacle(); hold.Reason != "" {
-		return hold, nil
+		return rent.Setback{Hold: hold}, nil
 	}
 	ledger, err := rental.ReadLedger(t.Home, t.MarketURL)
 	if err != nil {
-		return record.Hold{Reason: "nothing is rented: " + err.Error()}, err
+		return rent.Setback{Hold: record.Hold{Reason: "nothing is rented: " + err.Error()}}, err
 	}
 	began, config := t.Home.Now(), t.Latest()
 	funds := rent.Afford(&r.Run, ledger, money.LimitsOf(s, config).ForLeases(), began)
 	if funds.Dollars == 0 {
-		return funds.IfTooFew, nil
+		return rent.Setback{Hold: funds.IfTooFew}, nil
 	}
 	offers, err := t.search(ctx, r, s, need.Workers[0].Group)
 	if err != nil {
-		return record.Hold{Reason: fmt.Sprintf("cannot search %s: %v", kind.Rentals().Service, err)}, nil
+		return rent.Setback{Hold: record.Hold{Reason: fmt.Sprintf("cannot search %s: %v", kind.Rentals().Service, err)}}, nil
 	}
 	choice := rent.Choose(need, offers, funds, t.Config.Lease())
 	if len(choice.Workers) == 0 {
-		return choice.Hold, nil
+		return rent.Setback{Hold: choice.Hold}, nil
 	}
 	err = t.rentChoice(ctx, r, choice, config)
 	switch {
 	case errors.Is(err, backend.ErrTaken):
 		return rent.AllRefused(s, err, t.Config, began), nil
 	case errors.Is(err, money.ErrSpent):
-		return record.Hold{Reason: funds.IfTooFew.Reason}, nil // another tick has just reserved the money
+		return rent.Setback{Hold: record.Hold{Reason: funds.IfTooFew.Reason}}, nil // another tick has just reserved the money
 	case errors.Is(err, backend.ErrLater), errors.Is(err, backend.ErrRefused):
-		return record.Hold{}, nil // recording the answer has set the hold
+		return rent.Setback{}, nil // recording the answer has set the hold
 	}
-	return record.Hold{}, err
+	return rent.Setback{}, err
 }
 
 func (t *tick) search(ctx context.Context, r *store.Run, s *record.State, group string) ([]offer.Offer, error) {

@@ -58,7 +58,7 @@ func acceptJob(s *record.State, job *record.Job, answer Answer, now time.Time) {
 	job.Accept(answer.ID, now)
 	switch can := job.Kind(); {
 	case can.Billed:
-		s.Searched = ""
+		s.NoteSearch("", false)
 		s.Log(now, "job", "rented %s for %s: %s at %s an hour", job.ID, job.DescribeWorkers(), job.Remote.Model, money.Dollars(job.Remote.Rate))
 	case can.NamedHosts:
 		// A host may turn out busy again and again, which would fill the journal.

@@ -178,6 +178,29 @@ func (s *State) RentalHold() Hold { return s.Holds[kind.Rentals().Name] }
 // OutOfMoney reports that nothing more can be rented, however long the run waits.
 func (s *State) OutOfMoney() bool { return s.RentalHold().Final }
 
+// NoteSearch records why a search for rentals left workers without, or with no reason that it did not.
+// Offers that were all refused count as a false start of each group, under Elsewhere.
+func (s *State) NoteSearch(reason string, offersRefused bool) {
+	s.Searched = reason
+	for _, g := range s.Groups {
+		if offersRefused {
+			g.AddFalseStart(Elsewhere)
+		} else {
+			delete(g.FalseStarts, Elsewhere)
+		}
+	}
+}
+
+// OffersWereRefused reports that the last search ended with all its best offers refused.
+func (s *State) OffersWereRefused() bool {
+	for _, g := range s.Groups {
+		if g.FalseStarts[Elsewhere] > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Pause puts a backend on hold.
 func (s *State) Pause(now time.Time, backend string, hold Hold) {
 	if s.Holds == nil {

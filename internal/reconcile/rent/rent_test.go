@@ -123,18 +123,18 @@ func TestWhenASearchBegins(t *testing.T) {
 func TestHowLongASearchHoldsOffTheNext(t *testing.T) {
 	r, s := wanting(t, "")
 	config := spec.DefaultConfig()
-	allRefused := func() record.Hold { return AllRefused(s, errors.New("no"), config, now) }
+	allRefused := func() Setback { return AllRefused(s, errors.New("no"), config, now) }
 	for i, step := range []struct {
-		hold func() record.Hold
-		want time.Duration
+		setback func() Setback
+		want    time.Duration
 	}{
 		{allRefused, 150 * time.Second},
 		{allRefused, 30 * time.Minute},
-		{func() record.Hold { return record.Hold{Reason: "no offers"} }, time.Minute},
+		{func() Setback { return Setback{Hold: record.Hold{Reason: "no offers"}} }, time.Minute},
 		{allRefused, 150 * time.Second},
-		{func() record.Hold { return record.Hold{Reason: "no money", Final: true} }, time.Hour},
+		{func() Setback { return Setback{Hold: record.Hold{Reason: "no money", Final: true}} }, time.Hour},
 	} {
-		EndSearch(r, s, UntilNextSearch(step.hold(), config, now), now)
+		EndSearch(r, s, step.setback(), config, now)
 		if got := s.RentalHold().Until.Sub(now); got != step.want {
 			t.Errorf("search %d: %s", i, got)
 		}

@@ -3,7 +3,6 @@ package rent
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
@@ -67,32 +66,34 @@ func BeginSearch(r *record.Run, s *record.State, config spec.Config, now time.Ti
 	return true
 }
 
-// UntilNextSearch makes a hold last until the run may search again.
-func UntilNextSearch(hold record.Hold, config spec.Config, now time.Time) record.Hold {
-	if hold.Final {
-		return record.FinalHold(now, hold.Reason)
-	}
-	hold.Until = record.Latest(hold.Until, now.Add(searchPause(config)))
-	return hold
+// Setback is why a search left workers without a rental. It is zero if it did not.
+type Setback struct {
+	record.Hold
+	OffersRefused bool
 }
 
-// EndSearch records in s why a search left workers without a rental.
-func EndSearch(r *record.Run, s *record.State, hold record.Hold, now time.Time) {
+// EndSearch records a setback in s, with a hold that lasts until the run may search again.
+func EndSearch(r *record.Run, s *record.State, setback Setback, config spec.Config, now time.Time) {
+	hold := setback.Hold
+	hold.Until = record.Latest(hold.Until, now.Add(searchPause(config)))
+	if hold.Final {
+		hold = record.FinalHold(now, hold.Reason)
+	}
 	s.Pause(now, kind.Rentals().Name, hold)
-	s.Searched = hold.Reason
+	s.NoteSearch(hold.Reason, setback.OffersRefused)
 	if hold.Final && r.Notify {
 		s.Tell(now, "budget", "%s: %s", r.ID, hold.Reason)
 	}
 }
 
-// AllRefused is the hold for a search, begun at that time, whose best offers were all refused.
-func AllRefused(s *record.State, lastRefusal error, config spec.Config, began time.Time) record.Hold {
+// AllRefused is the setback of a search, begun at that time, whose best offers were all refused.
+func AllRefused(s *record.State, lastRefusal error, config spec.Config, began time.Time) Setback {
 	rentals := kind.Rentals()
-	prefix := fmt.Sprintf("the best offers on %s were all refused: ", rentals.Service)
 	// Twice in a row, the order is more likely at fault than the offers, and searches are rationed.
 	polls := time.Duration(5)
-	if strings.HasPrefix(s.Searched, prefix) {
+	if s.OffersWereRefused() {
 		polls = 60
 	}
-	return record.Hold{Until: began.Add(polls * rentals.PollInterval(config)), Reason: prefix + lastRefusal.Error()}
+	reason := fmt.Sprintf("the best offers on %s were all refused: %v", rentals.Service, lastRefusal)
+	return Setback{Hold: record.Hold{Until: began.Add(polls * rentals.PollInterval(config)), Reason: reason}, OffersRefused: true}
 }
