@@ -18,6 +18,7 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/reconcile"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -188,6 +189,36 @@ func TestGraceRunsFromTheQuorum(t *testing.T) {
 	f.expect(0, "0")
 	f.wait(10 * time.Minute)
 	f.expect(1, "11")
+}
+
+func TestGraceStartsAgainAfterAResume(t *testing.T) {
+	f := newFixture(t, "quorum: 1, grace: 1h")
+	f.deliver(1, 0)
+	f.expect(0, "0")
+	f.wait(5 * time.Hour)
+	_, err := f.Run.Change(func(s *record.State) (err error) {
+		s.Phase, s.Clean = record.Aborted, true
+		next, err := reconcile.Resume(&f.Run.Run, s, reconcile.Resumption{}, f.clock.Now())
+		*s = *next
+		return err
+	})
+	f.must(err)
+	f.expect(0, "0")
+	f.deliver(1, 1)
+	f.wait(time.Hour)
+	f.expect(1, "11")
+}
+
+func TestAnEmptyClientStartsNoGrace(t *testing.T) {
+	f := newFixture(t, "quorum: 1, grace: 1h")
+	f.deliver(0, 0)
+	f.expect(0, "0")
+	f.wait(5 * time.Hour)
+	f.expect(0, "0")
+	f.deliver(1, 1)
+	f.expect(0, "0")
+	f.wait(time.Hour)
+	f.expect(1, "10")
 }
 
 func TestAFailedWorkerIsNotWaitedFor(t *testing.T) {

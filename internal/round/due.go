@@ -22,9 +22,14 @@ func (in *Inbox) due(s *record.State) (closing.Decision, error) {
 		case closing.FactOwed:
 			facts.Owed = new(closing.Owed)
 			*facts.Owed, err = in.owed(s)
+			if err == nil && in.hasQuorumFile {
+				facts.QuorumSince, err = in.quorumSince()
+			}
+		case closing.FactUpdates:
+			facts.Updates = new(int)
+			*facts.Updates, err = in.countUpdates(clients.Quorum(facts.Spec, facts.Selected))
 		case closing.FactQuorumSince:
-			facts.QuorumSince = new(time.Time)
-			*facts.QuorumSince, err = in.quorumSince()
+			facts.QuorumSince, err = in.quorumSince()
 		default:
 			return decision, nil
 		}
@@ -64,17 +69,36 @@ func (in *Inbox) owed(s *record.State) (closing.Owed, error) {
 	return owed, nil
 }
 
-// quorumSince returns the time that the first process to find the quorum wrote down.
-func (in *Inbox) quorumSince() (since time.Time, err error) {
-	if !in.hasQuorumFile {
-		since = in.run.Home.Now()
-		if err := in.publish("quorum", since); !errors.Is(err, fs.ErrExist) {
-			return since, err
+// countUpdates counts the reports that have samples, and stops at enough.
+func (in *Inbox) countUpdates(enough int) (count int, err error) {
+	for _, client := range in.reported() {
+		u, err := in.update(client)
+		// A damaged report counts, so that closing goes on to find it and has the client trained again.
+		damaged := errors.Is(err, store.ErrDamaged)
+		if err != nil && !damaged {
+			return 0, err
+		}
+		if damaged || u.File != "" {
+			count++
+		}
+		if count == enough {
+			break
 		}
 	}
-	err = in.read("quorum", &since)
-	if errors.Is(err, store.ErrDamaged) {
-		return time.Time{}, nil
+	return count, nil
+}
+
+// quorumSince returns the time that the first process to find the quorum wrote down.
+func (in *Inbox) quorumSince() (*time.Time, error) {
+	since := in.run.Home.Now()
+	if !in.hasQuorumFile {
+		if err := in.publish("quorum", since); !errors.Is(err, fs.ErrExist) {
+			return &since, err
+		}
 	}
-	return since, err
+	err := in.read("quorum", &since)
+	if errors.Is(err, store.ErrDamaged) {
+		return &time.Time{}, nil
+	}
+	return &since, err
 }

@@ -23,8 +23,10 @@ type Facts struct {
 	Reported, Selected int
 
 	Owed *Owed
-	// QuorumSince is when the round was first found to have its quorum.
+	// QuorumSince is when the round was first found to have its quorum. It may be given unasked, if it is on record.
 	QuorumSince *time.Time
+	// Updates counts the reports that have samples, at least as far as the quorum.
+	Updates *int
 }
 
 // Owed says who could still deliver a missing update.
@@ -45,6 +47,7 @@ const (
 	NoFact Fact = iota
 	FactOwed
 	FactQuorumSince
+	FactUpdates
 )
 
 // Decision says whether a round may close now.
@@ -57,28 +60,50 @@ type Decision struct {
 }
 
 // Decide closes a round when every client has reported, or when it has its quorum and has waited
-// long enough for the rest.
+// long enough for the rest. A report with no samples does not count toward the quorum.
 func Decide(f Facts, now time.Time) Decision {
+	quorum := clients.Quorum(f.Spec, f.Selected)
 	switch {
 	case f.Reported == f.Selected:
 		return Decision{Due: true}
-	case f.Reported < clients.Quorum(f.Spec, f.Selected):
+	case f.Reported < quorum:
 		return Decision{}
 	case f.Owed == nil:
 		return Decision{Needs: FactOwed}
-	}
-	grace := f.Spec.Federate.Grace
-	waitsForQueued := *f.Owed == ByQueuedWorker && f.Rounds.First
-	switch {
-	case *f.Owed == ByLiveWorker && grace == nil:
+	case *f.Owed == ByNobody:
+		return Decision{Due: true}
+	case *f.Owed == ByLiveWorker && f.Spec.Federate.Grace == nil:
 		return Decision{}
-	case *f.Owed != ByLiveWorker && !waitsForQueued:
+	}
+	// Counting the updates reads them, so that is not done for each delivery during the grace.
+	if f.QuorumSince != nil && f.hasGrace() && now.Before(f.graceEnd()) {
+		return Decision{Again: f.graceEnd()}
+	}
+	switch {
+	case f.Updates == nil:
+		return Decision{Needs: FactUpdates}
+	case *f.Updates < quorum && *f.Owed == ByLiveWorker:
+		return Decision{}
+	case *f.Updates < quorum:
+		// A queued worker may never start while the others hold their GPUs, so this wait has an end.
+		return dueAt(f.Rounds.Opened.Add(f.Spec.Federate.IdleTimeout.D()), now)
+	case !f.hasGrace():
 		return Decision{Due: true}
 	case f.QuorumSince == nil:
 		return Decision{Needs: FactQuorumSince}
 	}
-	end := f.QuorumSince.Add(f.grace())
-	return Decision{Due: !now.Before(end), Again: end}
+	return dueAt(f.graceEnd(), now)
+}
+
+func dueAt(when, now time.Time) Decision { return Decision{Due: !now.Before(when), Again: when} }
+
+// hasGrace reports whether a round with its quorum waits at all for those who owe.
+func (f Facts) hasGrace() bool { return *f.Owed == ByLiveWorker || f.Rounds.First }
+
+// graceEnd counts from the quorum. If that was reached before a resume, it counts from when the round
+// opened again, since the others have had no time before that.
+func (f Facts) graceEnd() time.Time {
+	return record.Latest(*f.QuorumSince, f.Rounds.Opened).Add(f.grace())
 }
 
 // grace is how long after its quorum the round waits for those who owe.
