@@ -105,25 +105,44 @@ func (d *draft) mayRunAtHome(id record.WorkerID) bool {
 
 func wantAtHome(d *draft, g *spec.Group, cover cover) {
 	trains := d.Run.Trains(g.Name)
-	var ranks []int
+	// While trainers are leaving their jobs, wait for all of them, so that they are queued as one.
+	if trains && d.isLeavingItsJobs(g) {
+		return
+	}
+	ranksAfter := map[int][]int{} // by the job that they must wait for, or zero
 	for _, id := range record.Members(g) {
 		// A trainer that works elsewhere keeps a place in the queue, to move back to.
 		needsPlace := d.needsStart(id) || trains && d.isLiveRemotely(id)
 		if needsPlace && cover.home[id] == nil && d.mayRunAtHome(id) {
-			ranks = append(ranks, id.Rank)
+			after := d.jobToWaitFor(id)
+			ranksAfter[after] = append(ranksAfter[after], id.Rank)
 		}
 	}
-	// While trainers are leaving their jobs, wait for all of them, so that they are queued as one.
-	if len(ranks) == 0 || trains && d.isLeavingItsJobs(g) {
-		return
+	for _, after := range slices.Sorted(maps.Keys(ranksAfter)) {
+		ranks := ranksAfter[after]
+		want := &record.Want{Backend: d.Run.Spec.Backend, After: after, Min: 1, Parts: []record.Part{{Group: g.Name, Ranks: ranks}}}
+		if trains {
+			missing := clients.Needed(&d.Run.Spec) - d.trainersToCountOn(g, cover)
+			want.Min = min(max(missing, 1), len(ranks))
+			want.Whole = d.State.Groups[g.Name].Whole
+		}
+		d.State.Wants = append(d.State.Wants, want)
 	}
-	want := &record.Want{Backend: d.Run.Spec.Backend, Min: 1, Parts: []record.Part{{Group: g.Name, Ranks: ranks}}}
-	if trains {
-		missing := clients.Needed(&d.Run.Spec) - d.trainersToCountOn(g, cover)
-		want.Min = min(max(missing, 1), len(ranks))
-		want.Whole = d.State.Groups[g.Name].Whole
+}
+
+// jobToWaitFor returns the job that a worker left at its time limit, for as long as that job exists,
+// and otherwise zero. The user may cancel it in its last moments, which the worker would not notice.
+// So the worker's next job is a successor, which does no work until a tick has seen how this one ended.
+func (d *draft) jobToWaitFor(id record.WorkerID) int {
+	last := d.Workers[id].Last()
+	if last == nil || last.Cause != record.Limit {
+		return 0
 	}
-	d.State.Wants = append(d.State.Wants, want)
+	job := d.State.Job(last.Job)
+	if job == nil || job.Halted() || !job.Kind().Successors {
+		return 0
+	}
+	return job.N
 }
 
 // trainersToCountOn counts those that run already, or that can be had from elsewhere. A job at home

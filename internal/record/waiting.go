@@ -79,7 +79,7 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker, here string) string {
 		}
 	}
 	for _, want := range s.Wants {
-		if want.After == 0 && holds(want.Parts, id) {
+		if holds(want.Parts, id) {
 			reasons = append(reasons, whyWantWaits(s, want, here)...)
 		}
 	}

@@ -132,7 +132,9 @@ func placeSuccessor(o *Outcome, snapshot allocate.Snapshot, load *Load) {
 	predecessor := o.State.Job(o.Want.After)
 	job := o.addJob(o.tasks())
 	job.AfterID = predecessor.ID
-	job.Parts[0].Exclude = addToHostList(predecessor.Parts[0].Exclude, avoid)
+	for i := range job.Parts {
+		job.Parts[i].Exclude = addToHostList(predecessor.Parts[i].Exclude, avoid)
+	}
 	load.cluster.Jobs++
 }
 
