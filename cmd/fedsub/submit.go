@@ -160,7 +160,7 @@ func start(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.R
 	first := runs[0]
 	if first.Kind().BoundToHost {
 		remark := "running locally on " + a.Home.Self.Host
-		if slices.ContainsFunc(first.Spec.Groups, func(g spec.Group) bool { return g.Resources.GPUs > 0 }) && len(a.LocalGPUs(first)) == 0 {
+		if slices.ContainsFunc(first.Spec.Groups, func(g spec.Group) bool { return g.Resources.GPUs > 0 }) && hasNoGPUs(a, first) {
 			remark += ", without GPUs, as none was found"
 		}
 		log.Info(remark)
@@ -251,4 +251,9 @@ func advise(a *app.App, runs []*store.Run) error {
 		log.Warn(problem)
 	}
 	return nil
+}
+
+func hasNoGPUs(a *app.App, r *store.Run) bool {
+	cards, err := a.LocalGPUs(r)
+	return err == nil && len(cards) == 0
 }

@@ -79,21 +79,23 @@ func isWorkerVariable(entry string) bool {
 }
 
 // localGPUs finds the cards that a run may use: those that its submitter could see.
-func localGPUs() func(*store.Run) []string {
+func localGPUs() func(*store.Run) ([]string, error) {
 	var known sync.Map
-	return func(r *store.Run) []string {
+	return func(r *store.Run) ([]string, error) {
 		env, err := r.Env()
-		if err != nil {
+		if r.Created.IsZero() {
 			env = os.Environ() // the run is only being tried out
+		} else if err != nil {
+			return nil, fmt.Errorf("read which GPUs run %s may use: %w", r.ID, err)
 		}
 		for _, entry := range slices.Backward(env) {
 			if visible, ok := strings.CutPrefix(entry, "CUDA_VISIBLE_DEVICES="); ok {
-				return slices.DeleteFunc(strings.Split(visible, ","), func(id string) bool { return id == "" || id == "-1" })
+				return slices.DeleteFunc(strings.Split(visible, ","), func(id string) bool { return id == "" || id == "-1" }), nil
 			}
 		}
 		path := executor.Getenv(env, "PATH")
 		if ids, ok := known.Load(path); ok {
-			return ids.([]string)
+			return ids.([]string), nil
 		}
 		cards, _ := gpu.List(context.Background(), env)
 		var ids []string
@@ -101,6 +103,6 @@ func localGPUs() func(*store.Run) []string {
 			ids = append(ids, strconv.Itoa(card.Index))
 		}
 		known.Store(path, ids)
-		return ids
+		return ids, nil
 	}
 }

@@ -72,8 +72,9 @@ type Addressed interface {
 type Cluster interface {
 	// Inventory lists nodes and partitions. Both are empty where the site hides them.
 	Inventory(ctx context.Context) ([]slurm.Node, []slurm.Partition, error)
-	// Recall asks the accounting database about jobs that have left the queue. It may know none.
-	Recall(ctx context.Context, ids []string) []listing.Seen
+	// Recall asks the accounting database about jobs that have left the queue. It may know none,
+	// and a site that has no such database is no error.
+	Recall(ctx context.Context, ids []string) ([]listing.Seen, error)
 }
 
 // Market is what a backend of rentals has beyond a Backend.

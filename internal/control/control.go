@@ -40,7 +40,7 @@ type Controller struct {
 	// MarketURL is where Market is, in the terms of Run.Market.
 	MarketURL string
 	// LocalGPUs lists the cards that a run's local workers may have.
-	LocalGPUs func(*store.Run) []string
+	LocalGPUs func(*store.Run) ([]string, error)
 	Weights   round.Weights
 	// Notify, if set, starts delivering a run's notices and does not wait for that.
 	Notify func(*store.Run)

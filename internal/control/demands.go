@@ -11,15 +11,16 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/reconcile/place"
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // demands is the wants that this process could serve, and what the live jobs of all runs hold.
 type demands struct {
 	wants []place.Demand
 	load  place.Load
-	runs  map[string]*store.Run
+	// runs are those that could be read.
+	runs map[string]*store.Run
 }
 
 // readDemands goes through every active run.
@@ -28,13 +29,32 @@ func (c *Controller) readDemands() (demands, error) {
 	active, err := c.Home.Active()
 	for _, id := range slices.Sorted(maps.Keys(active)) {
 		r, s, err := c.readRun(id)
-		if err != nil {
-			continue // its own tick says what is wrong
+		switch {
+		case err == nil:
+			all.load.Add(&r.Run, s)
+			c.addDemands(&all, r, s)
+		case r != nil:
+			all.load.AddUnreadable(id, &r.Run, err, isLasting(err))
+		case !c.isNotRecordedYet(id, err):
+			all.load.AddUnreadable(id, nil, err, isLasting(err))
 		}
-		all.load.Add(&r.Run, s)
-		c.addDemands(&all, r, s)
 	}
 	return all, err
+}
+
+// isLasting reports a failed read that is not the filesystem's passing trouble.
+func isLasting(err error) bool {
+	return !sys.Transient(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
+}
+
+// isNotRecordedYet reports that a run could not be opened because it is being submitted, or its submit
+// was killed. This host may remember a name as missing long after it appears, so the folder decides.
+func (c *Controller) isNotRecordedYet(id string, openErr error) bool {
+	if !errors.Is(openErr, fs.ErrNotExist) {
+		return false
+	}
+	names, err := c.Home.FS.List(c.Home.Path("runs", id))
+	return errors.Is(err, fs.ErrNotExist) || err == nil && !slices.Contains(names, "run.json")
 }
 
 func (c *Controller) addDemands(all *demands, r *store.Run, s *record.State) {
@@ -52,7 +72,7 @@ func (c *Controller) onlyDue(all demands) demands {
 
 // readCapacity asks only about the places where some want could go. others are the claims of other users.
 func (c *Controller) readCapacity(ctx context.Context, all demands, others []allocate.Claim) place.Capacity {
-	capacity := place.Capacity{LocalGPUs: c.readLocalGPUs(all)}
+	capacity := c.readLocalGPUs(all)
 	if all.anyPlaced(kind.OnNodes) {
 		limits := c.Latest().Slurm
 		inventory := allocate.Snapshot{Claims: others, Limits: allocate.Limits{MaxJobs: limits.MaxJobs, MaxGPUs: limits.MaxGPUs}}
@@ -62,7 +82,7 @@ func (c *Controller) readCapacity(ctx context.Context, all demands, others []all
 		capacity.Cluster.Inventory = inventory
 	}
 	if all.anyPlaced(kind.OnHostSlots) {
-		capacity.Hosts, _ = c.Hosts()
+		capacity.Hosts, capacity.Unknown[kind.OnHostSlots] = c.Hosts()
 	}
 	return capacity
 }
@@ -71,45 +91,18 @@ func (all demands) anyPlaced(placement kind.Placement) bool {
 	return slices.ContainsFunc(all.wants, func(d place.Demand) bool { return d.Kind().Placement == placement })
 }
 
-func (c *Controller) readLocalGPUs(all demands) map[string][]string {
-	cards := map[string][]string{}
+// readLocalGPUs returns a capacity that has only this machine's cards.
+func (c *Controller) readLocalGPUs(all demands) place.Capacity {
+	capacity := place.Capacity{LocalGPUs: map[string][]string{}, Unknown: map[kind.Placement]error{}}
 	for _, demand := range all.wants {
-		if demand.NeedsLocalGPUs() {
-			cards[demand.Run.ID] = c.LocalGPUs(all.runs[demand.Run.ID])
+		if !demand.NeedsLocalGPUs() {
+			continue
 		}
-	}
-	return cards
-}
-
-// Host is one of the user's own machines, as a tick sees it.
-type Host = place.Host
-
-// Hosts lists the user's own machines: those in the configuration, and then those that have joined.
-func (c *Controller) Hosts() ([]Host, error) {
-	recorded, err := c.Home.Machines()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	read := func(name string) record.Machine {
-		if slices.Contains(recorded, name) {
-			if version, err := c.Home.Machine(name).Read(); err == nil {
-				return *version.Value
-			}
+		cards, err := c.LocalGPUs(all.runs[demand.Run.ID])
+		if err != nil {
+			capacity.Unknown[kind.OnLocalGPUs] = err
 		}
-		return record.Machine{}
+		capacity.LocalGPUs[demand.Run.ID] = cards
 	}
-	config, now := c.Config, c.Home.Now()
-	config.Hosts = c.Latest().Hosts
-	var hosts []Host
-	for _, listed := range config.Hosts {
-		hosts = append(hosts, place.ListedHost(listed, read(listed.Name), config, now))
-	}
-	for _, name := range recorded {
-		machine := read(name)
-		listed := slices.ContainsFunc(config.Hosts, func(h spec.Host) bool { return h.Name == name })
-		if machine.Joined && !listed {
-			hosts = append(hosts, place.JoinedHost(name, machine, c.Home.Gone(machine.Desk), config, now))
-		}
-	}
-	return hosts, nil
+	return capacity
 }

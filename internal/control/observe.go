@@ -33,7 +33,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	snapshot.RequesterDied = t.deadRequesters(snapshot.State)
 	snapshot.Listings = t.listJobs(ctx, r, snapshot)
 	t.noteUnansweredRequests(snapshot.State)
-	snapshot.Recalled = t.recall(ctx, r, snapshot.JobsToRecall())
+	snapshot.Recalled, snapshot.AccountingSilent = t.recall(ctx, r, snapshot.JobsToRecall())
 	if snapshot.AnyJobEnded() {
 		// Its agents may have recorded their ends since the workers were read.
 		snapshot.Workers, err = r.ReadWorkers()
@@ -86,15 +86,26 @@ func queryFor(r *store.Run, s *record.State, name string) backend.Query {
 }
 
 // recall asks accounting about jobs that have left the queue, and returns its answers by job number.
-func (t *tick) recall(ctx context.Context, r *store.Run, ids []string) map[int]listing.Seen {
-	if len(ids) == 0 {
-		return nil
+func (t *tick) recall(ctx context.Context, r *store.Run, jobs []*record.Job) (recalled map[int]listing.Seen, silent bool) {
+	// After a failure it is asked again only with a new listing, which keeps to the poll interval.
+	worthAsking := slices.ContainsFunc(jobs, func(job *record.Job) bool { return job.Missing.IsZero() || t.renewed[job.Backend] })
+	if !worthAsking {
+		return nil, len(jobs) > 0
 	}
-	recalled := map[int]listing.Seen{}
-	for _, seen := range t.Cluster.Recall(ctx, ids) {
+	var ids []string
+	for _, job := range jobs {
+		ids = append(ids, job.ID)
+	}
+	answers, err := t.Cluster.Recall(ctx, ids)
+	if err != nil {
+		t.Log.WithError(err).Debug("accounting does not answer")
+		return nil, true
+	}
+	recalled = map[int]listing.Seen{}
+	for _, seen := range answers {
 		if run, n, _ := t.Home.ParseJobName(seen.Name); run == r.ID {
 			recalled[n] = seen
 		}
 	}
-	return recalled
+	return recalled, false
 }

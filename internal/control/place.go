@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/hashicorp/go-multierror"
 
@@ -24,8 +25,12 @@ func (t *tick) serveWants(ctx context.Context) error {
 	}
 	// This first look is without the lock, which most ticks have no need of.
 	all, err := t.readDemands()
-	if err != nil || len(t.onlyDue(all).wants) == 0 {
-		return errors.Join(err, t.rentAll(ctx))
+	if err != nil {
+		return err
+	}
+	t.rentOnlyFor(all.runs)
+	if len(t.onlyDue(all).wants) == 0 {
+		return t.rentAll(ctx)
 	}
 	if err := t.makeLockDir(); err != nil {
 		return err
@@ -41,9 +46,16 @@ func (t *tick) serveWants(ctx context.Context) error {
 	return multierror.Append(problems, t.rentAll(ctx)).ErrorOrNil()
 }
 
+// rentOnlyFor keeps this tick from renting for the runs that it could not place, since one of the
+// user's own machines may have room for those by now.
+func (t *tick) rentOnlyFor(placed map[string]*store.Run) {
+	t.wanting = slices.DeleteFunc(t.wanting, func(id string) bool { return placed[id] == nil })
+}
+
 // place decides on the wants that are due, and records their jobs. It needs the global lock, which guards posted.
 func (t *tick) place(ctx context.Context, posted *claims) ([]newJob, error) {
 	all, err := t.readDemands()
+	t.rentOnlyFor(all.runs)
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +78,7 @@ func (t *tick) place(ctx context.Context, posted *claims) ([]newJob, error) {
 			}
 		} else if !errors.Is(err, place.ErrOutdated) {
 			problems = multierror.Append(problems, err)
+			t.wanting = slices.DeleteFunc(t.wanting, func(id string) bool { return id == r.ID })
 		}
 	}
 	delete(*posted, t.Home.Installation)

@@ -86,7 +86,7 @@ func (c *Controller) firstSnapshot(r *store.Run) reconcile.Snapshot {
 func (c *Controller) Vet(ctx context.Context, r *store.Run) error {
 	all := demands{runs: map[string]*store.Run{}}
 	c.addDemands(&all, r, reconcile.AllWants(c.firstSnapshot(r), c.Home.Now()))
-	capacity := place.Capacity{LocalGPUs: c.readLocalGPUs(all)}
+	capacity := c.readLocalGPUs(all)
 	if all.anyPlaced(kind.OnNodes) {
 		inventory := &capacity.Cluster.Inventory
 		inventory.Nodes, inventory.Partitions, _ = c.Cluster.Inventory(ctx)

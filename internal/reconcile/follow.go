@@ -25,6 +25,8 @@ func followJobs(d *draft) {
 			followMissingRequest(d, job)
 		case sighting.absent && !job.Kind().AbsenceMeansEnded:
 			followMissingJob(d, job)
+		case sighting.absent && d.awaitsAccounting(job):
+			noteMissing(d, job)
 		}
 		attempts := d.attemptsIn(job)
 		job.Spent = attempts.live == 0 && attempts.count == len(job.Workers())

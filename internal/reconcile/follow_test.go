@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -68,6 +67,19 @@ func TestFollowingJobs(t *testing.T) {
 		{"a scancel", batch, endsUnstarted(listing.Seen{Stage: listing.Ended, Cause: record.Cancelled}, 0),
 			lines("phase aborted: Slurm job 101 was cancelled outside fedsub", "want", "clean up")},
 		{"a scancel that Slurm has forgotten", batch, endsUnstarted(listing.Seen{}, 0), lines("phase aborted: Slurm job 101 left the queue without starting...")},
+		{"accounting that fails is waited for", batch, func(w *world) {
+			w.job(spec.Slurm, "main.0", "main.1").Missing = ago(5 * time.Minute)
+			w.AccountingSilent = true
+		}, lines("job 1 released", "phase scheduling...")},
+		{"for five polls", batch, func(w *world) {
+			w.job(spec.Slurm, "main.0", "main.1").Missing = ago(6 * time.Minute)
+			w.AccountingSilent = true
+		}, lines("phase aborted...")},
+		{"and not for a job whose work is done", batch, func(w *world) {
+			w.list(w.running(spec.Slurm, "main.0", "main.1"), listing.Seen{})
+			w.leave(record.Done, "main.0", "main.1")
+			w.AccountingSilent = true
+		}, lines("dropped 1", "clean up")},
 		{"a deadline", batch, endsUnstarted(listing.Seen{Stage: listing.Ended, Fatal: true, Detail: "ended"}, 0),
 			lines("phase errored: Slurm job 101 ended: it could not be run before slurm.deadline")},
 		{"a false start is tried again", batch, endsUnstarted(crashed, 1), lines("false-starts main map[slurm:2]", "want slurm main[0 1]")},
@@ -154,7 +166,7 @@ func TestOnlyUnexplainedEndsAreRecalled(t *testing.T) {
 	}
 	w.job(spec.Slurm, "main.0").Halt(now, "fedsub knows why")
 	w.job(spec.Slurm, "main.1")
-	if got := w.snapshot().JobsToRecall(); !slices.Equal(got, []string{"103"}) || !w.snapshot().AnyJobEnded() {
+	if got := w.snapshot().JobsToRecall(); len(got) != 1 || got[0].N != 3 || !w.snapshot().AnyJobEnded() {
 		t.Errorf("to recall: %v", got)
 	}
 }

@@ -66,7 +66,24 @@ func (s Snapshot) fateOf(job *record.Job) fate {
 	if recalled := s.Recalled[job.N]; recalled.Stage == listing.Ended {
 		return fate{Seen: recalled, ended: true}
 	}
+	if s.awaitsAccounting(job) {
+		return fate{}
+	}
 	return fate{Seen: listing.Seen{Detail: "has left the queue"}, ended: true, vanished: true}
+}
+
+// pollsForAccounting is for how many poll intervals accounting may fail before a run does without it.
+// Some sites never let users ask.
+const pollsForAccounting = 5
+
+// awaitsAccounting reports an absent job whose end matters to the run, and may yet be explained.
+func (s Snapshot) awaitsAccounting(job *record.Job) bool {
+	if !s.AccountingSilent || !job.Kind().ForgetsEndedJobs || job.Halted() {
+		return false
+	}
+	patience := pollsForAccounting * job.Kind().PollInterval(s.Config)
+	waitedEnough := !job.Missing.IsZero() && s.listedAt(job).Sub(job.Missing) >= patience
+	return !waitedEnough && slices.ContainsFunc(job.Workers(), s.hasWorkLeft)
 }
 
 // AnyJobEnded reports whether the listings show the end of any of the run's jobs.
@@ -74,14 +91,14 @@ func (s Snapshot) AnyJobEnded() bool {
 	return slices.ContainsFunc(s.State.Jobs, func(job *record.Job) bool { return s.fateOf(job).ended })
 }
 
-// JobsToRecall lists the ids of the jobs whose ends only the backend's accounting could explain.
-func (s Snapshot) JobsToRecall() (ids []string) {
+// JobsToRecall lists the jobs whose ends only the backend's accounting could explain.
+func (s Snapshot) JobsToRecall() (jobs []*record.Job) {
 	for _, job := range s.State.Jobs {
 		if job.Kind().ForgetsEndedJobs && !job.Halted() && s.fateOf(job).vanished {
-			ids = append(ids, job.ID)
+			jobs = append(jobs, job)
 		}
 	}
-	return ids
+	return jobs
 }
 
 // Awaited is the time of the last event that should soon show in a backend's listing, such as a

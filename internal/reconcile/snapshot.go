@@ -27,6 +27,8 @@ type Snapshot struct {
 	Listings map[string]*listing.Index
 	// Recalled is what accounting knows of jobs that have left their listing, by job number.
 	Recalled map[int]listing.Seen
+	// AccountingSilent means that Recalled is empty only because accounting has not answered.
+	AccountingSilent bool
 	// RequesterDied has the jobs whose requester died before it recorded an answer.
 	RequesterDied map[int]bool
 	// Accounts is nil unless the run has rentals that this tick may look after.

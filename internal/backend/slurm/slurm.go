@@ -81,13 +81,16 @@ func (s Backend) List(ctx context.Context, q backend.Query) ([]listing.Seen, err
 }
 
 // Recall implements backend.Cluster.
-func (s Backend) Recall(ctx context.Context, ids []string) []listing.Seen {
+func (s Backend) Recall(ctx context.Context, ids []string) ([]listing.Seen, error) {
 	var jobIDs []slurm.JobID
 	for _, id := range ids {
 		jobIDs = append(jobIDs, slurm.JobID(id))
 	}
-	jobs, _ := s.Client.Accounting(ctx, jobIDs...)
-	return s.ours(jobs)
+	jobs, err := s.Client.Accounting(ctx, jobIDs...)
+	if errors.Is(err, slurm.ErrNoAccounting) {
+		return nil, nil
+	}
+	return s.ours(jobs), err
 }
 
 // Inventory implements backend.Cluster.

@@ -19,6 +19,8 @@ type Load struct {
 	localGPUs map[string]share
 	// hosts are the jobs on each of the user's own machines.
 	hosts map[string][]*record.Remote
+	// unknown says, by placement, why the above may be incomplete.
+	unknown map[kind.Placement]error
 }
 
 // Add counts a run's jobs.

@@ -25,7 +25,8 @@ type Cluster struct {
 
 // NeedsNodes reports whether a job may come of listing the cluster's nodes.
 func NeedsNodes(demands []Demand, load Load, limits allocate.Limits) bool {
-	return load.hasRoomForJob(limits) && slices.ContainsFunc(demands, func(d Demand) bool {
+	mayPlace := load.hasRoomForJob(limits) && load.unknown[kind.OnNodes] == nil
+	return mayPlace && slices.ContainsFunc(demands, func(d Demand) bool {
 		// A successor asks for what its predecessor has, unless there are nodes to avoid.
 		choosesNodes := d.Want.After == 0 || len(d.Want.Suspect) > 0
 		return d.Kind().Placement == kind.OnNodes && choosesNodes

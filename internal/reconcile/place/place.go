@@ -26,6 +26,8 @@ type Capacity struct {
 	// LocalGPUs has, by run, the cards of this machine that the run may use.
 	LocalGPUs map[string][]string
 	Hosts     []Host
+	// Unknown says, by placement, why it is not known what there is.
+	Unknown map[kind.Placement]error
 }
 
 // Outcome is what is decided for a demand.
@@ -37,6 +39,8 @@ type Outcome struct {
 	Reason string
 	// Refusal says why they could never run.
 	Refusal error
+	// Postponed means that something could not be read, so that the demand has not had its chance.
+	Postponed bool
 }
 
 // Decide returns an outcome for each demand, in the same order, and the load with the new jobs added.
@@ -47,6 +51,10 @@ func Decide(demands []Demand, before Load, capacity Capacity, now time.Time) ([]
 	for _, demand := range demands {
 		outcome := &Outcome{Demand: demand}
 		outcomes = append(outcomes, outcome)
+		if why := demand.whyUnknown(load, capacity); why != nil {
+			outcome.Reason, outcome.Postponed = why.Error(), true
+			continue
+		}
 		by[demand.Kind().Placement] = append(by[demand.Kind().Placement], outcome)
 	}
 	placeOnNodes(by[kind.OnNodes], capacity.Cluster, &load, now)

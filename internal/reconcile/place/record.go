@@ -21,6 +21,9 @@ func (o *Outcome) Record(s *record.State, load Load, by identity.Process, now ti
 	}
 	want := s.Wants[i]
 	want.Reason, want.Planned, want.Load = o.Reason, now, load.Mark()
+	if o.Postponed {
+		want.Planned = time.Time{} // the next tick plans it again, and nothing is rented for it before that
+	}
 	for _, job := range o.Jobs {
 		AddJob(s, job, by, now)
 	}

@@ -75,7 +75,7 @@ func (w *world) strays() (names []string) {
 
 // audit checks the world when all is over, and one more tick has had its turn.
 func (w *world) audit() {
-	w.weather.accidents, w.weather.mishaps, w.weather.repeats = 0, 0, 0
+	w.weather.accidents, w.weather.mishaps, w.weather.repeats, w.weather.badReads = 0, 0, 0, 0
 	for _, p := range w.living() {
 		if p.thaw > w.now {
 			w.run(p.thaw + time.Hour) // what it does on waking is audited too

@@ -262,14 +262,18 @@ func (c slurmClient) List(ctx context.Context, _ backend.Query) (seen []listing.
 	return seen, err
 }
 
-func (c slurmClient) Recall(_ context.Context, ids []string) (seen []listing.Seen) {
+func (c slurmClient) Recall(_ context.Context, ids []string) (seen []listing.Seen, err error) {
 	c.p.brink(1)
+	if c.w.weather.accounting && c.w.mishap(c.w.weather.unclear) {
+		c.w.logf("FAULT accounting does not answer")
+		return nil, errTimeout
+	}
 	for _, id := range ids {
 		if j := c.find(id); j != nil && c.w.weather.accounting {
 			seen = append(seen, j.seen())
 		}
 	}
-	return seen
+	return seen, nil
 }
 
 func (c slurmClient) Inventory(context.Context) (nodes []slurm.Node, partitions []slurm.Partition, err error) {

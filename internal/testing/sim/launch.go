@@ -44,7 +44,7 @@ func (p *process) open(remote bool) *app.App {
 	c := &control.Controller{
 		Home: home, Config: w.config, Weights: scales{p}, User: "user", Log: w.logger(p), Cluster: cluster,
 		Backends:  map[string]backend.Backend{spec.Slurm: w.sabotage.backend(cluster), spec.Local: localBackend{p: p}},
-		LocalGPUs: func(*store.Run) []string { return []string{"0", "1", "2", "3", "4", "5"} },
+		LocalGPUs: func(*store.Run) ([]string, error) { return []string{"0", "1", "2", "3", "4", "5"}, nil },
 	}
 	if remote {
 		market := vastClient{w.market, ferries{p}}

@@ -41,6 +41,10 @@ func (m mount) lookUp(path string) error {
 	if w.chance(0.25) {
 		p.pause(w.between(0, w.weather.latency))
 	}
+	if w.weather.badReadsLeft > 0 && w.chance(w.weather.badReads) {
+		w.weather.badReadsLeft--
+		return m.fault("read", path, syscall.EIO)
+	}
 	if err := m.flaky("open", path); err != nil || w.weather.missFor == 0 {
 		return err
 	}

@@ -43,6 +43,9 @@ type weather struct {
 	arrives, takenOffers, repeats float64
 	// staleness is the share of calls that fail while file handles go stale.
 	staleness float64
+	// badReads is the chance that a single read fails, and badReadsLeft how many more may.
+	badReads     float64
+	badReadsLeft int
 
 	fullUntil, staleUntil, hungUntil time.Duration
 }
@@ -62,6 +65,7 @@ func (w *world) drawWeather() {
 	w.weather.mishaps, w.weather.unclear, w.weather.arrives = 4, pick(s, 0, 0, 0.4), 0.7
 	w.weather.emptyLists, w.weather.badMachines = pick(s, 0, 0.2), pick(s, 0, 0.2)
 	w.weather.staleness = pick(s, 0.03, 0.15, 0.5, 1)
+	w.weather.badReads, w.weather.badReadsLeft = pick(s, 0, 0, 0.002, 0.02), 40
 	w.weather.takenOffers, w.weather.repeats = pick(s, 0, 0.3), pick(s, 0, 0, 0, 0.02)
 }
 
