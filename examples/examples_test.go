@@ -9,9 +9,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/lab"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
+
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // user is someone with the binary, a copy of the examples, and a cluster.
 type user struct {
@@ -92,8 +95,8 @@ func needFashion(t *testing.T) string {
 func TestOnSlurm(t *testing.T) {
 	cluster := lab.Start(t)
 	dir := cluster.TempDir(t)
-	if out, err := exec.Command("go", "build", "-o", dir+"/fedsub", "../cmd/fedsub").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
+	if err := os.Symlink(rig.Bin(t)+"/fedsub", dir+"/fedsub"); err != nil {
+		t.Fatal(err)
 	}
 	if err := os.CopyFS(dir, os.DirFS(".")); err != nil {
 		t.Fatal(err)

@@ -3,7 +3,6 @@ package batch
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -19,11 +18,7 @@ import (
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait, so more of them than there are cores run at once. -parallel overrules this.
-	_ = flag.Set("test.parallel", "8")
-	rig.Main(m)
-}
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // cluster starts a parallel test with a cluster of its own. Each conf is a line of slurm.conf.
 func cluster(t *testing.T, conf ...string) *lab.Lab {

@@ -2,7 +2,6 @@
 package rounds
 
 import (
-	"flag"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,11 +14,7 @@ import (
 	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait, so more of them than there are cores run at once. -parallel overrules this.
-	_ = flag.Set("test.parallel", "6")
-	rig.Main(m)
-}
+func TestMain(m *testing.M) { rig.Main(m) }
 
 // records returns the journal's records of one kind, "round" or "score", without round 0.
 func records(r *rig.Rig, id, kind string) (all []record.RoundRecord) {

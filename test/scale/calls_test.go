@@ -78,21 +78,23 @@ func (c calls) lookups() calls {
 }
 
 // perRound returns the calls in a number of rounds that are neither the first nor the last.
-func perRound(t testing.TB, workers, rounds int) calls {
+func perRound(t testing.TB, config string, workers, rounds int) calls {
 	t.Helper()
 	r := newUser(t, 8)
+	r.Configure(config)
 	all := trace(t, r, "submit", r.Write("job.yaml", federated(workers, rounds+2, doNothing)))
 	records := roundsOf(t, r, r.Status("job").ID)
 	return all.between(records[1].Opened, records[rounds+1].Opened)
 }
 
 // How often an agent polls the state depends on how long a round takes, so that is left to the benchmark.
+// So does the number of heartbeats in a round, which is why they are rare here.
 func TestNoAgentReadsEveryOthersFiles(t *testing.T) {
 	t.Parallel()
 	needStrace(t)
 	each := func(workers int) float64 {
 		const rounds = 4
-		return float64(count(perRound(t, workers, rounds).lookups().lines(), "/workers/", ".inbox")) / float64(workers*rounds)
+		return float64(count(perRound(t, rig.SlowBeats, workers, rounds).lookups().lines(), "/workers/", ".inbox")) / float64(workers*rounds)
 	}
 	if few, many := each(4), each(16); few == 0 || many > 1.25*few {
 		t.Errorf("for each worker, a round looks up attempts and updates %.1f times with 4 workers, and %.1f with 16", few, many)
@@ -105,7 +107,7 @@ func BenchmarkCallsPerRound(b *testing.B) {
 	each := map[int]float64{}
 	for b.Loop() {
 		for _, workers := range []int{8, 64} {
-			each[workers] = float64(len(perRound(b, workers, rounds))) / float64(workers*rounds)
+			each[workers] = float64(len(perRound(b, "{}", workers, rounds))) / float64(workers*rounds)
 			b.ReportMetric(each[workers], fmt.Sprintf("calls/worker@%d", workers))
 		}
 	}

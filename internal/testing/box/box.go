@@ -73,7 +73,6 @@ func Start(t testing.TB, o Options) *Box {
 	hostKey, err := b.HostKey()
 	must(err)
 	must(os.WriteFile(knownHosts, []byte(b.Alias+" "+hostKey+"\n"), 0o600))
-	// The default key exchange costs a fifth of a second of CPU for each login.
 	must(os.WriteFile(b.Config, fmt.Appendf(nil, `Host %s
 	HostName 127.0.0.1
 	Port %d
@@ -83,7 +82,6 @@ func Start(t testing.TB, o Options) *Box {
 	UserKnownHostsFile %q
 	HostKeyAlias %[1]s
 	StrictHostKeyChecking yes
-	KexAlgorithms curve25519-sha256
 `, b.Alias, b.Port(machine.Direct), strings.ReplaceAll(key, "%", "%%"), strings.ReplaceAll(knownHosts, "%", "%%")), 0o600))
 	return b
 }

@@ -78,8 +78,7 @@ func start(t testing.TB, accounting string, conf []string) *Lab {
 	}
 	var failure error
 	for range 4 { // ports follow from the folder's name, so a new folder cures a clash
-		// Not t.TempDir: the path must be short enough for sockets, and open to other users.
-		dir, err := os.MkdirTemp("/tmp", "lab")
+		dir, err := os.MkdirTemp(parentFolder(), "lab")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -98,6 +97,22 @@ func start(t testing.TB, accounting string, conf []string) *Lab {
 	}
 	t.Fatalf("start the lab: %v", failure)
 	return nil
+}
+
+// parentFolder is where labs go. That is TMPDIR, which may be in memory, if its path is short enough
+// for sockets, has no character that the script refuses, and is open to other users.
+func parentFolder() string {
+	dir := filepath.Clean(os.TempDir())
+	if !regexp.MustCompile(`^/[A-Za-z0-9/._-]{1,24}$`).MatchString(dir) {
+		return "/tmp"
+	}
+	for above := dir; above != "/"; above = filepath.Dir(above) {
+		info, err := os.Stat(above)
+		if err != nil || info.Mode()&0o005 != 0o005 {
+			return "/tmp"
+		}
+	}
+	return dir
 }
 
 // guard starts a process that removes the lab when a pipe from this one closes, which also

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,6 +18,10 @@ var built struct {
 
 // Main is the TestMain of a package that uses a rig. It removes the programs that were built.
 func Main(m *testing.M) {
+	// These tests mostly wait, so more of them than there are cores run at once. -parallel overrules this.
+	if parallel := flag.Lookup("test.parallel"); parallel.Value.String() == parallel.DefValue {
+		_ = parallel.Value.Set("8")
+	}
 	code := m.Run()
 	if built.dir != "" && os.Getenv("FEDSUB_TEST_BIN") == "" {
 		_ = os.RemoveAll(built.dir)
@@ -46,7 +51,7 @@ func build() (string, error) {
 		return "", err
 	}
 	for name, pkg := range map[string]string{"fedsub": "cmd/fedsub", "toy": "internal/testing/toy/cmd"} {
-		cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", filepath.Join(dir, name), "github.com/fedsub/fedsub/"+pkg)
+		cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", filepath.Join(dir, name), "github.com/fedsub/fedsub/"+pkg)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return dir, fmt.Errorf("build %s: %w\n%s", name, err, out)

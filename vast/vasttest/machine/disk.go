@@ -24,6 +24,8 @@ const bin = "/root/.machine/bin"
 
 const systemPath = bin + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// OpenSSH's default key exchange costs a fifth of a second of CPU for each login, and its default
+// cipher as much again for each copy of fedsub that is sent.
 const sshdConfig = `HostKey /root/.machine/host_key
 PidFile /root/.machine/sshd.pid
 Banner /root/.machine/banner
@@ -32,6 +34,8 @@ PasswordAuthentication no
 KbdInteractiveAuthentication no
 UsePAM no
 MaxStartups 100
+KexAlgorithms curve25519-sha256
+Ciphers aes128-gcm@openssh.com
 Subsystem sftp internal-sftp
 `
 
