@@ -282,28 +282,6 @@ func (r *Rig) CheckModel(s *view.Status, rounds [][]int) {
 	}
 }
 
-// Processes lists the live processes that this rig has started, directly or not, by their FEDSUB_HOME.
-func (r *Rig) Processes() (pids []int) {
-	// A process may start another and end during a pass, so finding none takes a pass with no news.
-	seen := map[int]bool{}
-	for news := true; news && len(pids) == 0; {
-		news = false
-		entries, _ := os.ReadDir("/proc")
-		for _, entry := range entries {
-			pid, err := strconv.Atoi(entry.Name())
-			if err != nil || seen[pid] {
-				continue
-			}
-			seen[pid], news = true, true
-			env, _ := os.ReadFile("/proc/" + entry.Name() + "/environ")
-			if bytes.Contains(append([]byte{0}, env...), []byte("\x00FEDSUB_HOME="+r.Home+"\x00")) {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
-}
-
 // Dump logs every run's journal, attempts and logs. A failed test does so by itself.
 func (r *Rig) Dump() {
 	home, err := store.Open(sys.Real(), r.Home)
