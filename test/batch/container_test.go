@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -25,7 +26,13 @@ func image(r *rig.Rig) {
 
 func TestApptainer(t *testing.T) {
 	testenv.Need(t, "apptainer")
-	r, _ := rig.Alone(t)
+	l := cluster(t)
+	// The lab may be in /dev/shm, and Apptainer cannot bind a folder under the /dev that it makes itself.
+	root, err := os.MkdirTemp("/tmp", "apptainer-")
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(root) })
+	r := rig.At(t, root, lab.User(t, 0))
+	r.UseCluster(l)
 	image(r)
 	r.Write("../data/shard", "mounted")
 	r.Configure(rig.SlowBeats + "storage: " + filepath.Join(r.Root, "scratch"))

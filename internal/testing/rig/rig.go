@@ -55,9 +55,14 @@ func New(t testing.TB) *Rig {
 func OnLab(t testing.TB, l *lab.Lab, as *syscall.Credential) *Rig {
 	t.Helper()
 	r := At(t, l.TempDir(t), as)
-	r.Env = append(r.Env, l.Env()...)
-	r.Env = append(r.Env, "PATH="+Bin(t)+":"+os.Getenv("PATH"))
+	r.UseCluster(l)
 	return r
+}
+
+// UseCluster gives the user Slurm's commands, which then reach that cluster.
+func (r *Rig) UseCluster(l *lab.Lab) {
+	r.Env = append(r.Env, l.Env()...)
+	r.Env = append(r.Env, "PATH="+Bin(r.T)+":"+os.Getenv("PATH"))
 }
 
 // At is New in a given folder, such as one on a special mount.
