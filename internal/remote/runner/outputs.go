@@ -97,20 +97,23 @@ func (s *Server) clear(_ context.Context, c Clear) (ok bool, err error) {
 	defer root.Close()
 	aside := filepath.Join(c.Slot, "unfetched", time.Now().UTC().Format("2006-01-02T150405.000"))
 	copies := sync.OnceValue(func() map[stamp]bool { return s.copies(c.Code) })
-	// precious reports what exists only here.
-	precious := func(name string) bool {
+	existsOnlyHere := func(name string) bool {
 		info, err := root.Lstat(name)
-		return err == nil && (!transport.Fetchable(name) || !c.Fetched && !info.IsDir()) && !copies()[stampOf(info)]
+		if err != nil {
+			return false
+		}
+		unfetched := !transport.Fetchable(name) || !c.Fetched && !info.IsDir()
+		return unfetched && !copies()[stampOf(info)]
 	}
 	for _, name := range c.Paths {
 		output := filepath.Join(c.Code, name)
-		// Nor is there anything to take out if the command has put a file, or a link, on the way.
+		// The output may be missing, or the command may have put a file or a link on the way to it.
 		if _, err := root.Lstat(output); err != nil {
 			continue
 		}
 		_ = root.Chmod(filepath.Dir(output), 0o700) // the command may have made it read-only
 		transport.Walk(root, output, func(from string) bool {
-			if err != nil || !precious(from) {
+			if err != nil || !existsOnlyHere(from) {
 				return err == nil
 			}
 			to := filepath.Join(aside, strings.TrimPrefix(from, c.Code))

@@ -31,12 +31,7 @@ func Run(ctx context.Context, dir string) error {
 	if err := load(filepath.Join(dir, "plan.json"), &start); err != nil {
 		return err
 	}
-	machine := sys.Real()
-	var named sys.Process
-	for tries := 0; load(filepath.Join(dir, "runner.json"), &named) != nil && tries < 1000; tries++ {
-		time.Sleep(10 * time.Millisecond)
-	}
-	if named != machine.Self {
+	if !isNamedRunner(dir) {
 		return nil
 	}
 	r := &runner{dir: dir, done: make(chan struct{}), spare: func(error) {}}
@@ -57,7 +52,8 @@ func Run(ctx context.Context, dir string) error {
 		if load(filepath.Join(dir, "order.json"), &order) == nil && r.obey(order) {
 			ordered = time.Now()
 		}
-		if latest, _ := os.ReadFile(filepath.Join(filepath.Dir(dir), "pulse")); string(latest) != pulse {
+		latest, _ := os.ReadFile(filepath.Join(filepath.Dir(dir), "pulse"))
+		if string(latest) != pulse {
 			pulse, heard = string(latest), time.Now()
 		} else if start.Patience > 0 && time.Since(heard) > start.Patience {
 			return errors.New("the login node has not been heard from, so the worker stops")
@@ -70,6 +66,18 @@ func Run(ctx context.Context, dir string) error {
 	return nil
 }
 
+// isNamedRunner waits until the server has recorded the attempt's runner, and reports whether that is this process.
+func isNamedRunner(dir string) bool {
+	for range 1000 {
+		var named sys.Process
+		if load(filepath.Join(dir, "runner.json"), &named) == nil {
+			return named == sys.Real().Self
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return false
+}
+
 func (r *runner) idle() bool {
 	select {
 	case <-r.done:
@@ -79,7 +87,7 @@ func (r *runner) idle() bool {
 	}
 }
 
-// obey moves toward the order, and reports whether it has begun a new one.
+// obey takes the next step that the order calls for, and reports whether it has begun a new order.
 func (r *runner) obey(order Order) (begun bool) {
 	if order.Stop && !order.Spare {
 		r.halt(command.Stop{Signal: order.Signal})
@@ -100,7 +108,9 @@ func (r *runner) obey(order Order) (begun bool) {
 	}
 	// A task's files go when the next one comes. The other orders' outcomes stay, for a ferry
 	// that takes up the attempt and asks again.
-	if last := r.current.Task.Key; last != "" && last != KeyCheck && order.Task.Key != KeyClose {
+	last := r.current.Task.Key
+	lastWasTask := last != "" && last != KeyCheck
+	if lastWasTask && order.Task.Key != KeyClose {
 		_ = os.RemoveAll(filepath.Join(r.dir, orderFolder(last)))
 	}
 	var ctx context.Context
@@ -135,7 +145,7 @@ func (r *runner) carryOut(ctx context.Context, task executor.Task, done chan<- s
 		_ = os.Remove(task.Output)
 		reply.Outcome.Failure = "filled the machine's disk"
 		if save(filepath.Join(dir, "outcome.json"), reply) != nil {
-			os.Exit(1) // which the ferry takes for a lost worker
+			os.Exit(1) // The ferry takes this for a lost worker.
 		}
 	}
 }

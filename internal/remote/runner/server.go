@@ -1,10 +1,8 @@
 package runner
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,15 +11,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
-	"github.com/fedsub/fedsub/internal/worker/executor"
 	"github.com/fedsub/fedsub/internal/worker/gpu"
-	"github.com/fedsub/fedsub/templates"
 )
 
 // Server answers a ferry.
@@ -67,7 +62,8 @@ func (s *Server) path(name string) string {
 	return filepath.Join(s.Root, filepath.Clean("/"+name))
 }
 
-// environment is this session's, under that of a rental's container, which SSH sessions lack.
+// environment is this session's variables, and then those of a rental's container, which SSH
+// sessions lack. It leaves out the keys to vast.ai.
 func (s *Server) environment() []string {
 	env := os.Environ()
 	if saved, err := os.ReadFile(s.path("env")); err == nil {
@@ -103,145 +99,6 @@ func (s *Server) pulse(_ context.Context, p Pulse) (ok bool, err error) {
 	return err == nil, err
 }
 
-func (s *Server) hold(ctx context.Context, slot string) (ok bool, _ error) {
-	const prefix = "server-"
-	dir, self := s.path(slot), sys.Real().Self
-	mine := fmt.Sprint(prefix, self.PID, ".json")
-	// On a full disk the ferry must still get in, to make room.
-	_ = os.MkdirAll(dir, 0o700)
-	_ = save(filepath.Join(dir, mine), self)
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if file := filepath.Join(dir, entry.Name()); strings.HasPrefix(entry.Name(), prefix) && entry.Name() != mine {
-			kill(ctx, file, false)
-			_ = os.Remove(file)
-		}
-	}
-	return true, nil
-}
-
-func (s *Server) enter(ctx context.Context, a Attempt) (started bool, err error) {
-	entries, _ := os.ReadDir(s.path(a.Slot))
-	for _, entry := range entries {
-		dir := filepath.Join(s.path(a.Slot), entry.Name())
-		switch {
-		case a.Name != "" && dir == s.path(a.Dir()):
-			_, err := os.Stat(filepath.Join(dir, "runner.json"))
-			started = err == nil
-			continue
-		case strings.HasPrefix(entry.Name(), attemptPrefix):
-			evict(ctx, dir)
-		case a.Name != "" || !strings.Contains(entry.Name(), "params"):
-			continue
-		}
-		if err := os.RemoveAll(dir); err != nil {
-			return false, err
-		}
-	}
-	return started, nil
-}
-
-// evict kills an attempt's runner and command. Whatever they were at is no longer wanted.
-func evict(ctx context.Context, dir string) {
-	var leader sys.Process
-	running := load(filepath.Join(dir, "command.json"), &leader) == nil && leader.PID > 1
-	// The command comes first: its leader dies with the runner, and then its group cannot be told apart.
-	kill(ctx, filepath.Join(dir, "command.json"), true)
-	kill(ctx, filepath.Join(dir, "runner.json"), true)
-	if running {
-		killStrays(dir)
-	}
-}
-
-// killStrays ends what an attempt's command started and its group does not reach, such as torchrun's
-// children, or all that a killed runner left. On Linux, their environment tells them.
-func killStrays(dir string) {
-	mark := []byte("\x00" + executor.Announce(dir) + "\x00")
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		if env, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "environ")); bytes.Contains(append([]byte{0}, env...), mark) {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
-		}
-	}
-}
-
-// kill ends the process that a file names, or the group that it leads, and waits a while for that.
-func kill(ctx context.Context, file string, group bool) {
-	machine := sys.Real()
-	var p sys.Process
-	if load(file, &p) != nil || p.PID <= 1 || !machine.Self.Near(p) || machine.Gone(p) {
-		return
-	}
-	target := p.PID
-	if group {
-		target = -target
-	}
-	_ = syscall.Kill(target, syscall.SIGKILL)
-	for tries := 0; tries < 500 && !machine.Gone(p) && machine.Clock.Sleep(ctx, 10*time.Millisecond) == nil; tries++ {
-	}
-}
-
-func (s *Server) start(ctx context.Context, start Start) (ok bool, err error) {
-	s.starting.Lock()
-	defer s.starting.Unlock()
-	dir, plan := s.path(start.Dir()), &start.Plan
-	if _, err := os.Stat(filepath.Join(dir, "runner.json")); err == nil {
-		return true, nil
-	}
-	resolve := func(name string) string {
-		if filepath.IsAbs(name) {
-			return name // a machine that shares the project's files
-		}
-		return s.path(name)
-	}
-	plan.Workdir, plan.States, plan.Log, plan.Mounts = resolve(plan.Workdir), s.path(plan.States), s.path(start.Log()), []string{s.Root}
-	for i, output := range plan.Outputs {
-		plan.Outputs[i] = resolve(output)
-	}
-	python := filepath.Join(dir, "python")
-	dirs := []string{python}
-	if strings.HasPrefix(plan.Workdir, s.Root) {
-		dirs = append(dirs, plan.Workdir)
-	}
-	for _, dir := range dirs {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return false, err
-		}
-	}
-	if err := errors.Join(save(filepath.Join(dir, "sent.json"), s.stamps(plan.Outputs)), s.noteCopies(start.Code)); err != nil {
-		return false, err
-	}
-	env := s.environment()
-	if cards, _ := gpu.List(ctx, env); len(cards) > 0 && len(start.Cards) > 0 {
-		var ids []string
-		for _, position := range start.Cards {
-			ids = append(ids, strconv.Itoa(cards[position%len(cards)].Index))
-		}
-		env = append(env, gpu.Visible(ids)...)
-	}
-	// A machine's own variables come after the spec's, since they say where things are on it.
-	plan.Env = append(plan.Env, start.Env...)
-	if s.Offer != nil {
-		plan.Env = append(plan.Env, s.Offer.Env...)
-	}
-	plan.Settle(env, python, dir)
-	self, err := os.Executable()
-	err = errors.Join(err, replace(filepath.Join(python, "fedsub.py"), templates.Python()), save(filepath.Join(dir, "plan.json"), start))
-	if err != nil {
-		return false, err
-	}
-	// The runner does nothing until this record names it, so a second start cannot double it.
-	runner, err := sys.Detach([]string{self, "runner", dir}, os.Environ(), plan.Log)
-	if err == nil {
-		err = save(filepath.Join(dir, "runner.json"), runner)
-	}
-	return err == nil, err
-}
-
 func (s *Server) do(ctx context.Context, order Order) (reply Reply, err error) {
 	dir, machine := s.path(order.Dir()), sys.Real()
 	outcome := filepath.Join(s.path(order.OrderDir(order.Task.Key)), "outcome.json")
@@ -258,7 +115,7 @@ func (s *Server) do(ctx context.Context, order Order) (reply Reply, err error) {
 		return reply, err
 	}
 	for start := time.Now(); time.Since(start) < 5*time.Second; {
-		// After a reboot the runner's place is another, and it is gone all the same.
+		// A runner from before a reboot is no longer near this process.
 		dead := machine.Gone(runner) || !machine.Self.Near(runner)
 		if load(outcome, &reply) == nil || dead {
 			reply.Dead = !reply.Done

@@ -16,12 +16,12 @@ import (
 // A Conn is the near end of a connection. It is safe for concurrent use. Remote names are
 // slash-separated and relative to the far end's root.
 type Conn struct {
-	in      *listener
+	in      *silenceTimer
 	outbox  chan frame
 	window  chan struct{} // one token per block in flight, over all transfers
 	greeted chan struct{}
 	done    chan struct{}
-	hangUp  func() (lastWords string)
+	hangUp  func() (lastError string)
 	ending  sync.Once
 	err     error // set before done is closed
 
@@ -51,7 +51,7 @@ func NewConn(in io.Reader, out io.Writer) *Conn {
 
 func newConn(in io.Reader, out io.Writer, hangUp func() string) *Conn {
 	c := &Conn{
-		in: &listener{Reader: in}, outbox: make(chan frame), window: make(chan struct{}, 2*blocksAhead),
+		in: &silenceTimer{Reader: in}, outbox: make(chan frame), window: make(chan struct{}, 2*blocksAhead),
 		greeted: make(chan struct{}), done: make(chan struct{}), hangUp: hangUp, pending: map[uint64]pending{},
 	}
 	go func() { c.end(c.send(out)) }()

@@ -140,9 +140,11 @@ func (t *transfer) try(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if same, err := t.same(ctx, source, target); err != nil {
+	same, err := t.same(ctx, source, target)
+	if err != nil {
 		return err
-	} else if same {
+	}
+	if same {
 		if source.Exec != target.Exec {
 			_, err = t.to.do(ctx, request{Op: opChmod, Exec: source.Exec}, nil)
 		}
@@ -158,7 +160,7 @@ func (t *transfer) try(ctx context.Context) error {
 	group.Go(func() error {
 		whole, err := t.from.do(groupCtx, request{Op: opSum, Size: t.size}, nil)
 		if err == nil && whole.Inode != source.Inode {
-			return ErrChanged // a log may grow meanwhile, but the start of another file is no copy
+			return ErrChanged // The source may grow meanwhile, as a log does, but must stay the same file.
 		}
 		publish.Sum = whole.Sum
 		return err

@@ -238,10 +238,11 @@ func (d *disk) publish(ctx context.Context, r request, data []byte) error {
 		return err
 	}
 	defer dir.Close()
-	if err := dir.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-		return err
+	err = dir.Sync()
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return nil // Some network filesystems cannot sync a folder.
 	}
-	return nil // some network filesystems cannot sync a folder
+	return err
 }
 
 // readAt returns fewer bytes than size only at the end of the file.

@@ -193,20 +193,20 @@ func awaitLine(r *bufio.Reader, prefix string) (string, error) {
 	return "", errors.New("the other end prints without end; quieten its shell's start-up files")
 }
 
-// A listener notices when the other end has gone silent.
-type listener struct {
+// A silenceTimer notices when the other end has gone silent.
+type silenceTimer struct {
 	io.Reader
 	silent atomic.Int32
 }
 
-func (l *listener) Read(p []byte) (int, error) {
+func (l *silenceTimer) Read(p []byte) (int, error) {
 	n, err := l.Reader.Read(p)
 	l.silent.Store(0)
 	return n, err
 }
 
 // tick is called every pingEvery. Counting ticks, not time, spares a process that was itself suspended.
-func (l *listener) tick() error {
+func (l *silenceTimer) tick() error {
 	if l.silent.Add(1) > silentPings {
 		return fmt.Errorf("the other end has been silent for %v", silentPings*pingEvery)
 	}

@@ -159,7 +159,7 @@ func (d *disk) prune(dir string) error {
 	}
 	for _, name := range sent {
 		if name, isDir := strings.CutSuffix(name, "/"); isDir {
-			unlock(root, name)
+			makeWritable(root, name)
 		}
 	}
 	for _, name := range slices.Backward(sent) { // a folder's files go before it
@@ -184,14 +184,14 @@ func (d *disk) prune(dir string) error {
 			if err := root.MkdirAll(name, 0o700); err != nil {
 				return err
 			}
-			unlock(root, name)
+			makeWritable(root, name)
 		}
 	}
 	return nil
 }
 
-// unlock lets the owner change a folder, and reports whether name is one.
-func unlock(root *os.Root, name string) (isDir bool) {
+// makeWritable lets the owner change a folder, and reports whether name is one.
+func makeWritable(root *os.Root, name string) (isDir bool) {
 	info, err := root.Lstat(name)
 	isDir = err == nil && info.IsDir()
 	if isDir && info.Mode()&0o700 != 0o700 {
@@ -203,7 +203,7 @@ func unlock(root *os.Root, name string) (isDir bool) {
 // Walk calls visit with name and, for as long as that returns true, with all below it. It follows no
 // link, takes any name, and lets the owner change each folder: a command may have made it read-only.
 func Walk(root *os.Root, name string, visit func(name string) bool) {
-	if isDir := unlock(root, name); !visit(name) || !isDir {
+	if isDir := makeWritable(root, name); !visit(name) || !isDir {
 		return
 	}
 	dir, err := root.Open(name)

@@ -30,17 +30,17 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, root string, handle
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	s := &server{files: files, handle: handle, outbox: make(chan frame)}
-	heard, inbox := &listener{Reader: in}, make(chan job)
+	heard, inbox := &silenceTimer{Reader: in}, make(chan incoming)
 	// A blocked read or write cannot be interrupted, so Serve does not wait for these two.
-	go func() { stop(receiveJobs(ctx, bufio.NewReader(heard), inbox)) }()
+	go func() { stop(receiveRequests(ctx, bufio.NewReader(heard), inbox)) }()
 	go func() { stop(s.send(ctx, out)) }()
 
 	ticker := time.NewTicker(pingEvery)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		select {
-		case j := <-inbox:
-			s.start(ctx, j)
+		case r := <-inbox:
+			s.start(ctx, r)
 		case <-ticker.C:
 			if err := heard.tick(); err != nil {
 				stop(fmt.Errorf("%w: %w", ErrClosed, err))
@@ -49,10 +49,12 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, root string, handle
 		}
 	}
 	s.working.Wait()
-	if err := context.Cause(ctx); !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrClosedPipe) && !errors.Is(err, os.ErrClosed) {
-		return err
+	cause := context.Cause(ctx)
+	hungUp := errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrClosedPipe) || errors.Is(cause, os.ErrClosed)
+	if hungUp {
+		return nil
 	}
-	return nil
+	return cause
 }
 
 type server struct {
@@ -63,28 +65,29 @@ type server struct {
 	cancels sync.Map // request id to context.CancelFunc
 }
 
-type job struct {
+// incoming is a request as it arrived.
+type incoming struct {
 	request
 	id   uint64
 	data []byte
 }
 
-func receiveJobs(ctx context.Context, in *bufio.Reader, inbox chan<- job) error {
+func receiveRequests(ctx context.Context, in *bufio.Reader, inbox chan<- incoming) error {
 	if err := awaitGreeting(in); err != nil {
 		return err
 	}
 	for {
-		var j job
+		var r incoming
 		var err error
-		j.id, j.data, err = readFrame(in, &j.request, func(uint64) int64 { return maxMessage })
+		r.id, r.data, err = readFrame(in, &r.request, func(uint64) int64 { return maxMessage })
 		if err != nil {
 			return err
 		}
-		if j.Raw != nil {
-			j.Name = string(j.Raw)
+		if r.Raw != nil {
+			r.Name = string(r.Raw)
 		}
 		select {
-		case inbox <- j:
+		case inbox <- r:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -105,40 +108,40 @@ func (s *server) send(ctx context.Context, out io.Writer) error {
 	return err
 }
 
-func (s *server) start(ctx context.Context, j job) {
-	if j.Op == opCancel {
-		if cancel, ok := s.cancels.Load(j.id); ok {
+func (s *server) start(ctx context.Context, r incoming) {
+	if r.Op == opCancel {
+		if cancel, ok := s.cancels.Load(r.id); ok {
 			cancel.(context.CancelFunc)()
 		}
 		return
 	}
-	jobCtx, cancel := context.WithCancel(ctx)
-	s.cancels.Store(j.id, cancel)
+	requestCtx, cancel := context.WithCancel(ctx)
+	s.cancels.Store(r.id, cancel)
 	s.working.Go(func() {
-		defer s.cancels.Delete(j.id)
+		defer s.cancels.Delete(r.id)
 		defer cancel()
-		a, err := s.do(jobCtx, j)
+		a, err := s.do(requestCtx, r)
 		if err != nil {
 			a = failure(err)
 		}
 		head, _ := json.Marshal(a)
 		select {
-		case s.outbox <- frame{j.id, head, a.data}:
+		case s.outbox <- frame{r.id, head, a.data}:
 		case <-ctx.Done():
 		}
 	})
 }
 
-func (s *server) do(ctx context.Context, j job) (answer, error) {
+func (s *server) do(ctx context.Context, r incoming) (answer, error) {
 	switch {
-	case j.Op == opPing:
+	case r.Op == opPing:
 		return answer{}, nil
-	case j.Op != opCall:
-		return s.files.do(ctx, j.request, j.data)
+	case r.Op != opCall:
+		return s.files.do(ctx, r.request, r.data)
 	case s.handle == nil:
 		return answer{}, errors.New("this end takes no calls")
 	}
-	result, err := s.handle(ctx, j.Name, j.data)
+	result, err := s.handle(ctx, r.Name, r.data)
 	if err != nil {
 		return answer{}, err
 	}

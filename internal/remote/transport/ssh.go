@@ -135,7 +135,7 @@ type session struct {
 	stdin  io.WriteCloser
 	stdout io.Reader
 	kill   func()
-	hangUp func() (lastWords string)
+	hangUp func() (lastError string)
 }
 
 func startSession(t Target) (*session, error) {

@@ -82,7 +82,7 @@ type entry struct {
 func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, localDir string, limits *Limits) (Pulled, error) {
 	plan := treePlan{remoteDir: remoteDir, limits: limits, seen: map[string]bool{}}
 	for _, top := range paths {
-		if err := c.survey(ctx, &plan, path.Clean(top)); err != nil {
+		if err := c.listInto(ctx, &plan, path.Clean(top)); err != nil {
 			return Pulled{}, fmt.Errorf("fetch %s: %w", top, err)
 		}
 	}
@@ -116,10 +116,10 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 		if e.Name != e.top {
 			root, name = roots[e.top], strings.TrimPrefix(e.Name, e.top+"/")
 		}
-		if leaves(root, path.Dir(name)) {
+		if leadsOutOf(root, path.Dir(name)) {
 			plan.Barred = append(plan.Barred, e.Name)
 			continue
-		} else if e.Dir && leaves(root, name) {
+		} else if e.Dir && leadsOutOf(root, name) {
 			continue // the link itself
 		}
 		group.Go(func() (err error) {
@@ -141,9 +141,9 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 	return plan.Pulled, err
 }
 
-// leaves reports whether the way to name has a link out of root. That is the only error which is a
-// root's own and not the kernel's.
-func leaves(root *os.Root, name string) bool {
+// leadsOutOf reports whether the way to name has a link out of root. os.Root has no name for that
+// error, but it is the only one that does not come from the kernel.
+func leadsOutOf(root *os.Root, name string) bool {
 	_, err := root.Stat(name)
 	return err != nil && !errors.As(err, new(syscall.Errno))
 }
@@ -156,7 +156,8 @@ type treePlan struct {
 	seen      map[string]bool
 }
 
-func (c *Conn) survey(ctx context.Context, plan *treePlan, top string) error {
+// listInto adds to the plan what the far end has at top.
+func (c *Conn) listInto(ctx context.Context, plan *treePlan, top string) error {
 	if !fs.ValidPath(top) {
 		return errors.New("the path must be relative and stay inside the working directory")
 	}
@@ -191,9 +192,10 @@ func (c *Conn) survey(ctx context.Context, plan *treePlan, top string) error {
 	return nil
 }
 
-// add admits an entry that the far end listed under top.
+// add checks and takes in an entry that the far end listed under top.
 func (p *treePlan) add(top string, e entry) error {
-	if !fs.ValidPath(e.Name) || len(e.Name) > maxName || e.Size < 0 || strings.Contains("/"+e.Name, "/"+ownPrefix) {
+	badName := !fs.ValidPath(e.Name) || len(e.Name) > maxName || strings.Contains("/"+e.Name, "/"+ownPrefix)
+	if badName || e.Size < 0 {
 		return fmt.Errorf("the far end listed a bad name or size: %q", printable(e.Name))
 	}
 	e.Name = path.Join(top, e.Name)

@@ -144,7 +144,7 @@ func TestAListingSpansPages(t *testing.T) {
 	}
 	c, _, _ := connect(t, root, nil)
 	plan := treePlan{limits: &Limits{Files: files + 3}, seen: map[string]bool{}}
-	must(t, c.survey(t.Context(), &plan, "."))
+	must(t, c.listInto(t.Context(), &plan, "."))
 	if len(plan.entries) != files+3 {
 		t.Errorf("listed %d of %d files and folders", len(plan.entries), files+3)
 	}

@@ -12,9 +12,7 @@
 package runner
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
 	"path"
 	"syscall"
 	"time"
@@ -147,29 +145,4 @@ type Clear struct {
 	Code    string   `json:"code"`
 	Paths   []string `json:"paths"`
 	Fetched bool     `json:"fetched,omitempty"`
-}
-
-func replace(file string, data []byte) error {
-	staged := fmt.Sprintf("%s.%d.%d.tmp", file, os.Getpid(), time.Now().UnixNano())
-	if err := os.WriteFile(staged, data, 0o600); err != nil {
-		_ = os.Remove(staged)
-		return err
-	}
-	return os.Rename(staged, file)
-}
-
-func save(file string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return replace(file, data)
-}
-
-func load(file string, value any) error {
-	data, err := os.ReadFile(file)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, value)
 }
