@@ -70,13 +70,15 @@ func (m *model) matchBy(file *tensorfile.File, key func(name string) string) ([]
 		k, ok := index[key(want.Name)]
 		if ok && used[k] {
 			return nil, &tensorfile.TensorError{Name: file.Tensors[k].Name, Err: fmt.Errorf("it could be either of two tensors in %s; use that file's names", m.origin)}
-		} else if ok {
+		}
+		if ok {
 			used[k] = true
-		} else {
-			k, ok = ties[key(want.Name)]
-			if !ok {
-				return nil, &tensorfile.TensorError{Name: want.Name, Err: fmt.Errorf("it is missing, though %s has it", m.origin)}
-			}
+			matched[i] = &file.Tensors[k]
+			continue
+		}
+		k, tied := ties[key(want.Name)]
+		if !tied {
+			return nil, &tensorfile.TensorError{Name: want.Name, Err: fmt.Errorf("it is missing, though %s has it", m.origin)}
 		}
 		matched[i] = &file.Tensors[k]
 	}

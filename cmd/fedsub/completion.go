@@ -158,7 +158,8 @@ func runWords(prefix string) (words []string) {
 		// An id is its name's slug and a suffix, so one run of a sweep speaks for all.
 		stem := id[:max(strings.LastIndex(id, "-"), 0)]
 		words = append(words, id)
-		if seen[stem] || prefix != "" && !strings.EqualFold(prefix[:1], id[:1]) {
+		cannotMatch := prefix != "" && !strings.EqualFold(prefix[:1], id[:1])
+		if seen[stem] || cannotMatch {
 			continue
 		}
 		if r, err := home.Run(id); err == nil {

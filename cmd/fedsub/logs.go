@@ -52,8 +52,9 @@ func showLogs(c *cli.Context) error {
 	}
 	out := &noticedWriter{Writer: c.App.Writer}
 	found, err := logs.Print(c.Context, out)
+	askedForNothing := found && logs.Tail == 0
 	switch {
-	case err != nil || out.wrote || found && logs.Tail == 0:
+	case err != nil || out.wrote || askedForNothing:
 		return err
 	case found:
 		log.Info("the log is empty" + whyEmpty(runs[0], workers, logs.Attempt))
@@ -100,7 +101,9 @@ func chooseWorkers(c *cli.Context, r *store.Run) ([]record.WorkerID, error) {
 	}
 	highest := 0
 	workers := slices.DeleteFunc(r.Workers(), func(id record.WorkerID) bool {
-		if group != "" && id.Group != group || group == "" && c.IsSet("rank") && r.Evaluates(id.Group) {
+		otherGroup := group != "" && id.Group != group
+		unnamedEvaluator := group == "" && c.IsSet("rank") && r.Evaluates(id.Group) // --rank alone never means it
+		if otherGroup || unnamedEvaluator {
 			return true
 		}
 		highest = max(highest, id.Rank)

@@ -21,6 +21,6 @@ var _ = register(&cli.Command{
 			return err
 		}
 		settings := func() (spec.Notify, error) { return notify.Configured(r) }
-		return notify.Courier{Run: r, Log: log, Settings: settings}.Deliver(c.Context)
+		return notify.Sender{Run: r, Log: log, Settings: settings}.Deliver(c.Context)
 	},
 })

@@ -48,7 +48,9 @@ func watchStatus(c *cli.Context, a *app.App, runs []*store.Run) error {
 	display := view.NewDisplay(runs, c.App.Writer)
 	for {
 		// A run that was removed meanwhile does not come back, whereas a filesystem's fault may pass.
-		if err := display.Show(); err != nil && !sys.Transient(err) || sys.MaybeStale(err) {
+		err := display.Show()
+		mayPass := sys.Transient(err) && !sys.MaybeStale(err)
+		if err != nil && !mayPass {
 			return err
 		}
 		if len(display.Statuses) > 0 && display.Statuses[0].State.Ended() {

@@ -17,7 +17,7 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*record.St
 	runs = slices.Clone(runs)
 	versions := map[string]store.Version[record.State]{}
 	var ticked time.Time
-	swept, changed, complaint := time.Now(), time.Now(), ""
+	tickedAll, changed, lastWarning := time.Now(), time.Now(), ""
 	for {
 		// Agents do what is urgent, so a tick is due only now and then, or when something is ending.
 		interval := min(a.Config.Beat(), a.Config.Slurm.PollInterval.D(), a.Config.Vast.PollInterval.D(), 2*time.Second)
@@ -44,15 +44,16 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*record.St
 		if time.Since(ticked) >= interval {
 			err := a.Tick(ctx, control.Scope{Runs: ids, Eager: true})
 			// Other runs hold jobs and money that these may be waiting for.
-			if time.Since(swept) > max(min(a.Config.Slurm.PollInterval.D(), a.Config.Vast.PollInterval.D()), time.Second) {
+			if time.Since(tickedAll) > max(min(a.Config.Slurm.PollInterval.D(), a.Config.Vast.PollInterval.D()), time.Second) {
 				if err := a.Exclusive(ctx, control.Scope{}); err != nil {
 					a.Log.Debug(err)
 				}
-				swept = time.Now()
+				tickedAll = time.Now()
 			}
 			ticked = time.Now()
-			if err != nil && ctx.Err() == nil && err.Error() != complaint {
-				complaint = err.Error()
+			isNews := err != nil && err.Error() != lastWarning
+			if isNews && ctx.Err() == nil {
+				lastWarning = err.Error()
 				a.Log.Warn(err)
 			}
 			continue

@@ -28,7 +28,7 @@ type source struct {
 	name   string
 	dir    string // what a configuration's relative paths start from
 	config bool
-	key    string // the one that a flag sets, which its name makes plain
+	key    string // the key that a flag sets; messages leave it out, since the flag's name shows it
 }
 
 // position is a place in a source. Line and column count from 1; zero is unknown.

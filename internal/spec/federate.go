@@ -48,7 +48,8 @@ func (r *resolver) federate(c cursor) {
 		own.at("gang").fail("the federated group cannot be in a gang, because its workers come and go one by one; remove the key")
 	}
 	clients := cmp.Or(f.Clients, g.Count)
-	if c.at("clients").bad() || f.Clients == 0 && own.at("count").bad() {
+	fromBadCount := f.Clients == 0 && own.at("count").bad()
+	if c.at("clients").bad() || fromBadCount {
 		clients = maxClients
 	}
 	if selected := max(1, int(math.Round(f.Fraction*float64(clients)))); f.Quorum > selected && f.Fraction > 0 {

@@ -139,9 +139,12 @@ func (r configReader) sshOptions(c cursor) []string {
 	var options []string
 	for _, item := range c.items() {
 		option := item.text()
-		if last := len(options) - 1; last >= 0 && (options[last] == "-F" || options[last] == "-i") && option != "none" {
+		flag, value, _ := strings.Cut(option, " ")
+		followsFileFlag := len(options) > 0 && slices.Contains([]string{"-F", "-i"}, options[len(options)-1])
+		isShortFlag := len(flag) == 2 && flag[0] == '-'
+		if followsFileFlag && option != "none" {
 			option = r.path(item)
-		} else if flag, value, _ := strings.Cut(option, " "); len(flag) == 2 && flag[0] == '-' && flag != "-o" && value != "" {
+		} else if isShortFlag && flag != "-o" && value != "" {
 			item.fail("each argument is an item of its own; write [%s, %s]", flag, clip(value))
 		}
 		options = append(options, option)

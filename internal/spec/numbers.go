@@ -108,7 +108,9 @@ func parseGPUs(text string) (float64, bool) {
 		divisor, err := strconv.ParseUint(bottom, 10, 16)
 		value, ok = value/float64(divisor), ok && err == nil && divisor > 0
 	}
-	return value, ok && (value == math.Trunc(value) || value >= 0.01 && value < 1)
+	isWhole := value == math.Trunc(value)
+	isShare := value >= 0.01 && value < 1
+	return value, ok && (isWhole || isShare)
 }
 
 func parseBool(text string) (value, ok bool) {

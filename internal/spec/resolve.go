@@ -101,7 +101,7 @@ func (r *resolver) groups() {
 	if total := r.workers(); total > maxWorkers {
 		groups.fail("%d workers are more than the limit of %d", total, maxWorkers)
 	}
-	// A type that only some groups need may stand at the top, but one that none needs is a slip.
+	// A gpu_type at the top may serve only some groups, but it is a mistake if no group asks for a GPU.
 	if !slices.ContainsFunc(r.Groups, func(g Group) bool { return r.sources[g.Name].at("resources").at("gpus").given() }) {
 		for _, g := range r.Groups {
 			if gpuType := r.sources[g.Name].at("resources").at("gpu_type"); gpuType.own() {
@@ -217,7 +217,8 @@ func isImageFile(image, runtime string) bool {
 	}
 	scheme, rest, found := strings.Cut(image, ":")
 	transports := []string{"docker-daemon", "docker-archive", "oci", "oci-archive"}
-	return !found || !strings.HasPrefix(rest, "//") && !slices.Contains(transports, scheme)
+	isURI := found && (strings.HasPrefix(rest, "//") || slices.Contains(transports, scheme))
+	return !isURI
 }
 
 // distinct drops repeats and keeps the order.

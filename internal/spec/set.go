@@ -8,8 +8,8 @@ import (
 )
 
 // set applies one --set KEY=VALUE to a spec that has not been checked yet, so that a flag can
-// replace a value that is wrong. The check finds unknown keys. A flag, if given, takes the blame
-// in place of --set.
+// replace a value that is wrong. The check finds unknown keys. If flag is not empty, messages
+// name it in place of --set.
 func (ps *problems) set(tree *node, flag, assignment string) {
 	path, text, found := strings.Cut(assignment, "=")
 	at := position{source: &source{name: cmp.Or(flag, "--set "+clip(path)), key: path}}
@@ -20,7 +20,7 @@ func (ps *problems) set(tree *node, flag, assignment string) {
 	}
 	parent, s := tree, specShape
 	for i, name := range names {
-		if s.keys == nil && s.entry == nil {
+		if !s.isMap() {
 			ps.add(at, "", "%s is %s and has no keys; set it as a whole", strings.Join(names[:i], "."), s.want)
 			return
 		}
@@ -37,10 +37,10 @@ func (ps *problems) set(tree *node, flag, assignment string) {
 		if typed := parent.get(name); typed.given() {
 			child = s.expand(typed)
 		}
-		if child.kind != mapNode && (s.keys != nil || s.entry != nil) {
+		if child.kind != mapNode && s.isMap() {
 			return // the check reports what the file has here
 		}
-		if s.keys != nil || s.entry != nil {
+		if s.isMap() {
 			parent.put(name, child)
 		}
 		parent = child
@@ -58,8 +58,9 @@ func (ps *problems) flagValue(at position, text string, s *shape) *node {
 		return &node{at: at, keyAt: at, null: true}
 	}
 	wantsText := takesText(s)
-	bracketed := s.item != nil || s.short != "" && s.child(s.short).shape.item != nil
-	structured := bracketed && trimmed[0] == '[' || s.keys != nil && trimmed[0] == '{'
+	isList := trimmed[0] == '[' && (s.item != nil || s.shortTakesList())
+	isSection := trimmed[0] == '{' && s.keys != nil
+	structured := isList || isSection
 	quoted := s.read != nil && s.item == nil && s != anyText && strings.ContainsAny(trimmed[:1], `"'`)
 	if wantsText && !structured && !quoted {
 		return newText(at, text)

@@ -58,6 +58,25 @@ func (s *shape) child(name string) key {
 	return key{name: name, shape: s.entry}
 }
 
+// isMap reports whether the shape holds keys, be they fixed or the user's own.
+func (s *shape) isMap() bool { return s.keys != nil || s.entry != nil }
+
+// shortTakesList reports whether the key that a short form stands for takes a list.
+func (s *shape) shortTakesList() bool { return s.short != "" && s.child(s.short).shape.item != nil }
+
+// isShortForm reports whether a value stands for one key of this section.
+func (s *shape) isShortForm(n *node) bool {
+	if n.kind == listNode {
+		return s.shortTakesList()
+	}
+	return n.kind == scalarNode && s.short != ""
+}
+
+// ignores reports whether a key is there only for editors, or to hold YAML anchors.
+func (s *shape) ignores(name string) bool {
+	return s.extra && (name == "$schema" || strings.HasPrefix(name, "x-"))
+}
+
 // expand writes a short form out: "strategy: median" is "strategy: {name: median}".
 func (s *shape) expand(n *node) *node {
 	if n.null || n.bad {
@@ -65,7 +84,7 @@ func (s *shape) expand(n *node) *node {
 	}
 	var long *node
 	switch {
-	case s.short != "" && (n.kind == scalarNode || n.kind == listNode && s.child(s.short).shape.item != nil):
+	case s.isShortForm(n):
 		long = newMap(n.at)
 		long.put(s.short, n)
 	case s.item != nil && s.read == nil && n.kind == scalarNode:
@@ -81,8 +100,9 @@ func (s *shape) expand(n *node) *node {
 func (ps *problems) check(typed *node, s *shape, path string) *node {
 	n := s.expand(typed)
 	n.path = path
+	unset := n.null && !s.keepNull
 	switch {
-	case n.bad || n.null && !s.keepNull:
+	case n.bad || unset:
 	case n.kind == scalarNode && s.read != nil:
 		ps.checkScalar(n, s)
 	case s.most > 0 && len(n.items)+len(n.keys) > s.most:
@@ -94,7 +114,7 @@ func (ps *problems) check(typed *node, s *shape, path string) *node {
 				ps.refuse(item, "an item of the list is empty; remove it, or put it in quotes")
 			}
 		}
-	case n.kind == mapNode && (s.keys != nil || s.entry != nil):
+	case n.kind == mapNode && s.isMap():
 		ps.checkFields(n, s)
 	case n.kind != scalarNode && s.verbatim:
 		ps.refuse(n, `want %s, got %s; put text with ": ", brackets or braces in quotes`, s.want, n.describe())
@@ -165,7 +185,7 @@ func (ps *problems) checkFields(n *node, s *shape) {
 		field, path := n.fields[name], join(n.path, clip(name))
 		var fault error
 		switch row := s.child(name); {
-		case s.extra && (name == "$schema" || strings.HasPrefix(name, "x-")), ps.more:
+		case s.ignores(name), ps.more:
 			delete(n.fields, name)
 			continue
 		case field.stray && (row.shape == nil || row.shape.keepNull):

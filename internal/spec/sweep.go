@@ -11,7 +11,8 @@ func sweep(c cursor, base Spec) []Spec {
 	for _, name := range c.names() {
 		typed := c.at(name)
 		values := typed.texts()
-		blank := !typed.given() && typed.node.at.line > 0 && typed.node.text == "" // unlike null, which takes it away
+		// "LR:" with nothing after it is a mistake, whereas "LR: null" removes an inherited variable.
+		blank := !typed.given() && typed.node.at.line > 0 && typed.node.text == ""
 		if typed.empty() || blank {
 			typed.fail("has no values; write a list such as [0.1, 0.01]")
 		}

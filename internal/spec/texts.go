@@ -139,7 +139,9 @@ var (
 
 	// A webhook's address is often its secret, so the message does not repeat it.
 	webhook = textual("a URL", func(text string) error {
-		if u, err := url.Parse(text); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		u, err := url.Parse(text)
+		isWeb := err == nil && (u.Scheme == "http" || u.Scheme == "https")
+		if !isWeb || u.Host == "" {
 			return errors.New("want a URL that starts with https:// or http://")
 		}
 		return nil

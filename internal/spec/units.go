@@ -101,7 +101,8 @@ func parseDuration(text string) (time.Duration, error) {
 			rest = rest[len(match[0]):]
 		}
 	}
-	if total > float64(maxDuration) || total != 0 && total < float64(time.Millisecond) {
+	tooShort := total != 0 && total < float64(time.Millisecond)
+	if tooShort || total > float64(maxDuration) {
 		return 0, fmt.Errorf("want a duration from 1ms to %dd, got %s", maxDuration/(24*time.Hour), quote(text))
 	}
 	return time.Duration(total).Round(time.Millisecond), nil

@@ -20,14 +20,9 @@ func (ps *problems) parse(src *source, data []byte) *node {
 	if !ok {
 		return nil
 	}
-	var root *yaml.Node
-	if json.Valid(text) {
-		root = parseJSON(text)
-	} else {
-		root, ok = ps.parseYAML(src, text)
-		if !ok {
-			return nil
-		}
+	root, ok := ps.parseDocument(src, text)
+	if !ok {
+		return nil
 	}
 	if root == nil || isNull(root) {
 		return newMap(position{src, 1, 1})
@@ -38,6 +33,13 @@ func (ps *problems) parse(src *source, data []byte) *node {
 		return nil
 	}
 	return tree
+}
+
+func (ps *problems) parseDocument(src *source, text []byte) (root *yaml.Node, ok bool) {
+	if json.Valid(text) {
+		return parseJSON(text), true
+	}
+	return ps.parseYAML(src, text)
 }
 
 // parseYAML returns the one document that is not empty, or nil if there is none.
@@ -144,7 +146,8 @@ func (b *builder) build(y *yaml.Node, depth int) *node {
 	if b.stopped {
 		return n
 	}
-	if y.Tag == "!" || y.Style&yaml.TaggedStyle != 0 && !slices.Contains(standardTags, y.ShortTag()) {
+	unknownTag := y.Style&yaml.TaggedStyle != 0 && !slices.Contains(standardTags, y.ShortTag())
+	if unknownTag || y.Tag == "!" {
 		b.add(at, "", "YAML reads %s as a tag; put a value that starts with ! in quotes", quote(y.Tag))
 		n.bad = true
 	}
@@ -167,8 +170,9 @@ func (b *builder) build(y *yaml.Node, depth int) *node {
 
 // lacksColon reports a key whose empty value starts where the key ends.
 func lacksColon(key, value *yaml.Node) bool {
-	return value.Kind == yaml.ScalarNode && value.Value == "" && !strings.ContainsAny(key.Value, ": ") &&
-		value.Line == key.Line && value.Column == key.Column+utf8.RuneCountInString(key.Value)
+	empty := value.Kind == yaml.ScalarNode && value.Value == ""
+	adjoins := value.Line == key.Line && value.Column == key.Column+utf8.RuneCountInString(key.Value)
+	return empty && adjoins && !strings.ContainsAny(key.Value, ": ")
 }
 
 func (b *builder) fill(n *node, pairs []*yaml.Node, depth int) {

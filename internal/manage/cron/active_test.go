@@ -63,8 +63,8 @@ func TestFailedReadsAreReportedAsUnknown(t *testing.T) {
 	must(t, u.installJob(time.Hour))
 	healthy := u.Home.FS
 	for fails, want := range map[string]string{
-		"cron/baton": "cannot tell whether the next job is queued",
-		"last.json":  "cannot tell when the last tick came",
+		"cron/" + currentJobFolder: "cannot tell whether the next job is queued",
+		"last.json":                "cannot tell when the last tick came",
 	} {
 		u.Home.FS = failingFS{healthy, fails}
 		s, err := Inspect(t.Context(), u.App, NodeTest)
@@ -74,7 +74,7 @@ func TestFailedReadsAreReportedAsUnknown(t *testing.T) {
 		}
 	}
 
-	u.Home.FS = failingFS{healthy, "cron/baton"}
+	u.Home.FS = failingFS{healthy, "cron/" + currentJobFolder}
 	if _, err := Remove(t.Context(), u.App); !errors.Is(err, syscall.EIO) {
 		t.Errorf("Remove gave %v, though it could not stop the chain", err)
 	}

@@ -46,19 +46,22 @@ func jobOptions(site spec.SlurmOptions) ([]string, error) {
 	return options, nil
 }
 
-// baton names the one job that may tick and queue a successor. Jobs are submitted held and released
-// only once they have it, and it moves by compare-and-swap, so the chain can never fork.
-type baton struct {
+// currentJobFolder is the cell's name on disk, which installed chains already use.
+const currentJobFolder = "baton"
+
+// currentJob names the one job that may tick and queue a successor. A job is submitted on hold, and
+// released only once it is named here. The name changes by compare-and-swap, so the chain never forks.
+type currentJob struct {
 	Job slurm.JobID `json:"job,omitempty"`
 }
 
-func batonOf(home *store.Home) store.Cell[baton] {
-	return store.NewCell[baton](home.System, home.Path("cron", "baton"))
+func currentJobCell(home *store.Home) store.Cell[currentJob] {
+	return store.NewCell[currentJob](home.System, home.Path("cron", currentJobFolder))
 }
 
-// holderOf returns the job that may tick. There is none if the cell is missing or damaged.
-func holderOf(home *store.Home) (slurm.JobID, error) {
-	v, err := batonOf(home).Read()
+// readCurrentJob returns the job that may tick. There is none if the cell is missing or damaged.
+func readCurrentJob(home *store.Home) (slurm.JobID, error) {
+	v, err := currentJobCell(home).Read()
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrDamaged):
 		return "", nil
@@ -68,8 +71,8 @@ func holderOf(home *store.Home) (slurm.JobID, error) {
 	return v.Value.Job, nil
 }
 
-// submitLink queues a held job that ticks after a delay.
-func submitLink(ctx context.Context, a *app.App, r *Record, delay time.Duration) (slurm.JobID, error) {
+// submitHeld queues a held job that ticks after a delay.
+func submitHeld(ctx context.Context, a *app.App, r *Record, delay time.Duration) (slurm.JobID, error) {
 	// With singleton it also waits for the job before it, which may be staying for its ferries.
 	options := slices.Concat([]string{"--job-name=" + r.Name, "--dependency=singleton", fmt.Sprintf("--begin=now+%.0f", delay.Seconds())}, r.Options)
 	script := "#!/bin/sh\n#SBATCH " + strings.Join(options, "\n#SBATCH ") + "\nexec " + command(a.Home) + "\n"
@@ -88,8 +91,8 @@ func submitLink(ctx context.Context, a *app.App, r *Record, delay time.Duration)
 	return client.Submit(ctx, path)
 }
 
-// liveLinks lists the jobs of that name which have not ended.
-func liveLinks(ctx context.Context, a *app.App, name string, near slurm.JobID) ([]slurm.Job, error) {
+// liveJobs lists the jobs of that name which have not ended.
+func liveJobs(ctx context.Context, a *app.App, name string, near slurm.JobID) ([]slurm.Job, error) {
 	if err := Available(a, Job); err != nil {
 		return nil, err
 	}
@@ -97,9 +100,9 @@ func liveLinks(ctx context.Context, a *app.App, name string, near slurm.JobID) (
 	return slices.DeleteFunc(jobs, func(job slurm.Job) bool { return job.Name != name || job.State.Ended() }), err
 }
 
-// otherLinks lists the live jobs of that name, but for those to spare.
-func otherLinks(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) ([]slurm.JobID, error) {
-	jobs, err := liveLinks(ctx, a, name, near)
+// otherJobs lists the live jobs of that name, but for those to spare.
+func otherJobs(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) ([]slurm.JobID, error) {
+	jobs, err := liveJobs(ctx, a, name, near)
 	if err != nil {
 		return nil, err
 	}
@@ -112,9 +115,9 @@ func otherLinks(ctx context.Context, a *app.App, name string, near slurm.JobID, 
 	return ids, nil
 }
 
-// cancelLinks cancels the jobs that otherLinks lists, and says how many there were.
-func cancelLinks(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) (int, error) {
-	ids, err := otherLinks(ctx, a, name, near, spare...)
+// cancelJobs cancels the jobs that otherJobs lists, and says how many there were.
+func cancelJobs(ctx context.Context, a *app.App, name string, near slurm.JobID, spare ...string) (int, error) {
+	ids, err := otherJobs(ctx, a, name, near, spare...)
 	if err != nil {
 		return 0, err
 	}
@@ -124,10 +127,10 @@ func cancelLinks(ctx context.Context, a *app.App, name string, near slurm.JobID,
 // startChain queues the first job of a new chain, and ends the chain that was there. It calls save
 // once Slurm has taken the job, and before that can start. If it fails, the old chain goes on.
 func startChain(ctx context.Context, a *app.App, r *Record, save func() error) error {
-	if err := errors.Join(Available(a, Job), batonOf(a.Home).Init()); err != nil {
+	if err := errors.Join(Available(a, Job), currentJobCell(a.Home).Init()); err != nil {
 		return err
 	}
-	id, err := submitLink(ctx, a, r, 0)
+	id, err := submitHeld(ctx, a, r, 0)
 	if err != nil {
 		return err
 	}
@@ -136,14 +139,14 @@ func startChain(ctx context.Context, a *app.App, r *Record, save func() error) e
 	if err := save(); err != nil {
 		return abandon(err)
 	}
-	replaced, err := handTo(a.Home, id)
+	replaced, err := setCurrentJob(a.Home, id)
 	if err != nil {
 		return abandon(err)
 	}
 	// The old jobs are listed before the new one starts, or its successor would be among them.
-	old, oldErr := otherLinks(ctx, a, r.Name, id, id.Number())
+	old, oldErr := otherJobs(ctx, a, r.Name, id, id.Number())
 	if err := a.Slurm.Release(ctx, id); err != nil {
-		_, undoErr := handTo(a.Home, replaced)
+		_, undoErr := setCurrentJob(a.Home, replaced)
 		return abandon(errors.Join(err, undoErr))
 	}
 	if oldErr == nil {
@@ -155,14 +158,14 @@ func startChain(ctx context.Context, a *app.App, r *Record, save func() error) e
 	return nil
 }
 
-// handTo makes a job the one that may tick, and returns the job that was. It mends a damaged cell.
-func handTo(home *store.Home, id slurm.JobID) (replaced slurm.JobID, err error) {
-	cell := batonOf(home)
-	change := func(b *baton) error {
-		if b.Job != id { // an update may be tried twice
-			replaced = b.Job
+// setCurrentJob makes a job the one that may tick, and returns the job that was. It mends a damaged cell.
+func setCurrentJob(home *store.Home, id slurm.JobID) (replaced slurm.JobID, err error) {
+	cell := currentJobCell(home)
+	change := func(current *currentJob) error {
+		if current.Job != id { // an update may be tried twice
+			replaced = current.Job
 		}
-		b.Job = id
+		current.Job = id
 		return nil
 	}
 	_, err = cell.Update(change)
@@ -177,16 +180,16 @@ func handTo(home *store.Home, id slurm.JobID) (replaced slurm.JobID, err error) 
 }
 
 func stopChain(ctx context.Context, a *app.App, r *Record) error {
-	last, err := holderOf(a.Home)
+	last, err := readCurrentJob(a.Home)
 	if err != nil {
 		return err
 	}
 	// Asking first keeps the chain whole if Slurm cannot be reached.
-	if _, err := liveLinks(ctx, a, r.Name, last); err != nil {
+	if _, err := liveJobs(ctx, a, r.Name, last); err != nil {
 		return err
 	}
 	if last != "" {
-		if _, err := handTo(a.Home, ""); err != nil {
+		if _, err := setCurrentJob(a.Home, ""); err != nil {
 			return err
 		}
 	}
@@ -194,7 +197,7 @@ func stopChain(ctx context.Context, a *app.App, r *Record) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute, fmt.Errorf("the job %s is cancelled, but has not ended yet; try again shortly", r.Name))
 	defer cancel()
 	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 10*time.Second) {
-		if n, err := cancelLinks(ctx, a, r.Name, last); n == 0 || err != nil {
+		if n, err := cancelJobs(ctx, a, r.Name, last); n == 0 || err != nil {
 			return err
 		}
 		if err := a.Home.Clock.Sleep(ctx, pause); err != nil {
@@ -203,33 +206,33 @@ func stopChain(ctx context.Context, a *app.App, r *Record) error {
 	}
 }
 
-var errNoBaton = errors.New("this job has been replaced")
+var errReplaced = errors.New("this job has been replaced")
 
-// awaitBaton reports whether this job has the baton. A stale cache may show an earlier job's number,
+// isCurrentJob reports whether this job is the one that may tick. A stale cache may show an earlier job's number,
 // so only a later one is believed at once.
-func awaitBaton(ctx context.Context, home *store.Home) bool {
+func isCurrentJob(ctx context.Context, home *store.Home) bool {
 	own, err := strconv.Atoi(os.Getenv("SLURM_JOB_ID"))
 	if err != nil {
 		return false
 	}
 	return app.Patiently(ctx, func() error {
-		v, err := batonOf(home).Read()
+		v, err := currentJobCell(home).Read()
 		if err != nil {
 			return err
 		}
-		switch holder, _ := strconv.Atoi(v.Value.Job.Number()); {
-		case holder < own:
+		switch currentID, _ := strconv.Atoi(v.Value.Job.Number()); {
+		case currentID < own:
 			return fs.ErrNotExist
-		case holder > own:
-			return errNoBaton
+		case currentID > own:
+			return errReplaced
 		}
 		return nil
 	}) == nil
 }
 
-// passBaton queues this job's successor. The chain ends if it fails, so it keeps trying until ctx ends.
-func passBaton(ctx context.Context, a *app.App, r *Record) error {
-	own, cell := os.Getenv("SLURM_JOB_ID"), batonOf(a.Home)
+// queueSuccessor queues this job's successor. The chain ends if it fails, so it keeps trying until ctx ends.
+func queueSuccessor(ctx context.Context, a *app.App, r *Record) error {
+	own, cell := os.Getenv("SLURM_JOB_ID"), currentJobCell(a.Home)
 	var next slurm.JobID
 	unclear := false
 	try := func() error {
@@ -238,21 +241,22 @@ func passBaton(ctx context.Context, a *app.App, r *Record) error {
 			if err := Available(a, Job); err != nil {
 				return err
 			}
-			next, err = submitLink(ctx, a, r, r.Every)
+			next, err = submitHeld(ctx, a, r, r.Every)
 			if err != nil {
 				unclear = unclear || errors.Is(err, slurm.ErrUnclear)
 				return err
 			}
 		}
-		_, err = cell.Update(func(b *baton) error {
-			if b.Job.Number() != own && b.Job != next {
-				return errNoBaton
+		_, err = cell.Update(func(current *currentJob) error {
+			stillOurs := current.Job.Number() == own || current.Job == next // an earlier try may have landed
+			if !stillOurs {
+				return errReplaced
 			}
-			b.Job = next
+			current.Job = next
 			return nil
 		})
 		if err == nil && unclear {
-			_, err = cancelLinks(ctx, a, r.Name, next, own, next.Number())
+			_, err = cancelJobs(ctx, a, r.Name, next, own, next.Number())
 		}
 		if err != nil {
 			return err
@@ -261,10 +265,10 @@ func passBaton(ctx context.Context, a *app.App, r *Record) error {
 	}
 	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
 		err := try()
-		if errors.Is(err, errNoBaton) && next != "" {
+		if errors.Is(err, errReplaced) && next != "" {
 			_ = a.Slurm.Cancel(ctx, next) // it is held, and the next install or remove takes it too
 		}
-		if err == nil || errors.Is(err, errNoBaton) {
+		if err == nil || errors.Is(err, errReplaced) {
 			return err
 		}
 		if a.Home.Clock.Sleep(ctx, pause) != nil {

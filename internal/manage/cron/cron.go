@@ -48,7 +48,7 @@ type Record struct {
 	Env map[string]string `json:"env"`
 	// Options are those of sbatch, for the ways that go through Slurm.
 	Options []string `json:"options,omitempty"`
-	// Set is what the user gave, over the configuration's defaults, to arrive at them.
+	// Set holds the user's --set flags. Options come from these and the configuration's defaults.
 	Set []string `json:"set,omitempty"`
 }
 
@@ -67,10 +67,14 @@ func Read(home string) (*Record, error) {
 		return nil, err
 	}
 	var r Record
-	if json.Unmarshal(data, &r) != nil || !slices.Contains(Ways, r.Via) || r.Every <= 0 || !strings.HasPrefix(r.Name, namePrefix) {
+	if json.Unmarshal(data, &r) != nil || !r.valid() {
 		return nil, fmt.Errorf("%s is %w; run `fedsub cron install` again", path, store.ErrDamaged)
 	}
 	return &r, nil
+}
+
+func (r *Record) valid() bool {
+	return slices.Contains(Ways, r.Via) && r.Every > 0 && strings.HasPrefix(r.Name, namePrefix)
 }
 
 const namePrefix = "fedsub-cron-"
@@ -174,7 +178,8 @@ func Install(ctx context.Context, a *app.App, r *Record) error {
 		if err := putInEffect(ctx, a, r, old); err != nil {
 			return err
 		}
-		if old != nil && (old.Via != r.Via || old.Name != name) {
+		leftBehind := old != nil && (old.Via != r.Via || old.Name != name) // the same entry is replaced in place
+		if leftBehind {
 			if err := withdraw(ctx, a, old); err != nil {
 				a.Log.Warnf("the earlier %s is still there: %v", old.Via, err)
 			}
@@ -223,7 +228,7 @@ func Remove(ctx context.Context, a *app.App) (old *Record, err error) {
 				return err
 			}
 		}
-		// An entry may have outlived its record. Where a way cannot be tried, it has none.
+		// An entry may have outlived its record. A way that is not available here cannot have one.
 		for _, via := range Ways {
 			if old == nil && Available(a, via) == nil {
 				_ = withdraw(ctx, a, &Record{Via: via, Name: name})
@@ -253,7 +258,7 @@ func withdraw(ctx context.Context, a *app.App, r *Record) error {
 	return table(r.Via).put(ctx, r.Name, nil)
 }
 
-// Available says why a way cannot be used here, as far as shows without trying it.
+// Available says why a way cannot be used here. It only looks for the program, and tries nothing.
 func Available(a *app.App, via string) error {
 	if via != Job {
 		return table(via).find()
@@ -267,7 +272,7 @@ func exclusively(ctx context.Context, a *app.App, f func() error) (err error) {
 	if err := store.MkdirAll(a.Home.FS, a.Home.Path("cron")); err != nil {
 		return err
 	}
-	_ = a.Home.Sync() // only the stamps are at stake
+	_ = a.Home.Sync() // without it, this host's clock has to do
 	lock := store.NewLock[struct{}](a.Home.System, a.Home.Path("cron"), "lock", false)
 	lock.User = a.User
 	if lockErr := lock.Hold(ctx, 2*time.Minute, func(*struct{}) { err = f() }); lockErr != nil {

@@ -88,7 +88,7 @@ func TestALaterInstallThatFailsLeavesTheEarlierOne(t *testing.T) {
 	}
 	r, err := Read(u.Home.Dir)
 	must(t, err)
-	current, err := batonOf(u.Home).Read()
+	current, err := currentJobCell(u.Home).Read()
 	must(t, err)
 	if r.Every != time.Hour || current.Value.Job != "7" || !strings.HasSuffix(u.cancelled(), "8") {
 		t.Errorf("ticks come every %v from job %s, and scancel got %q", r.Every, current.Value.Job, u.cancelled())

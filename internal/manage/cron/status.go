@@ -76,9 +76,9 @@ func unknown(question string, err error) Problem {
 
 func (s *Status) checkChain(ctx context.Context, a *app.App, r *Record, nodeTest string) {
 	var jobs []slurm.Job
-	holder, err := holderOf(a.Home)
+	currentID, err := readCurrentJob(a.Home)
 	if err == nil {
-		jobs, err = liveLinks(ctx, a, r.Name, holder)
+		jobs, err = liveJobs(ctx, a, r.Name, currentID)
 	}
 	if err != nil {
 		s.Problems = append(s.Problems, unknown("whether the next job is queued", err))
@@ -87,7 +87,7 @@ func (s *Status) checkChain(ctx context.Context, a *app.App, r *Record, nodeTest
 	// A held job with no running one to release it waits for ever.
 	canStart := func(job slurm.Job) bool { return !strings.HasPrefix(job.Reason, "JobHeld") }
 	if slices.ContainsFunc(jobs, canStart) {
-		s.NextJob = holder.Number()
+		s.NextJob = currentID.Number()
 		return
 	}
 	s.Stopped = true
@@ -120,7 +120,7 @@ func (s *Status) checkProgram(home *store.Home, r *Record) {
 }
 
 func (s *Status) checkTicks(home *store.Home, r *Record) {
-	last, err := lastPass(home)
+	last, err := lastTick(home)
 	if err != nil {
 		s.Problems = append(s.Problems, unknown("when the last tick came", err))
 		return
@@ -145,7 +145,7 @@ func Overdue(a *app.App) []Problem {
 	if r == nil {
 		return nil
 	}
-	last, err := lastPass(a.Home)
+	last, err := lastTick(a.Home)
 	if err != nil {
 		return []Problem{unknown("when the last tick came", err)}
 	}
@@ -183,7 +183,7 @@ func (r *Record) Vast() (address, key string) {
 	return cmp.Or(r.Env["VAST_URL"], vast.DefaultURL), key
 }
 
-// Unfit is the function of that name for a record that need not be installed yet.
+// Unfit says why ticks with this record could not look after rentals. It need not be installed yet.
 func (r *Record) Unfit(a *app.App) (problems []Problem) {
 	own, _ := vast.FindKey(os.Getenv)
 	address, key := r.Vast()

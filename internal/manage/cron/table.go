@@ -92,10 +92,16 @@ func (t table) find() error {
 // read never takes a failure for an empty table: writing that back would erase the user's entries.
 func (t table) read(ctx context.Context) (string, error) {
 	text, err := t.run(ctx, "", "-l")
-	if err != nil && (strings.Contains(err.Error(), "no crontab for") || strings.HasSuffix(err.Error(), "No such file or directory") && strings.Contains(err.Error(), "can't open")) {
-		return "", nil // the second wording is BusyBox's
+	if err != nil && meansNoTable(err.Error()) {
+		return "", nil
 	}
 	return text, err
+}
+
+// meansNoTable recognises what crontab says to a user who has none yet.
+func meansNoTable(message string) bool {
+	fromBusyBox := strings.Contains(message, "can't open") && strings.HasSuffix(message, "No such file or directory")
+	return strings.Contains(message, "no crontab for") || fromBusyBox
 }
 
 func (t table) put(ctx context.Context, name string, entry []string) error {

@@ -25,8 +25,8 @@ type Pass struct {
 	Error string    `json:"error,omitempty"`
 }
 
-// lastPass returns how the last tick went, or nil if none has come.
-func lastPass(home *store.Home) (*Pass, error) {
+// lastTick returns how the last tick went, or nil if none has come.
+func lastTick(home *store.Home) (*Pass, error) {
 	data, err := home.FS.ReadFile(home.Path("cron", "last.json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -44,19 +44,8 @@ func lastPass(home *store.Home) (*Pass, error) {
 // Tick is what an entry or a job runs: it takes on the recorded environment, ticks, and notes how
 // that went.
 func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(context.Context, *app.App) error) error {
-	var r *Record
-	err := app.Patiently(ctx, func() (err error) {
-		// A compute node may be slow to see a new record.
-		r, err = Read(dir)
-		if r == nil && err == nil && os.Getenv("SLURM_JOB_ID") != "" {
-			return fs.ErrNotExist
-		}
-		return err
-	})
+	r, err := awaitRecord(ctx, dir)
 	if r == nil {
-		if sys.MaybeStale(err) {
-			return nil
-		}
 		return err
 	}
 	for name, value := range r.Env {
@@ -71,23 +60,16 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 	// The job ends by itself well before its limit, and its successor takes over.
 	stay, cancel := context.WithTimeout(ctx, jobTime-2*time.Minute)
 	defer cancel()
-	passed := make(chan error, 1)
-	if r.Via != Job {
-		passed <- nil
-	} else if !awaitBaton(ctx, home) {
+	queued := make(chan error, 1)
+	switch {
+	case r.Via != Job:
+		queued <- nil
+	case !isCurrentJob(ctx, home):
 		return nil
-	} else {
+	default:
 		// The chain needs no configuration, so a mistake in that cannot break it.
 		bare := &app.App{Controller: &control.Controller{Home: home, Log: log}, Slurm: &slurm.Client{}}
-		go func() { passed <- passBaton(stay, bare, r) }()
-	}
-	note := func(err error) {
-		_ = home.Sync() // the tick reports what is wrong with the disk
-		pass := Pass{Time: home.Now(), Host: home.Self.Host}
-		if err != nil {
-			pass.Error = err.Error()
-		}
-		_ = writeJSON(home, home.Path("cron", "last.json"), pass)
+		go func() { queued <- queueSuccessor(stay, bare, r) }()
 	}
 	var notified time.Time
 	for {
@@ -95,21 +77,54 @@ func Tick(ctx context.Context, log logrus.FieldLogger, dir string, tick func(con
 		a, err = app.Open(log, false)
 		if err == nil {
 			notify := a.Notify
-			a.Notify = func(r *store.Run) { notify(r); notified = time.Now() }
+			a.Notify = func(r *store.Run) {
+				notify(r)
+				notified = time.Now()
+			}
 			err = tick(ctx, a)
 		}
-		note(err)
+		saveResult(home, err)
 		// Slurm ends a job's processes with it, so the job stays while there are ferries.
-		if a == nil || !r.OnCluster() || !mayHaveFerries(home) || home.Clock.Sleep(stay, min(a.Config.Vast.PollInterval.D(), r.Every)) != nil {
+		mustStay := a != nil && r.OnCluster() && mayHaveFerries(home)
+		if !mustStay {
+			break
+		}
+		if home.Clock.Sleep(stay, min(a.Config.Vast.PollInterval.D(), r.Every)) != nil {
 			break
 		}
 	}
-	if r.OnCluster() && !notified.IsZero() { // notices go out from such a process too
+	if r.OnCluster() && !notified.IsZero() { // the process that sends notices would end with the job too
 		_ = home.Clock.Sleep(ctx, 30*time.Second-time.Since(notified))
 	}
-	if chainErr := <-passed; chainErr != nil && !errors.Is(chainErr, errNoBaton) {
+	if chainErr := <-queued; chainErr != nil && !errors.Is(chainErr, errReplaced) {
 		err = errors.Join(err, chainErr)
-		note(err)
+		saveResult(home, err)
 	}
 	return err
+}
+
+// awaitRecord is Read, but gives a compute node time to see a new record.
+func awaitRecord(ctx context.Context, dir string) (r *Record, err error) {
+	inJob := os.Getenv("SLURM_JOB_ID") != ""
+	err = app.Patiently(ctx, func() (err error) {
+		r, err = Read(dir)
+		if r == nil && err == nil && inJob {
+			return fs.ErrNotExist
+		}
+		return err
+	})
+	if sys.MaybeStale(err) {
+		return nil, nil
+	}
+	return r, err
+}
+
+// saveResult notes how a tick went, for `cron status`.
+func saveResult(home *store.Home, err error) {
+	_ = home.Sync() // the tick reports what is wrong with the disk
+	result := Pass{Time: home.Now(), Host: home.Self.Host}
+	if err != nil {
+		result.Error = err.Error()
+	}
+	_ = writeJSON(home, home.Path("cron", "last.json"), result)
 }

@@ -158,7 +158,10 @@ func checkSlurm(ctx context.Context, a *app.App, nodeTest string) []Finding {
 	if specs, err := spec.FromCommand([]string{"true"}, "/", spec.Options{Defaults: a.Defaults}); err == nil && len(partitions) > 0 {
 		named := specs[0].Groups[0].Slurm.Partition
 		if !slices.ContainsFunc(partitions, func(p slurm.Partition) bool {
-			return named == "" && p.Default || slices.Contains(strings.Split(named, ","), p.Name)
+			if named == "" {
+				return p.Default
+			}
+			return slices.Contains(strings.Split(named, ","), p.Name)
 		}) {
 			detail := "the cluster has no default partition"
 			if named != "" {

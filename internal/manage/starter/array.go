@@ -20,7 +20,9 @@ func (c *conversion) convertArray() {
 	ranges, throttle, throttled := strings.Cut(d.value, "%")
 	indexes := arrayIndexes(ranges)
 	first, step, regular := progression(indexes)
-	if len(indexes) == 0 || len(indexes) > maxRuns && (c.Gang != "" || !regular) {
+	fitsSweep := len(indexes) <= maxRuns
+	fitsCount := c.Gang == "" && regular
+	if len(indexes) == 0 || (!fitsSweep && !fitsCount) {
 		c.note(d.line, "%s is left out: it is malformed or has too many indexes; set count or sweep", d)
 		return
 	}

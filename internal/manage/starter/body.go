@@ -43,7 +43,8 @@ func (c *conversion) convertBody(name, body string) (perTask bool) {
 	}
 	only := launchers[0]
 	last := file.Stmts[len(file.Stmts)-1]
-	if len(launchers) == 1 && program(only) == "srun" && last.Cmd == only && !last.Background {
+	endsScript := last.Cmd == only && !last.Background
+	if len(launchers) == 1 && program(only) == "srun" && endsScript {
 		if command := afterOptions(only.Args[1:]); len(command) > 0 {
 			from, to := only.Args[0].Pos().Offset(), command[0].Pos().Offset()
 			c.dropSrunOptions(body, only.Args[1:len(only.Args)-len(command)])
@@ -81,7 +82,9 @@ func (c *conversion) survey(file *syntax.File) (launchers []*syntax.CallExpr) {
 				if i > 0 {
 					call = &syntax.CallExpr{Args: n.Args[i:]}
 				}
-				if slices.Contains([]string{"srun", "mpirun", "mpiexec"}, program(call)) && (i == 0 || slices.Contains(wrappers, program(n))) {
+				isLauncher := slices.Contains([]string{"srun", "mpirun", "mpiexec"}, program(call))
+				isRun := i == 0 || slices.Contains(wrappers, program(n))
+				if isLauncher && isRun {
 					launchers = append(launchers, call)
 					break
 				}

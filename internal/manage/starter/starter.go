@@ -53,7 +53,7 @@ type File struct {
 // that lets that run by hand. Runs take the name if it is a legal one, and else the kind's.
 func Files(kind, name string, site Site) ([]File, error) {
 	library := File{"fedsub.py", templates.Python()}
-	v := view{Site: site, Kind: kind, Federated: kind != Batch, Burst: kind == Hybrid, Time: 30 * time.Minute}
+	v := templateData{Site: site, Kind: kind, Federated: kind != Batch, Burst: kind == Hybrid, Time: 30 * time.Minute}
 	var stem string
 	switch kind {
 	case PyTorch, Hybrid:
@@ -93,8 +93,8 @@ func Files(kind, name string, site Site) ([]File, error) {
 
 var nameLine = regexp.MustCompile(`(?m)^name: .*$`)
 
-// view is what the templates see.
-type view struct {
+// templateData is what the templates see.
+type templateData struct {
 	Site
 	Kind             string
 	Federated, Burst bool
@@ -105,11 +105,12 @@ type view struct {
 }
 
 // choosePartition takes the default one, unless the script can use a GPU and only another has any.
-func (v *view) choosePartition() {
+func (v *templateData) choosePartition() {
 	chosen := slices.IndexFunc(v.Partitions, func(p Partition) bool { return p.Default })
 	withGPUs := slices.IndexFunc(v.Partitions, func(p Partition) bool { return p.GPUs })
 	v.GPU = v.Federated && v.Slurm && (withGPUs >= 0 || len(v.GPUTypes) > 0)
-	if v.GPU && withGPUs >= 0 && (chosen < 0 || !v.Partitions[chosen].GPUs) {
+	defaultHasGPUs := chosen >= 0 && v.Partitions[chosen].GPUs
+	if v.GPU && withGPUs >= 0 && !defaultHasGPUs {
 		chosen = withGPUs
 	}
 	if len(v.Partitions) == 0 {

@@ -34,7 +34,8 @@ func Discover(h *store.Home) ([]Target, error) {
 	targets := []Target{}
 	for _, id := range slices.Sorted(maps.Keys(active)) {
 		found, err := discoverRun(h, id)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, store.ErrDamaged) && !errors.Is(err, store.ErrNewer) {
+		lasting := errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewer)
+		if err != nil && !lasting {
 			return nil, err
 		}
 		targets = append(targets, found...)
@@ -91,11 +92,14 @@ func endpoint(text, workerHost string) (string, bool) {
 	if err != nil || port == 0 {
 		return "", false
 	}
-	if ip, err := netip.ParseAddr(host); host == "" || err == nil && ip.IsUnspecified() {
+	ip, err := netip.ParseAddr(host)
+	everyInterface := host == "" || (err == nil && ip.IsUnspecified())
+	if everyInterface {
 		host = workerHost
 	}
-	ip, err := netip.ParseAddr(host)
-	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), err == nil && ip.Zone() == "" || isHostName(host)
+	ip, err = netip.ParseAddr(host)
+	isAddress := err == nil && ip.Zone() == ""
+	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), isAddress || isHostName(host)
 }
 
 func isHostName(host string) bool {

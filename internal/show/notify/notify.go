@@ -33,8 +33,8 @@ const (
 	giveUpAt   = 24 * time.Hour
 )
 
-// Courier delivers one run's notices.
-type Courier struct {
+// Sender delivers one run's notices.
+type Sender struct {
 	Run *store.Run
 	Log logrus.FieldLogger
 	// Settings is asked before each try, so that a corrected address takes effect.
@@ -66,7 +66,7 @@ func Configured(r *store.Run) (spec.Notify, error) {
 }
 
 // Deliver sends every notice that is due, and stays a few minutes to try again those that fail.
-func (c Courier) Deliver(ctx context.Context) error {
+func (c Sender) Deliver(ctx context.Context) error {
 	home := c.Run.Home
 	if err := home.Sync(); err != nil {
 		return err
@@ -99,7 +99,7 @@ func (c Courier) Deliver(ctx context.Context) error {
 }
 
 // claim takes the oldest notice that is due, if there is one.
-func (c Courier) claim() (claimed *record.Notice, err error) {
+func (c Sender) claim() (claimed *record.Notice, err error) {
 	_, err = c.Run.Change(func(s *record.State) error {
 		now := c.Run.Home.Now()
 		i := slices.IndexFunc(s.Notices, func(n *record.Notice) bool { return !n.Done && !now.Before(n.Next) })
@@ -122,7 +122,7 @@ var (
 )
 
 // amend changes the stored copy of a notice, unless it is done.
-func (c Courier) amend(notice *record.Notice, change func(*record.State, *record.Notice)) error {
+func (c Sender) amend(notice *record.Notice, change func(*record.State, *record.Notice)) error {
 	_, err := c.Run.Change(func(s *record.State) error {
 		for _, n := range s.Notices {
 			if n.Kind == notice.Kind && n.At.Equal(notice.At) && !n.Done {
@@ -135,7 +135,7 @@ func (c Courier) amend(notice *record.Notice, change func(*record.State, *record
 }
 
 // try sends a notice on each channel that has not taken it.
-func (c Courier) try(ctx context.Context, notice *record.Notice) error {
+func (c Sender) try(ctx context.Context, notice *record.Notice) error {
 	settings, err := c.Settings()
 	if err != nil {
 		return err
@@ -159,7 +159,7 @@ func (c Courier) try(ctx context.Context, notice *record.Notice) error {
 	return failures.ErrorOrNil()
 }
 
-func (c Courier) send(ctx context.Context, ch channel, m message) error {
+func (c Sender) send(ctx context.Context, ch channel, m message) error {
 	limit := deadline
 	if c.Deadline > 0 {
 		limit = c.Deadline
@@ -174,7 +174,7 @@ func (c Courier) send(ctx context.Context, ch channel, m message) error {
 }
 
 // settle records how a try went, and returns when the next is due, if there is to be one.
-func (c Courier) settle(notice *record.Notice, failure error) (next time.Time, err error) {
+func (c Sender) settle(notice *record.Notice, failure error) (next time.Time, err error) {
 	if failure != nil {
 		c.Log.Warnf("the %q notice, try %d: %v", notice.Kind, notice.Tries, failure)
 	}

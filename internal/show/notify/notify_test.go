@@ -46,7 +46,7 @@ type stamping struct {
 func (f stamping) Touch(string) (time.Time, error) { return f.clock.Now(), nil }
 
 type bench struct {
-	Courier
+	Sender
 	t      *testing.T
 	notify spec.Notify
 	log    strings.Builder
@@ -71,7 +71,7 @@ func newBench(t *testing.T) *bench {
 	}))
 	log := logrus.New()
 	log.SetOutput(&b.log)
-	b.Courier = Courier{Run: r, Log: log, Settings: func() (spec.Notify, error) { return b.notify, nil }}
+	b.Sender = Sender{Run: r, Log: log, Settings: func() (spec.Notify, error) { return b.notify, nil }}
 	return b
 }
 

@@ -80,7 +80,10 @@ func (r *Report) timeline(title string, v window) timeline {
 			l.Bars = v.bars(w)
 		}
 		for _, a := range slices.Backward(w.attempts) {
-			if at := r.offset(a.End); a.Phase() == record.Errored && at >= v.from && at <= v.to && len(l.Faults) < maxBars/len(workers) {
+			at := r.offset(a.End)
+			inWindow := at >= v.from && at <= v.to
+			hasRoom := len(l.Faults) < maxBars/len(workers)
+			if a.Phase() == record.Errored && inWindow && hasRoom {
 				l.Faults = append(l.Faults, tick{coordinate(v.place(at)), fmt.Sprintf("attempt %d %s", a.N, a.Cause)})
 			}
 		}

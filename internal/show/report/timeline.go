@@ -55,7 +55,7 @@ func (r *Report) trace(f facts) {
 		own := tasks[w.WorkerID]
 		delete(tasks, w.WorkerID)
 		slices.SortStableFunc(own, func(a, b span) int { return cmp.Compare(a.from, b.from) })
-		r.lay(f, w, own)
+		r.layOut(f, w, own)
 	}
 }
 
@@ -136,14 +136,14 @@ func (r *Report) split(number int, part record.Contribution) []span {
 	}, func(s span) bool { return s.to <= s.from })
 }
 
-// lay draws a worker's line from left to right. What overlaps with the line so far is cut off: a
+// layOut draws a worker's line from left to right. What overlaps with the line so far is cut off: a
 // successor job queues while the last attempt runs, and two hosts' times can differ a little.
-func (r *Report) lay(f facts, w *worker, tasks []span) {
-	var pen time.Duration
+func (r *Report) layOut(f facts, w *worker, tasks []span) {
+	var drawnTo time.Duration
 	add := func(s span) {
-		s.from = max(s.from, pen)
+		s.from = max(s.from, drawnTo)
 		if s.to > s.from {
-			w.spans, pen = append(w.spans, s), s.to
+			w.spans, drawnTo = append(w.spans, s), s.to
 		}
 	}
 	plain := func(a activity, from, to time.Duration) { add(span{from, to, none, none, a}) }
@@ -172,8 +172,12 @@ func (r *Report) lay(f facts, w *worker, tasks []span) {
 				break // the next attempt has the rest
 			}
 		}
-		// A task that the attempt's end cut short is in no record, but for being done again.
-		if number, opened := r.openAt(f, r.end(a)); f.run.Trains(w.Group) && !a.Live() && (a.Cause == record.Failed || len(tasks) > 0 && int(tasks[0].round) == number) {
+		// No record holds a task that the attempt's end cut short. There was one if the command failed,
+		// or if a later attempt trained in the same round.
+		number, opened := r.openAt(f, r.end(a))
+		doneAgain := len(tasks) > 0 && int(tasks[0].round) == number
+		cutShort := !a.Live() && (a.Cause == record.Failed || doneAgain)
+		if f.run.Trains(w.Group) && cutShort {
 			from := min(max(r.offset(opened), start), end)
 			plain(idle, start, from)
 			add(span{from, end, int32(number), none, unreported})

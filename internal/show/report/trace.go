@@ -54,16 +54,16 @@ func (r *Report) writeTrace(out io.Writer) error {
 	t.label("process_name", runProcess, 1, r.Status.ID)
 	t.label("thread_name", runProcess, 1, "rounds")
 	t.label("process_name", workersProcess, 2, "workers")
-	var pen time.Duration
+	var drawnTo time.Duration
 	for _, c := range r.rounds {
-		from := max(r.offset(c.Opened), pen)
-		pen = max(r.offset(c.closed), from)
-		t.slice(runProcess, 1, fmt.Sprint("round ", c.Round), from, pen, map[string]any{"epoch": c.Epoch, "superseded": c.superseded})
+		from := max(r.offset(c.Opened), drawnTo)
+		drawnTo = max(r.offset(c.closed), from)
+		t.slice(runProcess, 1, fmt.Sprint("round ", c.Round), from, drawnTo, map[string]any{"epoch": c.Epoch, "superseded": c.superseded})
 		if c.Round == 0 {
 			continue // it only makes the first model, and no other format has its figures
 		}
 		for name, value := range c.Metrics {
-			t.emit(traceEvent{Name: name, Phase: "C", Time: pen.Microseconds(), Process: runProcess, Thread: 1, Args: map[string]any{"value": value}})
+			t.emit(traceEvent{Name: name, Phase: "C", Time: drawnTo.Microseconds(), Process: runProcess, Thread: 1, Args: map[string]any{"value": value}})
 		}
 	}
 	for i, w := range r.workers {

@@ -30,7 +30,9 @@ func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byt
 
 func (g *gate) admits(r *http.Request) bool {
 	// The service discovery of Prometheus 2.42 leaves out the word Bearer, unless it is given a type.
-	if words := strings.Fields(r.Header.Get("Authorization")); len(words) == 1 || len(words) == 2 && strings.EqualFold(words[0], "Bearer") {
+	words := strings.Fields(r.Header.Get("Authorization"))
+	isBearer := len(words) == 2 && strings.EqualFold(words[0], "Bearer")
+	if isBearer || len(words) == 1 {
 		return same(words[len(words)-1], g.token)
 	}
 	cookie, err := r.Cookie(g.cookie.Name)
@@ -48,11 +50,19 @@ func (g *gate) guard(next http.Handler) http.Handler {
 }
 
 func (g *gate) followLink(w http.ResponseWriter, r *http.Request) {
-	if g.admits(r) || r.Method == http.MethodGet && same(r.URL.Query().Get("code"), g.code) && !g.codeUsed.Swap(true) {
+	if g.admits(r) || g.spendCode(r) {
 		g.signIn(w, r)
 	} else {
 		refuse(w, r, "That link has been used, or is from another server.")
 	}
+}
+
+// spendCode reports whether a request is the first to bring the link's code, which is then used up.
+func (g *gate) spendCode(r *http.Request) bool {
+	if r.Method != http.MethodGet || !same(r.URL.Query().Get("code"), g.code) {
+		return false
+	}
+	return !g.codeUsed.Swap(true)
 }
 
 func (g *gate) takeToken(w http.ResponseWriter, r *http.Request) {

@@ -70,7 +70,8 @@ func (s *Server) status(id string) (*view.Status, error) {
 func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 	id, name := r.PathValue("id"), r.PathValue("format")
 	format, save := report.Named(name)
-	if id != store.Slug(id) || name != "" && !save {
+	unknownFormat := name != "" && !save
+	if id != store.Slug(id) || unknownFormat {
 		return errNotFound
 	}
 	run, err := s.home.Run(id)
@@ -84,7 +85,7 @@ func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 	case <-r.Context().Done():
 		return nil
 	}
-	story, err := report.Read(run)
+	found, err := report.Read(run)
 	<-s.reading
 	if err != nil {
 		return err
@@ -92,10 +93,10 @@ func (s *Server) run(w http.ResponseWriter, r *http.Request) error {
 	if save {
 		w.Header().Set("Content-Type", format.MediaType)
 		w.Header().Set("Content-Disposition", fmt.Sprintf("attachment; filename=%q", id+format.Extension))
-		_ = format.Write(story, w)
+		_ = format.Write(found, w)
 	} else {
 		w.Header().Set("Content-Type", htmlType)
-		_ = story.WritePage(w, true)
+		_ = found.WritePage(w, true)
 	}
 	return nil
 }

@@ -33,7 +33,9 @@ func Token(path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("read the token: %w", err)
 	}
-	if owner, ok := info.Sys().(*syscall.Stat_t); !info.Mode().IsRegular() || ok && int(owner.Uid) != os.Geteuid() {
+	owner, ownerKnown := info.Sys().(*syscall.Stat_t)
+	foreign := ownerKnown && int(owner.Uid) != os.Geteuid()
+	if foreign || !info.Mode().IsRegular() {
 		return "", fmt.Errorf("%s is not a file of your own; name another with --token-file", path)
 	} else if info.Mode().Perm()&0o077 != 0 {
 		return "", fmt.Errorf("other users have access to the token in %s; remove the file to get a new one, or `chmod 600` it", path)

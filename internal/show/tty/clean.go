@@ -20,7 +20,9 @@ func CleanLine(text string) string {
 		text = escapes.ReplaceAllString(text, "")
 	}
 	return strings.Map(func(r rune) rune {
-		if r != '\t' && unicode.IsControl(r) || r > unicode.MaxASCII && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+		control := r != '\t' && unicode.IsControl(r)
+		movesText := r > unicode.MaxASCII && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+		if control || movesText {
 			return -1
 		}
 		return r

@@ -12,8 +12,8 @@ import (
 	"github.com/fedsub/fedsub/internal/show/tty"
 )
 
-// glimpse is how often a line that is still being written, such as a progress bar, is shown.
-const glimpse = 5 * time.Second
+// partialLineInterval is how often a line that is still being written, such as a progress bar, is shown.
+const partialLineInterval = 5 * time.Second
 
 // cursor turns a growing file into lines, each as a terminal would leave it: what a carriage
 // return has overwritten is gone. Its memory is bounded, however long a line is.
@@ -55,11 +55,12 @@ func (c *cursor) advance(ctx context.Context, out io.Writer, now time.Time, fina
 			return moved, err
 		}
 	}
+	partialLineDue := !c.since.IsZero() && now.Sub(c.since) >= partialLineInterval
 	switch {
 	case ctx.Err() != nil:
 		return moved, context.Cause(ctx)
 	case len(c.line) == 0:
-	case final || !c.since.IsZero() && now.Sub(c.since) >= glimpse:
+	case final || partialLineDue:
 		c.since = now
 		return moved, c.print(out)
 	case c.since.IsZero():

@@ -7,9 +7,9 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// Display shows a board: redrawn in place on a terminal, and elsewhere as one line for each event.
+// Display shows the watched runs: redrawn in place on a terminal, and elsewhere as one line for each event.
 type Display struct {
-	*Board
+	*RunsWatcher
 	// Screen is nil unless the output is redrawn. Whatever else is written there must go through it.
 	Screen *tty.Screen
 	// Tell, if set, takes the events in place of the output, and nothing is drawn.
@@ -20,7 +20,7 @@ type Display struct {
 
 // NewDisplay shows at least one run.
 func NewDisplay(runs []*store.Run, out io.Writer) *Display {
-	d := &Display{Board: NewBoard(runs), out: out}
+	d := &Display{RunsWatcher: WatchRuns(runs), out: out}
 	if tty.Detect(out).Live {
 		d.Screen = tty.NewScreen(out)
 	}

@@ -33,7 +33,7 @@ func failures(r *store.Run, s *record.State, workers record.Workers) []Failure {
 	}
 	var final, passing []candidate
 	for _, id := range r.Workers() {
-		a := unmended(s, workers[id])
+		a := standingFailure(s, workers[id])
 		if a == nil {
 			continue
 		}
@@ -54,11 +54,11 @@ func failures(r *store.Run, s *record.State, workers record.Workers) []Failure {
 			found = append(found, Failure{fmt.Sprintf("%s, attempt %d", c.id, c.attempt.N), c.attempt.Reason, c.attempt.ExitCode, log, LastLines(log, tailLines)})
 		}
 	}
-	return append(found, dud(r, s, workers)...)
+	return append(found, lastFalseStart(r, s, workers)...)
 }
 
-// unmended returns a worker's last failed attempt in this life, unless a later one has got somewhere.
-func unmended(s *record.State, w *record.Worker) *record.Attempt {
+// standingFailure returns a worker's last failed attempt in this life, unless a later one has got somewhere.
+func standingFailure(s *record.State, w *record.Worker) *record.Attempt {
 	for _, a := range slices.Backward(w.Attempts) {
 		switch {
 		case a.Life != s.Life:
@@ -72,15 +72,15 @@ func unmended(s *record.State, w *record.Worker) *record.Attempt {
 	return nil
 }
 
-// dud returns the last job that ended before a worker started, while such jobs keep a group back.
-func dud(r *store.Run, s *record.State, workers record.Workers) []Failure {
-	duds := 0
+// lastFalseStart returns the last job that ended before a worker started, while such jobs keep a group back.
+func lastFalseStart(r *store.Run, s *record.State, workers record.Workers) []Failure {
+	falseStarts := 0
 	for _, g := range s.Groups {
 		if g.Outcome != record.Finished {
-			duds += len(g.FalseStarts)
+			falseStarts += len(g.FalseStarts)
 		}
 	}
-	if duds == 0 {
+	if falseStarts == 0 {
 		return nil
 	}
 	worked := map[int]bool{}

@@ -181,7 +181,8 @@ func (f frame) notes(most int) (lines []tty.Line) {
 
 // Advice says how to go on with a run that ended early, unless its reason does.
 func (s *Status) Advice() string {
-	if s.State != record.Errored && s.State != record.Aborted || strings.Contains(s.Reason, "fedsub resume") {
+	endedEarly := s.State == record.Errored || s.State == record.Aborted
+	if !endedEarly || strings.Contains(s.Reason, "fedsub resume") {
 		return ""
 	}
 	return "`fedsub resume " + s.ID + "` runs what is left, with the same spec"

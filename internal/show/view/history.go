@@ -53,7 +53,9 @@ func (h *history) add(entries []record.Entry) {
 // plot adds a point. An evaluation's metric replaces the workers' of the same name, as in Status.
 func (h *history) plot(name string, score bool, p point) {
 	points, known := h.points[name]
-	if !known && len(h.points) >= maxSeries || h.scored[name] && !score {
+	noRoom := !known && len(h.points) >= maxSeries
+	replaced := h.scored[name] && !score
+	if noRoom || replaced {
 		return
 	}
 	if score && !h.scored[name] {

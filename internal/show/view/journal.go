@@ -20,8 +20,8 @@ import (
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
-// whole refuses a state that lacks what its run must have, and so was not written for it.
-func whole(r *store.Run, s *record.State) error {
+// checkState refuses a state that lacks what its run must have, and so was not written for it.
+func checkState(r *store.Run, s *record.State) error {
 	lacks := r.Spec.Federate != nil && s.Rounds == nil
 	for _, g := range r.Spec.Groups {
 		lacks = lacks || s.Groups[g.Name] == nil

@@ -43,7 +43,7 @@ type Summary struct {
 func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	v, err := r.State().Read()
 	if err == nil {
-		err = whole(r, v.Value)
+		err = checkState(r, v.Value)
 	}
 	var workers record.Workers
 	if err == nil && !v.Value.Phase.Ended() {
@@ -64,7 +64,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 			sum.Reason = strings.TrimPrefix(sum.Reason+"; "+s.Troubles[subject], "; ")
 		}
 	}
-	if trouble := neglect(r, s, workers); trouble != "" {
+	if trouble := silenceTrouble(r, s, workers); trouble != "" {
 		sum.Reason = strings.TrimPrefix(sum.Reason+"; "+trouble, "; ")
 	}
 	for _, w := range workers {

@@ -82,8 +82,8 @@ func shorten(text string, bytes int) string {
 	return strings.ToValidUTF8(text[:bytes], "") + "..."
 }
 
-// gauge keeps the figures that a group's progress patterns last matched in one worker's log.
-type gauge struct {
+// logFigures keeps the figures that a group's progress patterns last matched in one worker's log.
+type logFigures struct {
 	patterns []*regexp.Regexp
 	path     string
 	size     int64
@@ -109,21 +109,21 @@ func (c *compiledPatterns) of(texts []string) []*regexp.Regexp {
 	return compiled
 }
 
-func (g *gauge) read(path string) {
-	if path != g.path {
-		g.path, g.size, g.figures = path, 0, map[string]any{}
+func (l *logFigures) read(path string) {
+	if path != l.path {
+		l.path, l.size, l.figures = path, 0, map[string]any{}
 	}
 	var text string
-	text, g.size = readEnd(path, g.size)
+	text, l.size = readEnd(path, l.size)
 	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
-	unmatched, found := slices.Clone(g.patterns), map[string]bool{}
+	unmatched, found := slices.Clone(l.patterns), map[string]bool{}
 	for i := len(lines) - 1; i >= 0 && len(unmatched) > 0; i-- {
 		line := tty.CleanLine(lines[i])
 		unmatched = slices.DeleteFunc(unmatched, func(re *regexp.Regexp) bool {
 			match := re.FindStringSubmatch(line)
 			for n, text := range match {
 				if name := re.SubexpNames()[n]; name != "" && text != "" && !found[name] {
-					g.figures[name], found[name] = figure(text), true
+					l.figures[name], found[name] = figure(text), true
 				}
 			}
 			return match != nil

@@ -72,7 +72,8 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 				// A ferry may bring the end of a log after the end of its attempt.
 				a := src.version.Value.Attempts[n]
 				job := s.Job(a.Job)
-				growing := a.Live() || job != nil && job.Remote != nil && !job.Remote.Over
+				ferryAtWork := job != nil && job.Remote != nil && !job.Remote.Over
+				growing := a.Live() || ferryAtWork
 				moved, err := c.advance(ctx, out, home.Now(), !l.Follow || ending || !growing)
 				if err != nil && !errors.Is(err, fs.ErrNotExist) {
 					return found, errors.Join(err, out.Flush())
@@ -83,7 +84,8 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 				}
 			}
 		}
-		if err := out.Flush(); err != nil || !l.Follow || ending || s.Phase.Ended() && !live {
+		noMoreOutput := ending || (s.Phase.Ended() && !live)
+		if err := out.Flush(); err != nil || !l.Follow || noMoreOutput {
 			return found, err
 		}
 		// An attempt whose agent has died stays live until a tick finds out, and there may be none.

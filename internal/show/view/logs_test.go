@@ -75,7 +75,7 @@ func TestFollowShowsBarsAndWaitsForAFerry(t *testing.T) {
 	add := func(text string) { w.must(w.Home.FS.Append(w.Run.Log(rank(0), 1), []byte(text))) }
 	w.Home.Clock = &scriptedClock{w.clock, []func(){
 		func() { add("\r20%") },
-		func() { add("\r30%"); w.clock.now = w.clock.now.Add(glimpse) },
+		func() { add("\r30%"); w.clock.now = w.clock.now.Add(partialLineInterval) },
 		func() { add("\n"); w.change(func(s *record.State) { s.Enter(w.clock.now, record.Finished, "") }) },
 		func() { add("late\n"); w.change(func(s *record.State) { s.Jobs = nil }) },
 	}}

@@ -27,15 +27,15 @@ type Watcher struct {
 	workers  record.Workers
 	journal  journal
 	history  history
-	gauges   map[record.WorkerID]*gauge
+	figures  map[record.WorkerID]*logFigures
 	patterns *compiledPatterns
 
 	// These are found in a look at every worker.
-	swept     time.Time
-	failures  []Failure
-	ledger    *money.Ledger
-	troubles  []string
-	neglected bool
+	workersRead time.Time
+	failures    []Failure
+	ledger      *money.Ledger
+	troubles    []string
+	unattended  bool
 	// noRoom is what the last trial write met, and probed is when that was.
 	noRoom error
 	probed time.Time
@@ -50,7 +50,7 @@ type Watcher struct {
 func Watch(r *store.Run) *Watcher {
 	return &Watcher{
 		run: r, versions: map[record.WorkerID]store.Version[record.Worker]{}, workers: record.Workers{},
-		gauges: map[record.WorkerID]*gauge{}, patterns: &compiledPatterns{}, told: map[record.WorkerID]int{},
+		figures: map[record.WorkerID]*logFigures{}, patterns: &compiledPatterns{}, told: map[record.WorkerID]int{},
 	}
 }
 
@@ -59,17 +59,19 @@ func (w *Watcher) Read() (*Status, error) {
 	r, before := w.run, w.state.Value
 	v, err := r.State().Refresh(w.state)
 	if err == nil {
-		err = whole(r, v.Value)
+		err = checkState(r, v.Value)
 	}
 	if err != nil {
 		return nil, err
 	}
 	s, now := v.Value, r.Home.Now()
-	if before == nil || s.Phase.Ended() && s != before || now.Sub(w.swept).Abs() >= w.Pace {
-		if err := w.sweep(s); err != nil {
+	changedAfterEnd := s.Phase.Ended() && s != before
+	due := now.Sub(w.workersRead).Abs() >= w.Pace
+	if before == nil || changedAfterEnd || due {
+		if err := w.readWorkers(s); err != nil {
 			return nil, err
 		}
-		w.swept = now
+		w.workersRead = now
 	}
 	entries, journalErr := w.journal.next(r, s)
 	w.state, w.entries = v, entries
@@ -107,8 +109,8 @@ func (w *Watcher) Read() (*Status, error) {
 	return status, nil
 }
 
-// sweep does the reading whose cost grows with the number of workers, or that can wait.
-func (w *Watcher) sweep(s *record.State) error {
+// readWorkers does the reading whose cost grows with the number of workers, or that can wait.
+func (w *Watcher) readWorkers(s *record.State) error {
 	r := w.run
 	for _, id := range r.Workers() {
 		v, err := r.Worker(id).Refresh(w.versions[id])
@@ -117,13 +119,13 @@ func (w *Watcher) sweep(s *record.State) error {
 		}
 		w.versions[id], w.workers[id] = v, v.Value
 		if patterns, last := r.Spec.Group(id.Group).Progress, v.Value.Last(); len(patterns) > 0 && last != nil {
-			if w.gauges[id] == nil {
-				w.gauges[id] = &gauge{patterns: w.patterns.of(patterns)}
+			if w.figures[id] == nil {
+				w.figures[id] = &logFigures{patterns: w.patterns.of(patterns)}
 			}
-			w.gauges[id].read(r.Log(id, last.N))
+			w.figures[id].read(r.Log(id, last.N))
 		}
 	}
-	w.failures, w.troubles, w.neglected = failures(r, s, w.workers), nil, false
+	w.failures, w.troubles, w.unattended = failures(r, s, w.workers), nil, false
 	if s.Budget > 0 {
 		var err error
 		w.ledger, err = rental.ReadLedger(r.Home, r.Market)
@@ -131,7 +133,7 @@ func (w *Watcher) sweep(s *record.State) error {
 			w.ledger, w.troubles = nil, append(w.troubles, "the cost is unknown: "+err.Error())
 		}
 	}
-	// A full disk cannot be written down, so it is looked for.
+	// Nothing can record that the disk is full, so the watcher checks for itself.
 	if !s.Clean && min(r.Home.FS.Free(r.Path()), r.Home.FS.Free(r.Data())) < 64<<10 {
 		w.troubles = append(w.troubles, "the disk is full: no space left for "+r.Data()+"; the run continues once there is room")
 	} else if !s.Clean && silent(r, w.workers, 2*r.Config.Beat()) {
@@ -141,8 +143,8 @@ func (w *Watcher) sweep(s *record.State) error {
 		}
 		if w.noRoom != nil {
 			w.troubles = append(w.troubles, w.noRoom.Error()+"; the run continues once there is room")
-		} else if trouble := neglect(r, s, w.workers); trouble != "" {
-			w.troubles, w.neglected = append(w.troubles, trouble), true
+		} else if trouble := silenceTrouble(r, s, w.workers); trouble != "" {
+			w.troubles, w.unattended = append(w.troubles, trouble), true
 		}
 	}
 	return nil
@@ -161,9 +163,9 @@ func silent(r *store.Run, workers record.Workers, span time.Duration) (silent bo
 	return silent
 }
 
-// neglect is the trouble of a run whose workers a tick would have replaced by now, or said why not.
-// Nobody is left to write that down. It is empty for any other run.
-func neglect(r *store.Run, s *record.State, workers record.Workers) string {
+// silenceTrouble says that a run's workers have been silent for so long that no tick can have come.
+// No process is left to record that, so it is worked out here. It is empty for any other run.
+func silenceTrouble(r *store.Run, s *record.State, workers record.Workers) string {
 	if s.Phase.Ended() || len(s.Troubles) > 0 || !silent(r, workers, 2*r.Config.HeartbeatTimeout.D()) {
 		return ""
 	}
@@ -194,7 +196,7 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 		status.Selected = len(clients.Selected(&r.Spec, rounds.Open()))
 		status.Troubles = append(status.Troubles, "who has reported is unknown: "+err.Error())
 	}
-	if !w.neglected && (status.State == record.Running || status.State == record.Resizing) {
+	if !w.unattended && (status.State == record.Running || status.State == record.Resizing) {
 		status.SecondsLeft = w.history.secondsLeft(rounds.Target-rounds.Committed(), now.Sub(rounds.Opened))
 	}
 }
@@ -217,8 +219,8 @@ const (
 func (w *Watcher) worker(status *Status, id record.WorkerID) Worker {
 	r, s := w.run, w.state.Value
 	out := worker(r, s, id, w.workers[id])
-	if g := w.gauges[id]; g != nil {
-		maps.Copy(out.Progress, g.figures)
+	if l := w.figures[id]; l != nil {
+		maps.Copy(out.Progress, l.figures)
 	}
 	if r.Trains(id.Group) {
 		maps.Copy(out.Metrics, w.history.results[id.Rank])
@@ -229,11 +231,16 @@ func (w *Watcher) worker(status *Status, id record.WorkerID) Worker {
 		return out
 	}
 	job := s.Job(w.workers[id].Last().Job)
+	jobStopping := job != nil && job.Stop != ""
+	ferryDoing := ""
+	if job != nil && job.Remote != nil {
+		ferryDoing = job.Remote.Doing
+	}
 	switch {
-	case s.Phase.Ended() || job != nil && job.Stop != "":
+	case s.Phase.Ended() || jobStopping:
 		out.Activity = "stopping"
-	case job != nil && job.Remote != nil && job.Remote.Doing != "" && job.Remote.Doing != string(record.Running):
-		out.Activity = job.Remote.Doing
+	case ferryDoing != "" && ferryDoing != string(record.Running):
+		out.Activity = ferryDoing
 	case r.Trains(id.Group) && !clients.Pooled(&r.Spec) && s.Rounds.Open() > 0:
 		out.Activity = idle
 		if slices.Contains(status.Owing, id.Rank) {

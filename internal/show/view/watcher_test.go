@@ -65,13 +65,13 @@ func TestWatchingManyWorkersCostsNoMoreThanFew(t *testing.T) {
 	for _, count := range []int{16, 256} {
 		w := newWorld(t, fmt.Sprintf("count: %d\nfederate: {rounds: 100}", count))
 		w.commit(8)
-		board := NewBoard([]*store.Run{w.Run})
-		_, err := board.Look()
+		watcher := WatchRuns([]*store.Run{w.Run})
+		_, err := watcher.Look()
 		w.must(err)
 		w.disk.reads = 0
 		for range 300 { // a minute at the fastest rate
 			w.clock.now = w.clock.now.Add(200 * time.Millisecond)
-			_, err := board.Look()
+			_, err := watcher.Look()
 			w.must(err)
 		}
 		if perSecond := w.disk.reads / 60; perSecond > 60 {
@@ -80,7 +80,7 @@ func TestWatchingManyWorkersCostsNoMoreThanFew(t *testing.T) {
 		// The end is seen at once all the same.
 		w.attempt(3, record.Attempt{Cause: record.Failed, Reason: "broke"}, "")
 		w.change(func(s *record.State) { s.Enter(w.clock.now, record.Errored, "broke") })
-		if _, err := board.Look(); err != nil || len(board.Statuses[0].Failures) != 1 {
+		if _, err := watcher.Look(); err != nil || len(watcher.Statuses[0].Failures) != 1 {
 			t.Errorf("the failure is not shown: %v", err)
 		}
 	}
@@ -88,13 +88,13 @@ func TestWatchingManyWorkersCostsNoMoreThanFew(t *testing.T) {
 
 func TestAReasonToWaitIsToldOnceItStands(t *testing.T) {
 	w := newWorld(t, "")
-	board := NewBoard([]*store.Run{w.Run})
+	watcher := WatchRuns([]*store.Run{w.Run})
 	var told []string
 	for _, reason := range []string{"passing", "3 are free", "3 are free", "2 are free", "1.5 are free", "held", "held"} {
 		w.change(func(s *record.State) {
 			s.Wants = []*record.Want{{Parts: []record.Part{{Group: "main", Ranks: []int{0}}}, Reason: reason}}
 		})
-		news, err := board.Look()
+		news, err := watcher.Look()
 		w.must(err)
 		for _, item := range news {
 			told = append(told, item.Text)

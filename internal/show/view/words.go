@@ -51,7 +51,10 @@ func seconds(s float64) time.Duration { return time.Duration(min(s, 9e9) * float
 
 // Number writes four digits, or all those before the point where that is short enough.
 func Number(value float64) string {
-	if size := math.Abs(value); size >= 1e3 && size < 1e7 || value == math.Trunc(value) && size < 1e12 {
+	size := math.Abs(value)
+	fourToSevenDigits := size >= 1e3 && size < 1e7
+	shortInteger := value == math.Trunc(value) && size < 1e12
+	if fourToSevenDigits || shortInteger {
 		return strconv.FormatFloat(value, 'f', 0, 64)
 	}
 	return strconv.FormatFloat(value, 'g', 4, 64)
@@ -67,7 +70,8 @@ func Count(n int, thing string) string {
 
 // withCode adds a failed command's exit code to a reason that does not give it.
 func withCode(reason string, code *int, failed bool) string {
-	if !failed || code == nil || *code == 0 || strings.Contains(reason, fmt.Sprint("code ", *code)) {
+	hasCode := failed && code != nil && *code != 0
+	if !hasCode || strings.Contains(reason, fmt.Sprint("code ", *code)) {
 		return reason
 	}
 	return fmt.Sprintf("%s (exit code %d)", reason, *code)

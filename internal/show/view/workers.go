@@ -42,10 +42,16 @@ func (r row) urgency() int {
 	return 2
 }
 
+// canAbsorb reports whether a worker would look just like this row, so that one row can show both.
+func (r row) canAbsorb(w Worker) bool {
+	alike := r.Group == w.Group && r.State == w.State && r.Reason == w.Reason
+	neverStarted := len(r.Attempts) == 0 && len(w.Attempts) == 0
+	return alike && (w.State == record.Pending || neverStarted)
+}
+
 func (f frame) rows() (rows []row) {
 	for _, w := range f.Workers {
-		if n := len(rows) - 1; n >= 0 && rows[n].Group == w.Group && rows[n].State == w.State && rows[n].Reason == w.Reason &&
-			(w.State == record.Pending || len(w.Attempts)+len(rows[n].Attempts) == 0) {
+		if n := len(rows) - 1; n >= 0 && rows[n].canAbsorb(w) {
 			rows[n].ranks++
 		} else {
 			rows = append(rows, row{w, 1})

@@ -22,8 +22,8 @@ const (
 	settled = 2 * time.Second
 )
 
-// Board watches the runs of one command.
-type Board struct {
+// RunsWatcher watches the runs of one command.
+type RunsWatcher struct {
 	// Statuses are the last that could be read, in the order of the runs.
 	Statuses []*Status
 
@@ -34,40 +34,41 @@ type Board struct {
 type watched struct {
 	*Watcher
 	status *Status
-	// reason is the shape of what the run waits for, since when, and whether that was told.
+	// reason is why the run waits, with its figures blanked out. since is when that began, and told
+	// is whether it has been reported.
 	reason string
 	since  time.Time
 	told   bool
 }
 
-// Item is an event of one of a board's runs.
+// Item is an event of one of the watched runs.
 type Item struct {
 	Run string
 	Event
 }
 
-// NewBoard watches at least one run.
-func NewBoard(runs []*store.Run) *Board {
-	b := &Board{}
+// WatchRuns watches at least one run.
+func WatchRuns(runs []*store.Run) *RunsWatcher {
+	rw := &RunsWatcher{}
 	patterns := &compiledPatterns{} // the runs of a sweep have the same ones
 	for _, r := range runs {
 		watcher := Watch(r)
 		watcher.patterns = patterns
-		b.runs = append(b.runs, &watched{Watcher: watcher})
+		rw.runs = append(rw.runs, &watched{Watcher: watcher})
 	}
-	return b
+	return rw
 }
 
-func (b *Board) now() time.Time { return b.runs[0].run.Home.Now() }
+func (rw *RunsWatcher) now() time.Time { return rw.runs[0].run.Home.Now() }
 
 // live lists the runs that can still change.
-func (b *Board) live() []*watched {
-	return slices.DeleteFunc(slices.Clone(b.runs), func(w *watched) bool { return w.status != nil && w.status.State.Ended() && !w.status.Cleaning })
+func (rw *RunsWatcher) live() []*watched {
+	return slices.DeleteFunc(slices.Clone(rw.runs), func(w *watched) bool { return w.status != nil && w.status.State.Ended() && !w.status.Cleaning })
 }
 
 // Look reads the runs and returns what is new. One that cannot be read keeps its last status.
-func (b *Board) Look() (news []Item, err error) {
-	live, workers, now := b.live(), 0, b.now()
+func (rw *RunsWatcher) Look() (news []Item, err error) {
+	live, workers, now := rw.live(), 0, rw.now()
 	for _, w := range live {
 		workers += len(w.workers)
 	}
@@ -80,7 +81,7 @@ func (b *Board) Look() (news []Item, err error) {
 		}
 		events := w.News()
 		if w.status == nil {
-			events = last(thisLife(events), max(backlog/len(b.runs), 1))
+			events = last(thisLife(events), max(backlog/len(rw.runs), 1))
 			if status.State.Ended() && !status.Cleaning {
 				events = nil
 			}
@@ -93,14 +94,14 @@ func (b *Board) Look() (news []Item, err error) {
 			news = append(news, Item{status.ID, e})
 		}
 	}
-	b.Statuses = nil
-	for _, w := range b.runs {
+	rw.Statuses = nil
+	for _, w := range rw.runs {
 		if w.status != nil {
-			b.Statuses = append(b.Statuses, w.status)
+			rw.Statuses = append(rw.Statuses, w.status)
 		}
 	}
-	if len(news) > 0 || b.changed.IsZero() {
-		b.changed = now
+	if len(news) > 0 || rw.changed.IsZero() {
+		rw.changed = now
 	}
 	return news, err
 }
@@ -122,7 +123,8 @@ func (w *watched) wait(now time.Time) []Event {
 	if shape := digits.ReplaceAllString(w.status.Reason, "0"); shape != w.reason {
 		w.reason, w.since, w.told = shape, now, false
 	}
-	if w.told || w.reason == "" || w.status.State.Ended() || now.Sub(w.since) < settled {
+	waiting := w.reason != "" && !w.status.State.Ended()
+	if !waiting || w.told || now.Sub(w.since) < settled {
 		return nil
 	}
 	w.told = true
@@ -130,38 +132,38 @@ func (w *watched) wait(now time.Time) []Event {
 }
 
 // Pause is the time until the next look: short after news, and longer with many runs.
-func (b *Board) Pause() time.Duration {
-	return max(min(sys.Backoff(b.now().Sub(b.changed), 200*time.Millisecond), time.Second), time.Duration(len(b.live()))*lookCost)
+func (rw *RunsWatcher) Pause() time.Duration {
+	return max(min(sys.Backoff(rw.now().Sub(rw.changed), 200*time.Millisecond), time.Second), time.Duration(len(rw.live()))*lookCost)
 }
 
 // Frame lays out the runs to be redrawn in place.
-func (b *Board) Frame(style tty.Style) []tty.Line {
+func (rw *RunsWatcher) Frame(style tty.Style) []tty.Line {
 	style.Width-- // a Screen leaves the last column free
-	if len(b.runs) == 1 && len(b.Statuses) == 1 {
-		return b.Statuses[0].Frame(style, b.now())
+	if len(rw.runs) == 1 && len(rw.Statuses) == 1 {
+		return rw.Statuses[0].Frame(style, rw.now())
 	}
-	return overview(style, b.Statuses, b.now())
+	return overview(style, rw.Statuses, rw.now())
 }
 
 // Page lays out the runs to be left on the screen.
-func (b *Board) Page(style tty.Style) []tty.Line {
-	if len(b.runs) == 1 && len(b.Statuses) == 1 {
-		return b.Statuses[0].Page(style, b.now())
+func (rw *RunsWatcher) Page(style tty.Style) []tty.Line {
+	if len(rw.runs) == 1 && len(rw.Statuses) == 1 {
+		return rw.Statuses[0].Page(style, rw.now())
 	}
 	style.Height = 0
-	return sections(overview(style, b.Statuses, b.now()), b.Failures(style))
+	return sections(overview(style, rw.Statuses, rw.now()), rw.Failures(style))
 }
 
 // Failures shows what went wrong in the first few runs in which something did.
-func (b *Board) Failures(style tty.Style) (lines []tty.Line) {
+func (rw *RunsWatcher) Failures(style tty.Style) (lines []tty.Line) {
 	shown := 0
-	for _, s := range b.Statuses {
+	for _, s := range rw.Statuses {
 		if len(s.Failures) == 0 || shown == maxFailures {
 			continue
 		}
 		shown++
-		own := s.failureLines(style, len(b.runs) == 1)
-		if len(b.runs) > 1 {
+		own := s.failureLines(style, len(rw.runs) == 1)
+		if len(rw.runs) > 1 {
 			own = slices.Insert(own, 0, tty.Bold.Text(s.ID))
 		}
 		lines = sections(lines, own)
