@@ -77,6 +77,10 @@ func At(t testing.TB, root string, as *syscall.Credential) *Rig {
 		// Neither may ever be left to its default, which is another host.
 		"SLURM_CONF=" + os.DevNull, "VAST_URL=http://127.0.0.1:1",
 	}
+	// A fedsub with the race detector would start twice to set this itself.
+	if options := os.Getenv("GORACE"); options != "" {
+		r.Env = append(r.Env, "GORACE="+options)
+	}
 	r.Configure(Quick)
 	t.Cleanup(func() {
 		if t.Failed() {
