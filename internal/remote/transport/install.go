@@ -87,9 +87,7 @@ func fingerprint(r io.Reader) (name string, crc uint32, size int64, err error) {
 	hash, buffer := xxh3.New(), make([]byte, 64<<10)
 	crc = ^uint32(0)
 	feed := func(p []byte) {
-		for i, b := range p {
-			p[i] = bits.Reverse8(b)
-		}
+		reverseBits(p)
 		crc = crc32.Update(crc, crc32.IEEETable, p)
 	}
 	for err == nil {
@@ -106,6 +104,16 @@ func fingerprint(r io.Reader) (name string, crc uint32, size int64, err error) {
 		feed([]byte{byte(n)})
 	}
 	return fmt.Sprintf("%016x", hash.Sum64()), bits.Reverse32(crc), size, nil
+}
+
+// reverseBits turns each byte round. The race detector would take seconds to watch it do so for a
+// whole program, at every login.
+//
+//go:norace
+func reverseBits(p []byte) {
+	for i, b := range p {
+		p[i] = bits.Reverse8(b)
+	}
 }
 
 func quote(args []string) string {
