@@ -35,17 +35,23 @@ func (a *App) lastSite() (site, error) {
 	for range tries {
 		var v store.Version[site]
 		v, err = a.site().Read()
-		neverMade := errors.Is(err, fs.ErrNotExist) && !exists(a.Home.Path("cache", "site"))
+		neverMade := errors.Is(err, fs.ErrNotExist) && surelyMissing(a.Home.Path("cache", "site"))
 		switch {
 		case err == nil:
 			return *v.Value, nil
-		case neverMade && (a.Home.Installation == "" || exists(a.Home.Path("cache"))):
+		case neverMade && (a.Home.Installation == "" || !surelyMissing(a.Home.Path("cache"))):
 			return site{}, nil
 		case errors.Is(err, store.ErrDamaged), errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
 			return a.siteOfLiveRuns()
 		}
 	}
 	return site{}, err
+}
+
+// surelyMissing is false of a path that merely cannot be looked at.
+func surelyMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // siteOfLiveRuns finds the site again, in the environment that the newest live run on Slurm froze.
