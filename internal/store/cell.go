@@ -50,40 +50,6 @@ type Version[T any] struct {
 	names []string // the folder at that time
 }
 
-type head struct {
-	n          int
-	nonce, sum string
-}
-
-func (h head) name() string { return fmt.Sprintf("head.%d.%s.%s", h.n, h.nonce, h.sum) }
-func (h head) file() string { return fmt.Sprintf("%d.%s.json", h.n, h.nonce) }
-
-// newest finds the head. A listing that races with the rename may show two, or none.
-func newest(names []string) (best head, ok bool) {
-	for _, name := range names {
-		parts := strings.Split(name, ".")
-		if len(parts) != 4 || parts[0] != "head" {
-			continue
-		}
-		if n, err := strconv.Atoi(parts[1]); err == nil && (!ok || n > best.n) {
-			best, ok = head{n, parts[2], parts[3]}, true
-		}
-	}
-	return best, ok
-}
-
-// parseValueName undoes head.file, but for the checksum.
-func parseValueName(name string) (head, bool) {
-	parts := strings.Split(name, ".")
-	if len(parts) != 3 || parts[2] != "json" {
-		return head{}, false
-	}
-	n, err := strconv.Atoi(parts[0])
-	return head{n: n, nonce: parts[1]}, err == nil
-}
-
-func checksum(data []byte) string { return strconv.FormatUint(xxh3.Hash(data), 36) }
-
 // NewCell names the private cell in dir.
 func NewCell[T any](s sys.System, dir string) Cell[T] {
 	return Cell[T]{sys: s, dir: dir, perm: 0o600}
@@ -92,7 +58,8 @@ func NewCell[T any](s sys.System, dir string) Cell[T] {
 // lay makes the cell's folder and head in a place that nobody else knows yet. The zero head stands
 // for the zero value.
 func (c Cell[T]) lay(dir string, first head) error {
-	if err := c.sys.FS.Mkdir(dir, c.perm|c.perm>>2&0o111); err != nil {
+	mayEnter := (c.perm & 0o444) >> 2 // whoever may read the files
+	if err := c.sys.FS.Mkdir(dir, c.perm|mayEnter); err != nil {
 		return err
 	}
 	if err := c.sys.FS.Create(filepath.Join(dir, first.name()), nil, c.perm); err != nil {
@@ -117,7 +84,9 @@ func (c Cell[T]) Init() error {
 	}
 	if err != nil {
 		_ = c.sys.FS.Remove(staged)
-		if _, missing := c.sys.FS.List(c.dir); missing == nil || errors.Is(err, fs.ErrExist) {
+		_, listErr := c.sys.FS.List(c.dir)
+		madeByAnother := listErr == nil || errors.Is(err, fs.ErrExist)
+		if madeByAnother {
 			return nil
 		}
 		return err
@@ -152,24 +121,29 @@ func (c Cell[T]) Refresh(last Version[T]) (Version[T], error) {
 
 // readSettled reads again until the answer cannot be blamed on a write that is under way.
 func (c Cell[T]) readSettled(last Version[T]) (Version[T], error) {
+	const mostTries, mostTriesAtOneHead = 200, 8
 	var err error
-	var failed head
-	for try, same := 0, 0; same < 8 && try < 200; try++ {
+	var failedHead head
+	triesAtHead := 0
+	for try := 0; try < mostTries && triesAtHead < mostTriesAtOneHead; try++ {
 		var v Version[T]
 		v, err = c.read(last)
 		if err == nil {
 			return v, nil
 		}
-		if !sys.MaybeStale(err) && !errors.Is(err, ErrDamaged) || v.names == nil && errors.Is(err, fs.ErrNotExist) {
+		mayPass := sys.MaybeStale(err) || errors.Is(err, ErrDamaged)
+		noSuchCell := v.names == nil && errors.Is(err, fs.ErrNotExist)
+		if !mayPass || noSuchCell {
 			break
 		}
 		// A value vanishes when the next one is committed. Only one that stays away is a problem.
-		if v.head != failed {
-			failed, same = v.head, 0
+		if v.head != failedHead {
+			failedHead = v.head
+			triesAtHead = 0
 			continue
 		}
-		_ = c.sys.Clock.Sleep(context.Background(), time.Millisecond<<same)
-		same++
+		_ = c.sys.Clock.Sleep(context.Background(), time.Millisecond<<triesAtHead)
+		triesAtHead++
 	}
 	return last, err
 }
@@ -180,7 +154,7 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 		return v, err
 	}
 	var ok bool
-	v.head, ok = newest(v.names)
+	v.head, ok = newestHead(v.names)
 	if !ok {
 		return v, fmt.Errorf("%s is %w: %w", c.dir, ErrDamaged, errNoHead)
 	}
@@ -233,16 +207,8 @@ func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
 	if err := c.sys.FS.Create(file, data, c.perm); err != nil {
 		return v, err
 	}
-	if err := c.sys.FS.Rename(filepath.Join(c.dir, v.head.name()), filepath.Join(c.dir, next.name())); err != nil {
-		// NFS can repeat a request whose answer was lost, and then report that it failed.
-		names, listErr := c.sys.FS.List(c.dir)
-		if !slices.Contains(names, next.name()) {
-			if listErr != nil || !sys.MaybeStale(err) {
-				return v, err
-			}
-			_ = c.sys.FS.Remove(file)
-			return v, ErrConflict
-		}
+	if err := c.moveHead(v.head, next); err != nil {
+		return v, err
 	}
 	if err := c.sys.FS.SyncDir(c.dir); err != nil {
 		return v, err
@@ -250,14 +216,35 @@ func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
 	// A rename leaves a file's times as they were. If either of these fails, the next write does it.
 	_ = c.sys.FS.Freshen(filepath.Join(c.dir, next.name()))
 	_ = c.trim(v.names, next)
-	return Version[T]{v.Value, next, data, []string{next.file()}}, nil
+	return Version[T]{Value: v.Value, head: next, data: data, names: []string{next.file()}}, nil
+}
+
+// moveHead is the commit. If another writer was first, it removes the value that has lost.
+func (c Cell[T]) moveHead(from, to head) error {
+	err := c.sys.FS.Rename(filepath.Join(c.dir, from.name()), filepath.Join(c.dir, to.name()))
+	if err == nil {
+		return nil
+	}
+	// NFS can repeat a request whose answer was lost, and then report that it failed.
+	names, listErr := c.sys.FS.List(c.dir)
+	if slices.Contains(names, to.name()) {
+		return nil
+	}
+	surelyLost := listErr == nil && sys.MaybeStale(err)
+	if !surelyLost {
+		return err
+	}
+	_ = c.sys.FS.Remove(filepath.Join(c.dir, to.file()))
+	return ErrConflict
 }
 
 // trim removes older values, and losers'. One with a higher number may be about to commit.
 func (c Cell[T]) trim(names []string, current head) (err error) {
 	for _, name := range names {
 		number, _, _ := strings.Cut(name, ".")
-		if n, notValue := strconv.Atoi(number); notValue == nil && n <= current.n && name != current.file() {
+		n, notValue := strconv.Atoi(number)
+		superseded := notValue == nil && n <= current.n && name != current.file()
+		if superseded {
 			err = errors.Join(err, c.sys.FS.Remove(filepath.Join(c.dir, name)))
 		}
 	}
@@ -267,7 +254,7 @@ func (c Cell[T]) trim(names []string, current head) (err error) {
 // Trim removes what the last write left behind, for a cell that will have no next.
 func (c Cell[T]) Trim() error {
 	names, err := c.sys.FS.List(c.dir)
-	if current, ok := newest(names); ok {
+	if current, ok := newestHead(names); ok {
 		return c.trim(names, current)
 	}
 	return err
@@ -277,6 +264,7 @@ func (c Cell[T]) Trim() error {
 // process got in first. So change may run several times, and must have no effects of its own.
 // If it returns an error, nothing is written.
 func (c Cell[T]) Update(change func(*T) error) (Version[T], error) {
+	const mostConflicts = 300
 	for try := 0; ; try++ {
 		v, err := c.Read()
 		if err != nil {
@@ -286,35 +274,11 @@ func (c Cell[T]) Update(change func(*T) error) (Version[T], error) {
 			return v.Copy(), err
 		}
 		v, err = c.Write(v)
-		if !errors.Is(err, ErrConflict) || try == 300 {
+		if !errors.Is(err, ErrConflict) || try == mostConflicts {
 			return v, err
 		}
+		// Writers that lost together pause for different times, so that they do not collide again.
 		jitter := time.Duration(xxh3.HashString(c.sys.Nonce()) % 1000)
 		_ = c.sys.Clock.Sleep(context.Background(), time.Duration(try)*jitter*2*time.Microsecond)
 	}
-}
-
-// Publish creates a file whole, or fails with fs.ErrExist: of several who race, one wins.
-// It never creates the folder, so it fails once clean-up has retired that. After an error
-// that is sys.MaybeStale the file may be this call's all the same.
-func Publish(s sys.System, path string, data []byte) error {
-	dir := filepath.Dir(path)
-	staged := filepath.Join(dir, "."+s.Nonce()+".tmp")
-	if err := s.FS.Create(staged, data, 0o600); err != nil {
-		return err
-	}
-	err := s.FS.Link(staged, path)
-	_ = s.FS.Remove(staged)
-	if errors.Is(err, fs.ErrExist) {
-		// A repeated NFS request reports our own link as someone else's.
-		if got, readErr := s.FS.ReadFile(path); readErr != nil {
-			err = errors.Join(err, readErr)
-		} else if bytes.Equal(got, data) {
-			err = nil
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return s.FS.SyncDir(dir)
 }

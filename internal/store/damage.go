@@ -106,7 +106,7 @@ func looksLost(err error) bool { return isAbsent(err) || errors.Is(err, syscall.
 // been removed since the listing, so a process that slept here brings back no old head.
 func (c Cell[T]) restoreHead() bool {
 	names, err := c.sys.FS.List(c.dir)
-	if _, restored := newest(names); restored {
+	if _, restored := newestHead(names); restored {
 		return true
 	}
 	if err != nil || len(names) != 1 {
@@ -131,7 +131,7 @@ func (c Cell[T]) restoreHead() bool {
 	}
 	// Another process may have restored it and written, and have yet to remove this value.
 	names, _ = c.sys.FS.List(c.dir)
-	if current, ok := newest(names); ok && current.n > lone.n {
+	if current, ok := newestHead(names); ok && current.n > lone.n {
 		_ = c.sys.FS.Remove(restored)
 	}
 	return true
@@ -144,7 +144,7 @@ func (c Cell[T]) Replace(value *T) error {
 	if err != nil && !isAbsent(err) {
 		return err
 	}
-	if current, ok := newest(names); ok {
+	if current, ok := newestHead(names); ok {
 		_, err := c.Write(Version[T]{Value: value, head: current, names: names})
 		return err
 	}

@@ -60,9 +60,12 @@ func Open(s sys.System, dir string) (*Home, error) {
 		return nil, err
 	}
 	var id homeFile
-	if err := json.Unmarshal(data, &id); id.Format > HomeFormat {
+	// A newer format may not decode, and its number is what counts then.
+	err = json.Unmarshal(data, &id)
+	if id.Format > HomeFormat {
 		return nil, fmt.Errorf("%s has state format %d and %w", dir, id.Format, ErrNewer)
-	} else if err != nil || id.Installation == "" {
+	}
+	if err != nil || id.Installation == "" {
 		return nil, fmt.Errorf("%s is %w; restore it from a backup, or set FEDSUB_HOME to another folder", h.Path("format.json"), ErrDamaged)
 	}
 	h.Installation = id.Installation

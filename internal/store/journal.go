@@ -25,7 +25,8 @@ func (r *Run) Change(change func(*record.State) error) (*record.State, error) {
 // Spill moves the first entries of the outbox, which must have been committed, to this host's
 // journal file. It is safe to repeat: readers drop doubles by number. If it fails they stay.
 func (r *Run) Spill(s *record.State, committed int) {
-	if committed < 4 {
+	const leastToSpill = 4 // so that few changes cost a write to the journal too
+	if committed < leastToSpill {
 		return
 	}
 	lines := []byte{'\n'} // ends a line that a crash cut short
@@ -33,8 +34,12 @@ func (r *Run) Spill(s *record.State, committed int) {
 		line, _ := json.Marshal(entry)
 		lines = append(append(lines, line...), '\n')
 	}
-	dir := r.Path("journal")
-	if r.Home.FS.Append(r.Path("journal", r.Home.Self.Host+".jsonl"), lines) == nil && r.Home.FS.SyncDir(dir) == nil {
+	files := r.Home.FS
+	err := files.Append(r.Path("journal", r.Home.Self.Host+".jsonl"), lines)
+	if err == nil {
+		err = files.SyncDir(r.Path("journal"))
+	}
+	if err == nil {
 		s.Outbox = s.Outbox[committed:]
 	}
 }

@@ -109,65 +109,101 @@ func (l *Lock[T]) Hold(ctx context.Context, patience time.Duration, f func(*T)) 
 	stop()
 	wait()
 	// A lock that is not given back holds everyone up for lockPatience.
-	for try := 0; try < 5 && whileMine(func(r *lockRecord[T]) { r.Holder, r.Value = nil, value }) != nil; try++ {
+	const releaseTries = 5
+	for try := range releaseTries {
+		err := whileMine(func(r *lockRecord[T]) { r.Holder, r.Value = nil, value })
+		if err == nil {
+			break
+		}
 		_ = l.sys.Clock.Sleep(context.WithoutCancel(ctx), 10*time.Millisecond<<try)
 	}
 	return nil
 }
 
+// wait is what a process has seen of a lock while it waits for it. A holder on another host is
+// judged by this process's own clock: it is dead if its record has stood still for long enough.
+type wait struct {
+	start    time.Time
+	patience time.Duration
+	// holder is the record as last seen, and unchangedSince when it first looked so.
+	holder         holder
+	unchangedSince time.Time
+}
+
 func (l *Lock[T]) acquire(ctx context.Context, patience time.Duration, me *holder) (value T, unlock func(), err error) {
-	start, told := l.sys.Clock.Now(), false
-	// A holder on another host is judged by this process's own clock: it is dead if its record
-	// has stood still for long enough.
-	var watched holder
-	watchedSince := start
+	start := l.sys.Clock.Now()
+	w := &wait{start: start, patience: patience, unchangedSince: start}
+	told := false
 	for {
 		now := l.sys.Clock.Now()
 		unlock, flocked := l.sys.FS.Flock(l.path, l.cell.perm)
-		v, err := l.cell.Read()
-		if errors.Is(err, ErrDamaged) {
-			err = l.cell.Reset()
-			if err == nil {
-				v, err = l.cell.Read()
-			}
-		}
+		v, err := l.readOrReset()
 		if err != nil && !sys.MaybeStale(err) {
 			unlock()
 			return value, nil, err
 		}
-		who := "another fedsub"
+		var other *holder
 		if err == nil {
-			other := v.Value.Holder
-			if other != nil && (other.Token != watched.Token || !other.Beat.Equal(watched.Beat)) {
-				watched, watchedSince = *other, now
+			other = v.Value.Holder
+		}
+		if err == nil && l.mayTake(w, other, flocked, now) {
+			me.Since, me.Beat = now, l.now()
+			v.Value.Holder = me
+			_, err := l.cell.Write(v)
+			if err == nil {
+				return v.Value.Value, unlock, nil
 			}
-			silent := now.Sub(watchedSince) > lockPatience || l.Now != nil && other != nil && l.Now().Sub(other.Beat) > lockPatience
-			// A process that is frozen keeps its flock, so silence overrules that too. So does the
-			// lack of a record, for one who cannot wait to see whether that lasts.
-			if silent || other == nil && now.Sub(start) >= patience || flocked && (other == nil || l.sys.Gone(other.Process)) {
-				me.Since, me.Beat, v.Value.Holder = now, l.now(), me
-				if _, err := l.cell.Write(v); err == nil {
-					return v.Value.Value, unlock, nil
-				} else if !errors.Is(err, ErrConflict) {
-					unlock()
-					return value, nil, err
-				}
-			}
-			if other != nil {
-				who = fmt.Sprintf("%s on %s (pid %d) since %s", other.User, other.Host, other.PID, other.Since.Local().Format(time.TimeOnly))
+			if !errors.Is(err, ErrConflict) {
+				unlock()
+				return value, nil, err
 			}
 		}
 		unlock()
 		waited := now.Sub(start)
 		if waited >= patience {
-			return value, nil, fmt.Errorf("the lock in %s is %w by %s", filepath.Dir(l.path), ErrBusy, who)
+			return value, nil, fmt.Errorf("the lock in %s is %w by %s", filepath.Dir(l.path), ErrBusy, describeHolder(other))
 		}
 		if waited > time.Second && !told && l.Waiting != nil {
-			l.Waiting(who)
+			l.Waiting(describeHolder(other))
 			told = true
 		}
 		if err := l.sys.Clock.Sleep(ctx, min(sys.Backoff(waited, 2*time.Millisecond), 100*time.Millisecond)); err != nil {
 			return value, nil, err
 		}
 	}
+}
+
+func (l *Lock[T]) readOrReset() (Version[lockRecord[T]], error) {
+	v, err := l.cell.Read()
+	if !errors.Is(err, ErrDamaged) {
+		return v, err
+	}
+	if err := l.cell.Reset(); err != nil {
+		return v, err
+	}
+	return l.cell.Read()
+}
+
+// mayTake notes the holder that is on record, which may be nil, and decides whether to take its place.
+func (l *Lock[T]) mayTake(w *wait, other *holder, flocked bool, now time.Time) bool {
+	if other != nil && (other.Token != w.holder.Token || !other.Beat.Equal(w.holder.Beat)) {
+		w.holder, w.unchangedSince = *other, now
+	}
+	// A process that is frozen keeps its flock, so silence overrules that too.
+	if now.Sub(w.unchangedSince) > lockPatience {
+		return true
+	}
+	if other == nil {
+		// So does the lack of a record, for one who cannot wait to see whether that lasts.
+		return flocked || now.Sub(w.start) >= w.patience
+	}
+	silentBySharedClock := l.Now != nil && l.Now().Sub(other.Beat) > lockPatience
+	return silentBySharedClock || flocked && l.sys.Gone(other.Process)
+}
+
+func describeHolder(h *holder) string {
+	if h == nil {
+		return "another fedsub"
+	}
+	return fmt.Sprintf("%s on %s (pid %d) since %s", h.User, h.Host, h.PID, h.Since.Local().Format(time.TimeOnly))
 }

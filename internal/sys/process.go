@@ -26,8 +26,9 @@ func self() Process {
 }
 
 func gone(p Process) bool {
-	now, ok := Find(p.PID)
-	return now.Near(p) && (!ok || now.Birth != p.Birth)
+	now, alive := Find(p.PID)
+	numberReused := now.Birth != p.Birth
+	return now.Near(p) && (!alive || numberReused)
 }
 
 // SpareProcessor gives Go's scheduler one processor more than there are cores. With none idle, it

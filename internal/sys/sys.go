@@ -103,6 +103,8 @@ func (wallClock) Go(f func()) func() {
 // a minute four.
 func Backoff(idle, least time.Duration) time.Duration {
 	seconds := idle.Seconds()
-	pause := time.Duration(min(seconds/10+seconds*seconds/8, max(seconds/15, 2), 4) * float64(time.Second))
+	growing := seconds/10 + seconds*seconds/8
+	ceiling := min(max(seconds/15, 2), 4)
+	pause := time.Duration(min(growing, ceiling) * float64(time.Second))
 	return max(pause, least)
 }
