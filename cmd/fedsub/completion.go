@@ -88,7 +88,7 @@ var _ = register(&cli.Command{
 
 var (
 	flagValues = map[string][]string{
-		"backend": {spec.Auto, spec.Slurm, spec.Local, spec.Vast, spec.SSH}, "via": cron.Ways,
+		"backend": {spec.Auto, spec.Slurm, spec.Local, spec.Vast, spec.SSH, spec.Ray}, "via": cron.Ways,
 		"signal": {"TERM", "INT", "USR1", "USR2", "KILL"}, "log-level": {"debug", "info", "warn", "error"}, "log-format": {"text", "json"},
 	}
 	takesRun   = regexp.MustCompile(`\bRUN\b`)

@@ -47,7 +47,8 @@ func stopDamaged(c *cli.Context, a *app.App, remains *salvage.Remains, signal sy
 		return err
 	}
 	log.Warnf("%s; stopping the jobs of %s by their names", remains.Problem(), remains.Run.ID)
-	stopper := salvage.Stopper{Config: a.Config, Backends: a.Backends, Absent: a.Absent, Market: a.MarketURL, Program: program, Log: log}
+	stopper := salvage.Stopper{Config: a.Config, Market: a.MarketURL, Program: program, Log: log}
+	stopper.Backends, stopper.Absent = a.BackendsFor(remains.Run)
 	if err := stopper.Stop(c.Context, remains, signal); err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ Examples:
   fedsub demo
   fedsub demo --backend slurm --set slurm.partition=debug`,
 	Flags: []cli.Flag{
-		&cli.StringFlag{Name: "backend", Value: spec.Local, Usage: "`WHERE` to run: local or slurm"},
+		&cli.StringFlag{Name: "backend", Value: spec.Local, Usage: "`WHERE` to run: local, slurm or ray"},
 		setFlag(), &cli.BoolFlag{Name: "json", Usage: "print the final status as JSON"},
 	},
 	Before: noArguments,
@@ -35,8 +35,8 @@ var _ = register(&cli.Command{
 })
 
 func runDemo(c *cli.Context) error {
-	if name := c.String("backend"); name != spec.Local && name != spec.Slurm && name != spec.Auto {
-		return usageError(c, "the demo runs on local or slurm, not %q", name)
+	if name := c.String("backend"); name != spec.Local && name != spec.Slurm && name != spec.Ray && name != spec.Auto {
+		return usageError(c, "the demo runs on local, slurm or ray, not %q", name)
 	}
 	a, err := openApp(c, true)
 	if err != nil {

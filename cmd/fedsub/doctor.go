@@ -12,7 +12,7 @@ import (
 
 var _ = register(&cli.Command{
 	Name: "doctor", Category: categorySetUp, Usage: "Check this machine and cluster, and say how to fix what is wrong",
-	Description: `Looks at the configuration, the binary, Slurm, the state folder with its space and locks, cron
+	Description: `Looks at the configuration, the binary, Slurm, Ray, the state folder with its space and locks, cron
 and ssh. If there is a vast.ai key, it asks for the credit. It exits 1 if something is broken.
 
 Examples:

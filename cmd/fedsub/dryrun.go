@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fedsub/fedsub/internal/app"
+	"github.com/fedsub/fedsub/internal/backend/ray"
 	"github.com/fedsub/fedsub/internal/backend/slurm"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -24,17 +25,9 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 		fmt.Fprintf(out, "# run %s, on backend %s\n", p.Run.ID, p.Run.Spec.Backend)
 		for _, job := range p.Jobs {
 			fmt.Fprintf(out, "# job %d, for %s: %s\n", job.N, job.DescribeWorkers(), prospect(job))
-			if job.Backend != spec.Slurm {
-				continue
-			}
-			files, err := slurm.Render(p.Run, job)
-			if err != nil {
+			if err := printRequest(c, p.Run, job); err != nil {
 				return err
 			}
-			for _, file := range files {
-				fmt.Fprintf(out, "\n==> %s <==\n%s", p.Run.JobPath(job.N, file.Name), file.Content)
-			}
-			fmt.Fprintln(out)
 		}
 		for _, reason := range p.Waits {
 			fmt.Fprintf(out, "# waits: %s\n", reason)
@@ -44,6 +37,33 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 		if err := printOffers(c, a, first.Run, 3); err != nil {
 			log.Warn(err)
 		}
+	}
+	return nil
+}
+
+// printRequest prints what a cluster would be sent for a job.
+func printRequest(c *cli.Context, r *store.Run, job *record.Job) error {
+	out := c.App.Writer
+	switch job.Backend {
+	case spec.Slurm:
+		files, err := slurm.Render(r, job)
+		if err != nil {
+			return err
+		}
+		for _, file := range files {
+			fmt.Fprintf(out, "\n==> %s <==\n%s", r.JobPath(job.N, file.Name), file.Content)
+		}
+		fmt.Fprintln(out)
+	case spec.Ray:
+		request, err := ray.Render(r, job)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "\n==> POST %s/api/jobs/ <==\n", r.Config.Ray.Address)
+		if err := printJSON(c, request); err != nil {
+			return err
+		}
+		fmt.Fprintln(out)
 	}
 	return nil
 }
@@ -59,5 +79,5 @@ func prospect(job *record.Job) string {
 	case job.Fits:
 		return "there is room for it now"
 	}
-	return "Slurm would place it"
+	return job.Kind().Service + " would place it"
 }

@@ -107,6 +107,7 @@ It needs no root, daemon or open port. Start with "fedsub demo", "fedsub doctor"
 	p.macro("SH", "ENVIRONMENT")
 	p.item("FEDSUB_HOME", "The state folder, by default ~/.local/state/fedsub. Compute nodes must see it.")
 	p.item("FEDSUB_CONFIG", "The configuration, by default ~/.config/fedsub/config.yaml. It lies over /etc/fedsub/config.yaml.")
+	p.item("RAY_ADDRESS, RAY_AUTH_TOKEN", "A Ray cluster's dashboard, unless ray.address is set, and its token. Without the second, the token is read from ~/.ray/auth_token.")
 	p.item("VAST_API_KEY, VAST_URL", "The vast.ai key and address. Without the first, the key is read from ~/.config/vastai/vast_api_key.")
 	p.macro("SH", "EXIT STATUS")
 	p.item("0", "Done.")

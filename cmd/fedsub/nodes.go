@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -14,8 +16,8 @@ import (
 
 var _ = register(&cli.Command{
 	Name: "nodes", Category: categoryLook, Usage: "Show the cluster's nodes and your own machines, and what is free",
-	Description: `Without Slurm it shows this machine. Your own machines, listed under "hosts" or joined,
-show as they were last seen: none is contacted.
+	Description: `Without Slurm it shows this machine. It adds the nodes of a Ray cluster, if one is named.
+Your own machines, listed under "hosts" or joined, show as they were last seen: none is contacted.
 
 Examples:
   fedsub nodes
@@ -65,8 +67,32 @@ func findNodes(c *cli.Context, a *app.App) ([]view.Node, error) {
 			nodes = append(nodes, view.SlurmNode(n))
 		}
 	}
+	// RAY_ADDRESS may be meant for other programs, so a failure here hides no other machine.
+	onRay, err := rayNodes(c.Context, a)
+	if err != nil && !errors.Is(err, app.ErrNoRay) {
+		log.Warnf("Ray's nodes are left out: %v", err)
+	}
+	nodes = append(nodes, onRay...)
 	for _, h := range hosts {
 		nodes = append(nodes, load.Host(h.Name, h.Machine, h.Away))
+	}
+	return nodes, nil
+}
+
+func rayNodes(ctx context.Context, a *app.App) (nodes []view.Node, err error) {
+	client, err := a.Ray()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, app.RayPatience)
+	defer cancel()
+	listed, err := client.Nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	used, _ := client.Used(ctx) // each node then says that this is not known
+	for _, node := range listed {
+		nodes = append(nodes, view.RayNode(node, used[node.ID]))
 	}
 	return nodes, nil
 }

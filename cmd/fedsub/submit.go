@@ -24,7 +24,7 @@ import (
 // shortcuts are flags of submit that stand for --set KEY=VALUE.
 var shortcuts = []struct{ flag, key, usage string }{
 	{"name", "name", "the run's `NAME`"},
-	{"backend", "backend", "`WHERE` to run: auto, slurm, local, vast or ssh"},
+	{"backend", "backend", "`WHERE` to run: auto, slurm, local, vast, ssh or ray"},
 	{"count", "count", "the `NUMBER` of workers"},
 	{"cpus", "resources.cpus", "the `NUMBER` of CPUs for each worker"},
 	{"memory", "resources.memory", "the `SIZE` of each worker's memory, such as 16G"},

@@ -128,6 +128,7 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 	}}
 	a.Notify = func(r *store.Run) { a.notify(r, !reachRemote) }
 	a.Upkeep = a.keepUp
+	a.Connect = a.rayConnector(reachRemote)
 	var noSlurm error
 	a.Slurm, noSlurm = a.findSlurm()
 	if a.Slurm != nil {

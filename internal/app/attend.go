@@ -25,6 +25,8 @@ func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
 	case slices.ContainsFunc(s.Wants, func(want *record.Want) bool { return !kind.Of(want.Backend).BoundToHost }):
 		id := record.WorkerID{Group: s.Wants[0].Parts[0].Group, Rank: s.Wants[0].Parts[0].Ranks[0]}
 		return "some workers wait in fedsub's own queue for a tick (" + r.Waiting(s, id, &record.Worker{}, a.Home.Self.Host) + ")"
+	case r.Kind().Placement == kind.ByBackend:
+		return "only a tick replaces a job that " + r.Kind().Service + " has given up on or lost"
 	case a.exceedsSlurmLimits(r):
 		return "slurm.max_jobs or slurm.max_gpus will hold this run's later jobs until a tick comes"
 	case r.Spec.QueueTimeout > 0 && r.Kind().HasQueue():

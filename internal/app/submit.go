@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/aggregate"
+	"github.com/fedsub/fedsub/internal/backend/ray"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -32,6 +33,10 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 	if err != nil {
 		return nil, err
 	}
+	config, err := a.configFor(ctx, &specs[0])
+	if err != nil {
+		return nil, Refusal{err}
+	}
 	var runs []*store.Run
 	for _, s := range specs {
 		if s.Backend == spec.Auto {
@@ -41,7 +46,7 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 			}
 		}
 		r := &store.Run{Home: a.Home, Run: record.Run{
-			ID: a.Home.NewID(s.Name), Spec: s, Build: build, Config: a.Config, ConfigPath: spec.ConfigPath(os.Getenv),
+			ID: a.Home.NewID(s.Name), Host: a.Home.Self.Host, Spec: s, Build: build, Config: config, ConfigPath: spec.ConfigPath(os.Getenv),
 			Market: a.MarketURL, Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",
 		}}
 		r.ConfigPath, _ = filepath.Abs(r.ConfigPath)
@@ -97,6 +102,9 @@ func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*stor
 			return err
 		}
 		env = slurm.CleanEnv(env)
+	}
+	if runs[0].Spec.Backend == spec.Ray {
+		env = ray.WithoutToken(env)
 	}
 	submission, isSweep := runs[0].Submission, len(runs) > 1
 	if isSweep {

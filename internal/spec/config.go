@@ -11,6 +11,7 @@ type Config struct {
 	StopGrace        Duration          `json:"stop_grace"` // between a stop's signal and SIGKILL
 	Slurm            SlurmConfig       `json:"slurm"`
 	Vast             VastConfig        `json:"vast"`
+	Ray              RayConfig         `json:"ray,omitzero" format:"2"`
 	Hosts            []Host            `json:"hosts,omitempty"`
 	SSHOptions       []string          `json:"ssh_options,omitempty"` // extra arguments for every ssh, such as -J or -F
 	Binaries         map[string]string `json:"binaries,omitempty"`    // "linux/arm64" -> a fedsub for such machines
@@ -30,6 +31,12 @@ type VastConfig struct {
 	PollInterval Duration `json:"poll_interval"`
 	Lease        Duration `json:"lease"`
 	DailyBudget  float64  `json:"daily_budget"`
+}
+
+// RayConfig says where Ray is. With a run, it is stored only if the run's backend is Ray.
+type RayConfig struct {
+	Address      string   `json:"address,omitempty"`
+	PollInterval Duration `json:"poll_interval"`
 }
 
 // Host is one of the user's own machines.
@@ -54,6 +61,7 @@ func DefaultConfig() Config {
 		StopGrace:        Duration(10 * time.Second),
 		Slurm:            SlurmConfig{PollInterval: Duration(time.Minute), MaxJobs: 100},
 		Vast:             VastConfig{PollInterval: Duration(30 * time.Second), Lease: Duration(30 * time.Minute)},
+		Ray:              RayConfig{PollInterval: Duration(10 * time.Second)},
 	}
 }
 

@@ -25,7 +25,7 @@ var specShape = func() *shape {
 
 var runKeys = []key{
 	{"name", runName, "", "The run's name. By default the file's, without its extension."},
-	{"backend", oneOf(Auto, Slurm, Local, Vast, SSH), Auto, "Where workers run. auto is slurm where sbatch is on PATH, else local."},
+	{"backend", oneOf(Auto, Slurm, Local, Vast, SSH, Ray), Auto, "Where workers run. auto is slurm where sbatch is on PATH, else local."},
 	{"priority", whole(-1_000_000, 1_000_000), "0", "Higher goes first in fedsub's own queue."},
 	{"queue_timeout", patience, "never", "Give up if nothing has started by then."},
 }
@@ -56,7 +56,7 @@ var resourcesShape = section(
 	key{"cpus", whole(1, 65_536), "1", "CPUs per worker."},
 	key{"memory", size, "", "Memory per worker. By default the site's."},
 	key{"gpus", gpus, "0", "GPUs per worker: a whole number, or a fraction below 1 to share one."},
-	key{"gpu_type", gpuType, "", "The GPU type, as Slurm names it. By default any."},
+	key{"gpu_type", gpuType, "", "The GPU type, as Slurm or Ray names it. By default any."},
 )
 
 var containerShape = sectionOr("image",
@@ -165,6 +165,10 @@ var configShape = section(
 		key{"lease", period, "", "How long a rental lives without a renewal."},
 		key{"daily_budget", dollars, "", "US dollars a day over all runs. 0 is no limit."},
 	), "", "Bounds on rentals."},
+	key{"ray", section(
+		key{"address", line, "", "The dashboard of the Ray cluster that new runs go to. By default RAY_ADDRESS."},
+		key{"poll_interval", period, "", "The least time between two listings of a cluster's jobs."},
+	), "", "Settings for the backend ray."},
 	key{"hosts", listOf(sectionOr("ssh",
 		key{"ssh", destination, "", "The destination, as ssh takes it."},
 		key{"name", hostName, "", "The name in pins and in status. By default the destination's host."},

@@ -84,6 +84,10 @@ func (r configReader) config(c cursor) Config {
 			Lease:        valueOr(vast.at("lease"), d.Vast.Lease),
 			DailyBudget:  valueOr(vast.at("daily_budget"), d.Vast.DailyBudget),
 		},
+		Ray: RayConfig{
+			Address:      c.at("ray").at("address").text(),
+			PollInterval: valueOr(c.at("ray").at("poll_interval"), d.Ray.PollInterval),
+		},
 		Hosts:       hosts(c.at("hosts")),
 		SSHOptions:  r.sshOptions(c.at("ssh_options")),
 		MetricsFile: r.path(c.at("metrics_file")),

@@ -69,6 +69,7 @@ notify: {command: [./tell, ./x], webhook: "https://hooks.invalid/a"}
 		Storage: "/scratch/me/fedsub", LockDir: site + "/team", HeartbeatTimeout: Duration(2 * time.Second),
 		Slurm: SlurmConfig{PollInterval: Duration(200 * time.Millisecond), MaxGPUs: 8},
 		Vast:  VastConfig{PollInterval: Duration(time.Second), Lease: Duration(30 * time.Minute), DailyBudget: 100},
+		Ray:   DefaultConfig().Ray,
 		Hosts: []Host{
 			{Name: "box1", SSH: "me@box1", Slots: 1}, {Name: "box2", SSH: "ssh://me@box2:2222", Slots: 1},
 			{Name: "six", SSH: "::1", Slots: 2, Env: map[string]string{"A": "010"}, Shared: true},

@@ -5,8 +5,11 @@ import "slices"
 // A pin lists the places where a client's data may be trained on. A place is a backend, or the name
 // of one of the user's own machines. Every rule about pins is in this file.
 
-// sharedFilesystem lists the backends whose machines see the state folder.
-var sharedFilesystem = []string{Slurm, Local}
+// sharesFilesystem reports a backend whose machines see the state folder. In a run that is not on
+// Ray, "ray" is a name that one of the user's own machines may have.
+func (s *Spec) sharesFilesystem(place string) bool {
+	return place == Slurm || place == Local || place == Ray && s.Backend == Ray
+}
 
 // Pinned reports whether a client has a pin.
 func (f *Federate) Pinned(client int) bool { return len(f.Pin[client]) > 0 }
@@ -21,7 +24,7 @@ func (f *Federate) Allows(client int, backend, host string) bool {
 // names reports whether `backend` or `burst.to` names a place.
 func (s *Spec) names(place string) bool {
 	switch {
-	case slices.Contains(sharedFilesystem, place):
+	case s.sharesFilesystem(place):
 		mayBeChosen := s.Backend == Auto && (place == Slurm || place == Local)
 		return s.Backend == place || mayBeChosen
 	case s.Burst == nil:
@@ -35,7 +38,7 @@ func (s *Spec) names(place string) bool {
 // reaches reports whether a pinned client can be trained in a place. Where each client has a rank
 // of its own, the pin is enough to send that rank to one of the user's machines.
 func (s *Spec) reaches(place string) bool {
-	ownMachine := place != Vast && !slices.Contains(sharedFilesystem, place)
+	ownMachine := place != Vast && !s.sharesFilesystem(place)
 	return s.names(place) || ownMachine && s.Federate.Clients == 0
 }
 
@@ -47,6 +50,6 @@ func (s *Spec) HasPlaceFor(client int) bool {
 // PinLetsLeave reports whether a client's pin allows a host or a rental that the run goes to.
 func (s *Spec) PinLetsLeave(client int) bool {
 	return slices.ContainsFunc(s.Federate.Pin[client], func(place string) bool {
-		return !slices.Contains(sharedFilesystem, place) && s.reaches(place)
+		return !s.sharesFilesystem(place) && s.reaches(place)
 	})
 }

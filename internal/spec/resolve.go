@@ -55,6 +55,7 @@ func resolve(top cursor, name, dir string) Spec {
 	}
 	r.groups()
 	r.checkGangs()
+	r.checkRay()
 	r.checkStages()
 	r.checkSync()
 	if top.at("federate").given() {

@@ -15,6 +15,7 @@ const (
 	Local = "local"
 	Vast  = "vast"
 	SSH   = "ssh"
+	Ray   = "ray"
 )
 
 // EvaluateGroup is the group of one worker that federate.evaluate resolves to.

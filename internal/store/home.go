@@ -23,7 +23,7 @@ const (
 	HomeFormat = 1
 	// RunFormat is the newest version of a run's own files that this build opens. Each run is
 	// recorded with the oldest one that can hold it.
-	RunFormat = 1
+	RunFormat = 2
 	// Protocol is the version of what agents, ferries and ticks expect of each other.
 	Protocol = 1
 )

@@ -112,6 +112,9 @@ func runBeside(t *testing.T, r *rig.Rig, oldID, backend string) {
 	if run.Format != 1 || run.Build == r.Open(oldID).Build {
 		t.Errorf("the new run has format %d and build %s; want format 1, and a build of its own", run.Format, run.Build)
 	}
+	if strings.Contains(r.Read(run.Path("run.json")), `"ray"`) {
+		t.Error("a run of format 1 has a field of format 2")
+	}
 	rig.Equal(t, "the new run, as the old program sees it", record.Finished, beforeUpgrade(t, r).Status(id).State)
 }
 
@@ -153,6 +156,8 @@ func TestALiveLocalRunCarriesOn(t *testing.T) {
 	id := upgrade(t, r, g, "backend: local")
 	runBeside(t, r, id, "backend: local")
 	checkOld(t, r, id, "worker", 2)
+
+	r.Configure(rig.Quick + "ray: {poll_interval: 5s}\n") // a key that the old agents do not know
 
 	// With no old process left, only the new program's ticks can replace the job.
 	killAll(r.Processes())

@@ -30,6 +30,8 @@ type Subject struct {
 	Working func(job *record.Job) bool
 	// Held means that a job does nothing before Start. Otherwise only its record holds it back.
 	Held bool
+	// Poll is the time between two looks, for a service that is costly to ask. By default it is 50 ms.
+	Poll time.Duration
 
 	// Offer returns a machine that is free, where jobs need one.
 	Offer func() record.Remote
@@ -87,7 +89,7 @@ func (s *suite) applies(yes bool) {
 func (s *suite) await(what string, done func() bool) {
 	s.Helper()
 	clock := s.Run.Home.Clock
-	for start := clock.Now(); !done(); _ = clock.Sleep(s.Context(), 50*time.Millisecond) {
+	for start := clock.Now(); !done(); _ = clock.Sleep(s.Context(), max(s.Poll, 50*time.Millisecond)) {
 		if clock.Now().Sub(start) > patience {
 			seen, err := s.list()
 			s.Fatalf("gave up waiting until %s; the listing is %+v, %v", what, seen, err)

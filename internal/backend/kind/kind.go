@@ -3,6 +3,7 @@
 package kind
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/spec"
@@ -87,6 +88,14 @@ var All = []Kind{
 	},
 	{Name: spec.Local, JobNoun: "local job", Placement: OnLocalGPUs, BoundToHost: true, AbsenceMeansEnded: true},
 	{Name: spec.SSH, Placement: OnHostSlots, Remote: true, NamedHosts: true, AbsenceMeansEnded: true},
+	{
+		Name: spec.Ray, Service: "Ray", JobNoun: "Ray job", ShowsJobID: true, Placement: ByBackend, RunFormat: 2,
+		RunChoosesAddress: true, AbsenceMeansEnded: true, BlocksWhenDown: true,
+		// The agent of a run on another backend may have only that run's configuration, which has nothing on Ray.
+		pollInterval: func(c spec.Config) spec.Duration {
+			return cmp.Or(c.Ray.PollInterval, spec.DefaultConfig().Ray.PollInterval)
+		},
+	},
 }
 
 // Of returns the backend with that name. For any other name it can do nothing.

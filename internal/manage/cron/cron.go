@@ -124,7 +124,7 @@ func environment(getenv func(string) string) map[string]string {
 	} {
 		env[name] = getenv(name)
 	}
-	for _, name := range []string{"SLURM_CONF", "SSL_CERT_FILE"} {
+	for _, name := range []string{"SLURM_CONF", "SSL_CERT_FILE", "RAY_AUTH_TOKEN_PATH"} {
 		if path := getenv(name); path != "" {
 			env[name], _ = filepath.Abs(path)
 		}

@@ -67,7 +67,7 @@ func askNode(ctx context.Context, a *app.App, set []string, questions ...string)
 		return nil, err
 	}
 	return try(ctx, a, map[string]any{
-		"name": "doctor", "backend": spec.Slurm, "count": 1, "time": "5m", "retries": 0,
+		"name": "doctor", "backend": trialBackend(a), "count": 1, "time": "5m", "retries": 0,
 		"workdir": ".", "container": nil, "setup": nil, "sync": nil, "outputs": nil,
 		"command": slices.Concat([]string{a.Home.Path("bin", build, "fedsub"), "probe"}, questions),
 	}, spec.Options{Defaults: a.Defaults, Set: set}, func() error { return nil })
@@ -103,6 +103,8 @@ func Submit(ctx context.Context, a *app.App, set []string) []Finding {
 	var refusal app.Refusal
 	var badSpec *spec.Error
 	switch {
+	case err != nil && (trialBackend(a) == spec.Ray || slices.Contains(set, "backend=ray")):
+		return []Finding{{"job", Broken, err.Error(), "Ray needs a free CPU, on a node that sees " + a.Home.Dir + " at that path and runs as its owner"}}
 	case errors.Is(err, errSlow):
 		return []Finding{{"job", Broken, err.Error(), again + "a longer --timeout, or with --set slurm.partition=NAME for a quieter partition"}}
 	case err != nil && a.Slurm == nil:

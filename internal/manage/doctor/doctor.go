@@ -94,7 +94,7 @@ func Examine(ctx context.Context, a *app.App, jobFollows bool) []Finding {
 		nodeTest = "the job below"
 	}
 	return slices.Concat(
-		[]Finding{checkConfig(), checkBinary(self)}, checkSlurm(ctx, a, nodeTest), checkFolders(a, jobFollows),
+		[]Finding{checkConfig(), checkBinary(self)}, checkSlurm(ctx, a, nodeTest), checkRay(ctx, a), checkFolders(a, jobFollows),
 		unread, checkCron(ctx, a, nodeTest, renting), []Finding{checkSSH(ctx, a)}, checkVast(ctx, a, renting),
 	)
 }

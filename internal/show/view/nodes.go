@@ -25,7 +25,7 @@ import (
 // of it is null.
 type Node struct {
 	Name string `json:"name"`
-	// Kind is slurm, local, ssh (listed in the configuration) or joined.
+	// Kind is slurm, ray, local, ssh (listed in the configuration) or joined.
 	Kind   string `json:"kind"`
 	State  string `json:"state"`
 	Reason string `json:"reason,omitempty"`

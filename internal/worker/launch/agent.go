@@ -10,6 +10,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/local"
+	"github.com/fedsub/fedsub/internal/backend/ray"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -29,6 +30,10 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 		a.Host, a.JobID = r.Home.Self.Host, local.JobID(supervisor)
 	}
 	base := slices.Concat(frozen, granted(r.Spec.Backend, g))
+	if r.Spec.Backend == spec.Ray {
+		a.Host, a.JobID = r.Home.Self.Host, r.Home.JobName(r.ID, a.Job)
+		base = ray.Environment(os.Environ(), frozen)
+	}
 	for _, name := range gpuVariables {
 		if cards := os.Getenv(name); cards != "" && a.GPUs == nil && g.Resources.GPUs > 0 {
 			a.GPUs = strings.Split(cards, ",")

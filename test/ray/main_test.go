@@ -1,0 +1,67 @@
+// Package ray tests the backend ray against a real cluster, which all its tests share.
+package ray
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/show/view"
+	"github.com/fedsub/fedsub/internal/testing/raylab"
+	"github.com/fedsub/fedsub/internal/testing/rig"
+)
+
+func TestMain(m *testing.M) {
+	raylab.Isolate()
+	rig.Main(m)
+}
+
+const quick = "ray: {poll_interval: 1s}\ndefaults: {backend: ray}\n"
+
+// turns bounds the tests that start jobs at one time. Each job costs Ray a Python process, and
+// with too many starting at once it would give up on some that have room.
+var turns = make(chan struct{}, 4)
+
+func takeTurn(t *testing.T) {
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+}
+
+// user starts a parallel test as someone who names the cluster, and its token, in the environment.
+func user(t *testing.T) *rig.Rig {
+	t.Helper()
+	r := userWithoutTurn(t)
+	takeTurn(t)
+	return r
+}
+
+// userWithoutTurn is for a test in which no job starts.
+func userWithoutTurn(t *testing.T) *rig.Rig {
+	t.Helper()
+	raylab.Need(t)
+	r := rig.Local(t)
+	r.Configure(quick)
+	r.Env = append(r.Env, "RAY_ADDRESS="+raylab.Address, "RAY_AUTH_TOKEN="+raylab.Token)
+	return r
+}
+
+// statuses lists what Ray says of each job that a run has had.
+func statuses(t *testing.T, id string) (found []string) {
+	t.Helper()
+	for _, job := range raylab.Jobs(t, id+".") {
+		found = append(found, job.Status)
+	}
+	return found
+}
+
+func causes(w view.Worker) (found []record.Cause) {
+	for _, a := range w.Attempts {
+		found = append(found, a.Cause)
+	}
+	return found
+}
+
+// reasonHas is a condition for Await.
+func reasonHas(text string) func(*view.Status) bool {
+	return func(s *view.Status) bool { return strings.Contains(s.Reason, text) }
+}
