@@ -18,6 +18,7 @@ func awaitExit(t *testing.T, cmd *exec.Cmd) int {
 	ended := make(chan error, 1)
 	go func() { ended <- cmd.Wait() }()
 	testenv.Await(t, "the command's exit", func() bool { return len(ended) > 0 })
+	<-ended // only receiving orders what follows after the Wait
 	return cmd.ProcessState.ExitCode()
 }
 
