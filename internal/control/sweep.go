@@ -76,17 +76,21 @@ func (t *tick) listForStrayHeldJobs(ctx context.Context) {
 	}
 }
 
-// noteUnansweredRequests has later ticks look for jobs that may yet arrive on hold, when their run is long over.
-func (t *tick) noteUnansweredRequests(s *record.State) {
+// watchForLateJobs has later ticks look for jobs that may yet arrive on hold, when their run is long
+// over. It returns the jobs for which that could not be recorded.
+func (t *tick) watchForLateJobs(s *record.State) (unwatched map[int]bool) {
+	unwatched = map[int]bool{}
 	for _, job := range s.Jobs {
 		if !job.Kind().SubmitsOnHold || job.Step() != record.JobUnanswered {
 			continue
 		}
-		_, _ = t.listingCell(t.ownService(job.Kind())).Update(func(l *listing.Listing) error { // a job on hold costs nothing
+		_, err := t.listingCell(t.ownService(job.Kind())).Update(func(l *listing.Listing) error {
 			l.Sought = record.Latest(l.Sought, job.Unclear)
 			return nil
 		})
+		unwatched[job.N] = err != nil
 	}
+	return unwatched
 }
 
 // isStray checks a listed job against its run, which is read after the listing.

@@ -99,6 +99,9 @@ func followRequest(d *draft, job *record.Job) {
 // followMissingRequest gives up an unanswered request that later listings lack. Should its job
 // appear even so, it never works, and the sweep ends it.
 func followMissingRequest(d *draft, job *record.Job) {
+	if d.Unwatched[job.N] {
+		return
+	}
 	if can := job.Kind(); !can.AbsenceMeansEnded {
 		hadTimeToShow := d.listedAt(job).Sub(job.Unclear) > can.PollInterval(d.Config)
 		if !hadTimeToShow {

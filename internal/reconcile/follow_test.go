@@ -40,6 +40,9 @@ func TestFollowingRequests(t *testing.T) {
 		{"a listing from before its end says nothing", one, request(spec.Slurm, time.Hour, time.Second, nil), lines("job 1 unanswered", "want")},
 		{"a later listing lacks it", one, request(spec.Slurm, time.Hour, time.Minute, nil),
 			lines("job", "log slurm request 1 never arrived", "want slurm main[0]")},
+		{"but it is kept until a sweep would find its job", one, request(spec.Slurm, time.Hour, time.Minute, func(w *world, _ *record.Job) {
+			w.Unwatched = map[int]bool{1: true}
+		}), lines("job 1 unanswered")},
 		{"one listing without a rental proves nothing", rented, request(spec.Vast, 4*time.Minute, time.Minute, nil), lines("job 1 unanswered", "want")},
 		{"two do", rented, request(spec.Vast, 4*time.Minute, time.Minute, func(_ *world, job *record.Job) { job.Missing = ago(10 * time.Second) }),
 			lines("job", "want elsewhere main[0]")},

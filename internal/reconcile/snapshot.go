@@ -31,6 +31,8 @@ type Snapshot struct {
 	AccountingSilent bool
 	// RequesterDied has the jobs whose requester died before it recorded an answer.
 	RequesterDied map[int]bool
+	// Unwatched has the unanswered requests whose jobs no sweep would look for if they were given up now.
+	Unwatched map[int]bool
 	// Accounts is nil unless the run has rentals that this tick may look after.
 	Accounts *Accounts
 }
