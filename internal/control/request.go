@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/reconcile"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
@@ -85,7 +86,7 @@ func (t *tick) recordAnswer(ctx context.Context, r *store.Run, job *record.Job, 
 	}
 	recorded := s.Job(job.N)
 	switch {
-	case recorded == nil || recorded.ID != answer.ID:
+	case recorded == nil || !listing.SameID(recorded.ID, answer.ID):
 		return t.backendFor(r, job.Backend).Cancel(ctx, r, &made)
 	case recorded.Halted():
 		return nil

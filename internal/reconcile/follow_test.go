@@ -99,6 +99,9 @@ func TestFollowingJobs(t *testing.T) {
 			w.leave(record.Cancelled, "main.0")
 		}, lines("phase aborted: cancelled")},
 		{"a listing of other clusters says nothing", batch, func(w *world) { w.job(spec.Slurm, "main.0", "main.1").ID = "101;other" }, lines("job 1 released", "dropped")},
+		{"but this machine's cluster may go unnamed", batch, func(w *world) {
+			w.list(w.job(spec.Slurm, "main.0", "main.1"), listing.Seen{Stage: listing.Queued, Detail: "seen"}).ID = "101;lab"
+		}, lines("job 1 released: seen")},
 		{"a failed query says nothing, and is shown", batch, func(w *world) {
 			w.job(spec.Slurm, "main.0", "main.1").Released = false
 			w.listed[spec.Slurm] = &listing.Listing{Trouble: "Slurm is down"}

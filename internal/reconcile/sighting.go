@@ -23,7 +23,7 @@ func (s Snapshot) sight(job *record.Job) sighting {
 		return sighting{}
 	}
 	for _, seen := range l.Named(record.JobName(s.Installation, s.Run.ID, job.N)) {
-		if !job.HasID() || seen.ID == job.ID {
+		if !job.HasID() || listing.SameID(seen.ID, job.ID) {
 			return sighting{Seen: seen, listed: true}
 		}
 	}

@@ -28,7 +28,7 @@ func Disowns(s *record.State, n int, seen listing.Seen) bool {
 	if job == nil {
 		return n <= s.LastJob // a later number means that this state is stale
 	}
-	return job.HasID() && job.ID != seen.ID
+	return job.HasID() && !listing.SameID(job.ID, seen.ID)
 }
 
 // LeaseHasLapsed reports a rental whose lease is over or nearly so. It is ended whatever its run's files say.

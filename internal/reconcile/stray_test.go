@@ -13,7 +13,7 @@ import (
 )
 
 func TestStrays(t *testing.T) {
-	s := &record.State{LastJob: 3, Jobs: []*record.Job{{N: 1, ID: "own"}, {N: 2}}}
+	s := &record.State{LastJob: 3, Jobs: []*record.Job{{N: 1, ID: "own;lab"}, {N: 2}}}
 	for _, c := range []struct {
 		name, backend string
 		stage         listing.Stage
@@ -21,7 +21,9 @@ func TestStrays(t *testing.T) {
 		id            string
 		stray         bool
 	}{
-		{"the job itself", spec.Slurm, listing.Held, 1, "own", false},
+		{"the job itself", spec.Slurm, listing.Held, 1, "own;lab", false},
+		{"the job, in a listing of this machine's cluster", spec.Slurm, listing.Held, 1, "own", false},
+		{"its number on another cluster", spec.Slurm, listing.Held, 1, "own;far", true},
 		{"its double", spec.Slurm, listing.Held, 1, "other", true},
 		{"one that is being looked for", spec.Slurm, listing.Held, 2, "any", false},
 		{"one that was given up", spec.Slurm, listing.Held, 3, "any", true},

@@ -42,3 +42,11 @@ func Scope(id string) string {
 	_, scope, _ := strings.Cut(id, ";")
 	return scope
 }
+
+// SameID reports whether two ids of jobs that bear one name can be the same job's. A job on this
+// machine's own cluster has its scope in its id only if the request or the query named that cluster.
+func SameID(a, b string) bool {
+	numberA, scopeA, _ := strings.Cut(a, ";")
+	numberB, scopeB, _ := strings.Cut(b, ";")
+	return numberA == numberB && (scopeA == scopeB || scopeA == "" || scopeB == "")
+}
