@@ -55,7 +55,12 @@ func followListedJob(d *draft, job *record.Job, seen listing.Seen) {
 		if seen.Fatal && essential {
 			d.State.Enter(d.now, record.Errored, fmt.Sprintf("%s will never start: %s", job, seen.Detail))
 		}
+	case listing.Suspended:
+		d.State.Trouble(d.now, job.String(), fmt.Sprintf("%s is suspended, and goes on when %s lets it", job, job.Kind().Service))
 	case listing.Running:
+		if job.Remote == nil { // for a remote job this subject is its ferry's
+			d.State.Trouble(d.now, job.String(), "")
+		}
 		job.Wait = ""
 		job.Time = max(job.Time, seen.Time)
 		if job.Running.IsZero() {

@@ -56,6 +56,8 @@ func (s Snapshot) Judge(id record.WorkerID, a *record.Attempt, now time.Time) (v
 	case fate.ended || endingExplainsIt:
 		cause, reason := explainByJob(a, job, fate)
 		return Verdict{id, cause, reason}, true
+	case a.Live() && fate.Stage == listing.Suspended:
+		return Verdict{}, false
 	case a.Live():
 		return s.judgeSilence(id, a, job, now)
 	case job.Halted():

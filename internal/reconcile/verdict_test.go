@@ -35,6 +35,10 @@ func TestVerdicts(t *testing.T) {
 		{"a doubted agent has time to answer", batch, silentFor(time.Hour, ago(59*time.Second)), lines("verdict")},
 		{"a doubted agent that stays silent is lost", batch, silentFor(3*time.Minute, ago(time.Minute)),
 			lines("verdict main.0 lost: no heartbeat from node for 3m0s", "job 1 started")},
+		{"a suspended job cannot beat", batch, func(w *world) {
+			silentFor(time.Hour, ago(time.Hour))(w)
+			w.list(w.State.Job(1), listing.Seen{Stage: listing.Suspended})
+		}, lines("verdict", "trouble Slurm job 101 is suspended, and goes on when Slurm lets it")},
 		{"a batch command waits for a new ferry", rented, ferrySilentFor(29 * time.Minute), lines("verdict")},
 		{"but not for ever", rented, ferrySilentFor(30 * time.Minute), lines("verdict main.0 doubted")},
 		{"an attempt whose job is no longer on record", batch, func(w *world) { w.State.Drop(w.running(spec.Slurm, "main.0").N) },

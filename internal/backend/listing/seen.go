@@ -15,8 +15,10 @@ const (
 	Held    Stage = "held"   // it waits for Start, or someone has put it on hold
 	Queued  Stage = "queued" // or booting
 	Running Stage = "running"
-	Ending  Stage = "ending" // it does no more work, but is not gone
-	Ended   Stage = "ended"
+	// Suspended means that the backend has stopped its processes, heartbeats included, and will let them go on.
+	Suspended Stage = "suspended"
+	Ending    Stage = "ending" // it does no more work, but is not gone
+	Ended     Stage = "ended"
 )
 
 // Seen is what a backend says of a job.

@@ -36,6 +36,8 @@ func readJob(job slurm.Job) listing.Seen {
 		case "NodeDown":
 			seen.Cause, seen.Detail = record.Lost, "lost a node"
 		}
+	case job.State == "SUSPENDED" || job.State == "STOPPED":
+		seen.Stage = listing.Suspended
 	case job.State == slurm.Running:
 		if job.End.After(job.Start) && !job.Start.IsZero() {
 			seen.Time = spec.Duration(job.End.Sub(job.Start))

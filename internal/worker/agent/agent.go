@@ -55,6 +55,9 @@ type Agent struct {
 	ticking, tidying backgroundWork
 
 	// mu guards the fields below, which the heartbeat and the state's poller share with Work.
+	// suspension belongs to the goroutine that keeps the heartbeat.
+	suspension suspension
+
 	mu sync.Mutex
 	// state is the newest version of the run's state that has been read.
 	state store.Version[record.State]

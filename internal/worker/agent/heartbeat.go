@@ -19,9 +19,11 @@ func (a *Agent) keepHeartbeat(ctx context.Context) {
 	nextBeat := lastContact.Add(interval)
 	for {
 		wake := earliest(nextBeat, a.enforceTimeLimit())
-		if a.Run.Home.Clock.Sleep(ctx, wake.Sub(a.now())) != nil {
+		asleep := a.now()
+		if a.Run.Home.Clock.Sleep(ctx, wake.Sub(asleep)) != nil {
 			return
 		}
+		a.noteLateWaking(a.since(record.Latest(wake, asleep)))
 		_ = a.Run.Home.Sync() // if the filesystem fails this, it fails the heartbeat too
 		// More than an interval is left only if the clock has been set back. The heartbeat is then due too.
 		left := nextBeat.Sub(a.now())

@@ -39,6 +39,40 @@ func scheduleOf(r *record.Run, job *record.Job, group string, tasksOver bool) sc
 	return s
 }
 
+// suspension is what an agent knows of the time for which its job has stood still.
+type suspension struct {
+	total time.Duration
+	// limitBefore is the schedule's limit before the first of it.
+	limitBefore time.Duration
+}
+
+// after moves a schedule back by the time of a suspension. Once a tick has seen the job run again,
+// the backend's limit includes that time, and there is nothing left to move.
+func (s schedule) after(stood suspension) schedule {
+	if stood.limitBefore == 0 {
+		return s
+	}
+	delay := max(stood.limitBefore+stood.total-s.limit, 0)
+	s.stopAt = s.stopAt.Add(delay)
+	if !s.warnAt.IsZero() {
+		s.warnAt = s.warnAt.Add(delay)
+	}
+	return s
+}
+
+// noteLateWaking takes a sleep that lasted far too long for a suspension, where the backend has those.
+// If the process was frozen for another reason, the backend's own limit still ends the job in time.
+func (a *Agent) noteLateWaking(late time.Duration) {
+	job := a.cachedState().Job(a.Job)
+	if job == nil || !job.Kind().Suspends || late < a.Config.Beat() {
+		return
+	}
+	if a.suspension.total == 0 {
+		a.suspension.limitBefore = scheduleOf(&a.Run.Run, job, a.ID.Group, false).limit
+	}
+	a.suspension.total += late
+}
+
 // effectiveLimit chooses between the limit that the spec asked for and the one that the backend
 // reports. Either is zero if there is none.
 func effectiveLimit(asked, granted time.Duration) time.Duration {
@@ -63,7 +97,7 @@ func (a *Agent) enforceTimeLimit() (next time.Time) {
 	if job == nil || a.halted() {
 		return time.Time{}
 	}
-	s := scheduleOf(&a.Run.Run, job, a.ID.Group, tasksOver)
+	s := scheduleOf(&a.Run.Run, job, a.ID.Group, tasksOver).after(a.suspension)
 	if s.limit == 0 {
 		return time.Time{}
 	}
