@@ -72,6 +72,9 @@ type Addressed interface {
 type Cluster interface {
 	// Inventory lists nodes and partitions. Both are empty where the site hides them.
 	Inventory(ctx context.Context) ([]slurm.Node, []slurm.Partition, error)
+	// FailedNodes lists the nodes of an ended job that were taken out of service because a job could not
+	// be launched there. The cluster reports such a job as cancelled.
+	FailedNodes(ctx context.Context, id string) ([]string, error)
 	// Recall asks the accounting database about jobs that have left the queue. It may know none,
 	// and a site that has no such database is no error.
 	Recall(ctx context.Context, ids []string) ([]listing.Seen, error)

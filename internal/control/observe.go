@@ -34,6 +34,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	snapshot.Listings = t.listJobs(ctx, r, snapshot)
 	snapshot.Unwatched = t.watchForLateJobs(snapshot.State)
 	snapshot.Recalled, snapshot.AccountingSilent = t.recall(ctx, r, snapshot.JobsToRecall())
+	snapshot.FailedNodes = t.failedNodes(ctx, snapshot.JobsCancelledByOthers())
 	if snapshot.AnyJobEnded() {
 		// Its agents may have recorded their ends since the workers were read.
 		snapshot.Workers, err = r.ReadWorkers()
@@ -108,4 +109,19 @@ func (t *tick) recall(ctx context.Context, r *store.Run, jobs []*record.Job) (re
 		}
 	}
 	return recalled, false
+}
+
+// failedNodes asks whether a failed launch explains the cancel of any of the jobs. Without an answer
+// the cancel stands as the user's, since that must never be undone.
+func (t *tick) failedNodes(ctx context.Context, cancelled []*record.Job) map[int][]string {
+	failed := map[int][]string{}
+	for _, job := range cancelled {
+		if t.Cluster != nil {
+			failed[job.N], _ = t.Cluster.FailedNodes(ctx, job.ID)
+		}
+		if len(failed[job.N]) == 0 {
+			break // the run is aborted, whatever became of its other jobs
+		}
+	}
+	return failed
 }

@@ -71,6 +71,7 @@ func (*idleBackend) Inventory(context.Context) ([]slurm.Node, []slurm.Partition,
 	return nil, nil, nil
 }
 
+func (*idleBackend) FailedNodes(context.Context, string) ([]string, error)    { return nil, nil }
 func (*idleBackend) Recall(context.Context, []string) ([]listing.Seen, error) { return nil, nil }
 
 // site is a home with one GPU, one slot on a joined machine, room for one Slurm job, and a market.

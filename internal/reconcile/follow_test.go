@@ -69,6 +69,15 @@ func TestFollowingJobs(t *testing.T) {
 			lines("phase errored: Slurm job 101 will never start: too long", "cancel 1")},
 		{"a scancel", batch, endsUnstarted(listing.Seen{Stage: listing.Ended, Cause: record.Cancelled}, 0),
 			lines("phase aborted: Slurm job 101 was cancelled outside fedsub", "want", "clean up")},
+		{"a failed launch looks like one", batch, func(w *world) {
+			w.ended(w.job(spec.Slurm, "main.0", "main.1"), record.Cancelled)
+			w.FailedNodes = map[int][]string{1: {"node"}}
+		}, lines("log Slurm job 101 could not be launched on node", "want slurm main[0 1]", "false-starts main map[slurm:1]")},
+		{"unless the job did run on that node", batch, func(w *world) {
+			w.ended(w.running(spec.Slurm, "main.0"), record.Cancelled)
+			w.leave(record.Signalled, "main.0")
+			w.FailedNodes = map[int][]string{1: {"node"}}
+		}, lines("verdict main.0 cancelled...")},
 		{"a scancel that Slurm has forgotten", batch, endsUnstarted(listing.Seen{}, 0), lines("phase aborted: Slurm job 101 left the queue without starting...")},
 		{"accounting that fails is waited for", batch, func(w *world) {
 			w.job(spec.Slurm, "main.0", "main.1").Missing = ago(5 * time.Minute)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/record"
 )
@@ -48,6 +49,39 @@ type fate struct {
 }
 
 func (s Snapshot) fateOf(job *record.Job) fate {
+	fate := s.reportedFate(job)
+	if fate.Cause != record.Cancelled {
+		return fate
+	}
+	// A cluster cancels a job whose launch fails on one of its nodes, which looks like the user's doing.
+	// A node that has run one of the job's workers must have failed some other job.
+	for _, node := range s.FailedNodes[job.N] {
+		if !s.hadWorkerOn(job, node) {
+			fate.Cause, fate.Detail = record.Lost, "could not be launched on "+node
+		}
+	}
+	return fate
+}
+
+func (s Snapshot) hadWorkerOn(job *record.Job, node string) bool {
+	return slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool {
+		a := s.Workers[id].In(job.N)
+		return a != nil && a.Host == node
+	})
+}
+
+// JobsCancelledByOthers lists the jobs on a cluster's nodes that have ended as cancelled, though not by fedsub.
+func (s Snapshot) JobsCancelledByOthers() (jobs []*record.Job) {
+	for _, job := range s.State.Jobs {
+		fate := s.reportedFate(job)
+		if job.Kind().Placement == kind.OnNodes && !job.Halted() && fate.ended && fate.Cause == record.Cancelled {
+			jobs = append(jobs, job)
+		}
+	}
+	return jobs
+}
+
+func (s Snapshot) reportedFate(job *record.Job) fate {
 	sighting := s.sight(job)
 	if sighting.listed {
 		return fate{Seen: sighting.Seen, ended: sighting.Stage == listing.Ended}

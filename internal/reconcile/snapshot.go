@@ -29,6 +29,8 @@ type Snapshot struct {
 	Recalled map[int]listing.Seen
 	// AccountingSilent means that Recalled is empty only because accounting has not answered.
 	AccountingSilent bool
+	// FailedNodes has, by job number, those of a cancelled job's nodes on which launching has failed.
+	FailedNodes map[int][]string
 	// RequesterDied has the jobs whose requester died before it recorded an answer.
 	RequesterDied map[int]bool
 	// Unwatched has the unanswered requests whose jobs no sweep would look for if they were given up now.

@@ -292,3 +292,6 @@ func (c slurmClient) Inventory(context.Context) (nodes []slurm.Node, partitions 
 	})
 	return nodes, partitions, err
 }
+
+// FailedNodes finds none, since launching never fails here.
+func (slurmClient) FailedNodes(context.Context, string) ([]string, error) { return nil, nil }
