@@ -32,7 +32,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	}
 	snapshot.RequesterDied = t.deadRequesters(snapshot.State)
 	snapshot.Listings = t.listJobs(ctx, r, snapshot)
-	snapshot.Unwatched = t.watchForLateJobs(snapshot.State)
+	snapshot.Unwatched = t.watchForLateJobs(r, snapshot.State)
 	snapshot.Recalled, snapshot.AccountingSilent = t.recall(ctx, r, snapshot.JobsToRecall())
 	snapshot.FailedNodes = t.failedNodes(ctx, snapshot.JobsCancelledByOthers())
 	if snapshot.AnyJobEnded() {

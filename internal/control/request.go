@@ -87,9 +87,18 @@ func (t *tick) recordAnswer(ctx context.Context, r *store.Run, job *record.Job, 
 	recorded := s.Job(job.N)
 	switch {
 	case recorded == nil || !listing.SameID(recorded.ID, answer.ID):
-		return t.backendFor(r, job.Backend).Cancel(ctx, r, &made)
+		return t.cancelLateJob(ctx, r, &made)
 	case recorded.Halted():
 		return nil
 	}
 	return t.startJob(ctx, r, recorded)
+}
+
+// cancelLateJob ends a job whose request was given up before the answer came. If that fails, sweeps look for it.
+func (t *tick) cancelLateJob(ctx context.Context, r *store.Run, job *record.Job) error {
+	err := t.backendFor(r, job.Backend).Cancel(ctx, r, job)
+	if err != nil {
+		return errors.Join(err, t.expectStray(r, job.Kind(), t.Home.Now()))
+	}
+	return nil
 }

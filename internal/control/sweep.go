@@ -58,7 +58,7 @@ func (t *tick) listForStrayRentals(ctx context.Context) {
 		return
 	}
 	ledger, err := rental.ReadLedger(t.Home, t.MarketURL)
-	if err != nil || t.Sweep || ledger.Lately(t.Home.Now()) {
+	if err != nil || t.Sweep || ledger.Lately(t.Home.Now()) || t.straysAreExpected(kind.Rentals()) {
 		t.listing(ctx, t.ownService(kind.Rentals()), allJobs, t.Home.Now().Add(-time.Second))
 	}
 }
@@ -69,28 +69,42 @@ func (t *tick) listForStrayHeldJobs(ctx context.Context) {
 		if !k.SubmitsOnHold || !t.notListedYet(k) {
 			continue
 		}
-		// If the cell cannot be read, a later tick looks. A job on hold costs nothing meanwhile.
-		if last, err := t.listingCell(t.ownService(k)).Read(); err == nil && last.Value.MayHaveStrays() {
+		if t.straysAreExpected(k) {
 			t.listing(ctx, t.ownService(k), allJobs, time.Time{})
 		}
 	}
 }
 
-// watchForLateJobs has later ticks look for jobs that may yet arrive on hold, when their run is long
-// over. It returns the jobs for which that could not be recorded.
-func (t *tick) watchForLateJobs(s *record.State) (unwatched map[int]bool) {
+// watchForLateJobs has later ticks look for the jobs of unanswered requests, which may yet arrive when
+// their run is long over. It returns the jobs for which that could not be recorded.
+func (t *tick) watchForLateJobs(r *store.Run, s *record.State) (unwatched map[int]bool) {
 	unwatched = map[int]bool{}
 	for _, job := range s.Jobs {
-		if !job.Kind().SubmitsOnHold || job.Step() != record.JobUnanswered {
-			continue
+		if job.Step() == record.JobUnanswered {
+			unwatched[job.N] = t.expectStray(r, job.Kind(), job.Unclear) != nil
 		}
-		_, err := t.listingCell(t.ownService(job.Kind())).Update(func(l *listing.Listing) error {
-			l.Sought = record.Latest(l.Sought, job.Unclear)
-			return nil
-		})
-		unwatched[job.N] = err != nil
 	}
 	return unwatched
+}
+
+// expectStray notes that a stray may appear from that time on. Only one that is on hold or billed needs
+// looking for, since any other starts, finds that no run wants it, and ends.
+func (t *tick) expectStray(r *store.Run, k *kind.Kind, since time.Time) error {
+	service := t.serviceFor(r, k)
+	if service.backend == nil || !k.SubmitsOnHold && !k.Billed {
+		return nil
+	}
+	_, err := t.listingCell(service).Update(func(l *listing.Listing) error {
+		l.Sought = record.Latest(l.Sought, since)
+		return nil
+	})
+	return err
+}
+
+// straysAreExpected is false if the listing's cell cannot be read. A later tick then looks.
+func (t *tick) straysAreExpected(k *kind.Kind) bool {
+	last, err := t.listingCell(t.ownService(k)).Read()
+	return err == nil && last.Value.MayHaveStrays()
 }
 
 // isStray checks a listed job against its run, which is read after the listing.

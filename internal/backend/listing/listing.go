@@ -62,7 +62,7 @@ func (l *Listing) deservesExtraQuery(now time.Time, poll time.Duration, awaited 
 	return hadTimeToShow && (notAskedSince || backedOff) && withinAllowance
 }
 
-// MayHaveStrays reports that a backend which submits on hold is worth asking, though no run has a job there.
+// MayHaveStrays reports that the backend is worth asking, though no run has a job there.
 func (l *Listing) MayHaveStrays() bool {
 	unansweredLately := !l.Sought.IsZero() && l.Began.Sub(l.Sought) < strayPatience
 	return unansweredLately || slices.ContainsFunc(l.Jobs, func(seen Seen) bool { return seen.Stage == Held })
