@@ -50,8 +50,8 @@ func followListedJob(d *draft, job *record.Job, seen listing.Seen) {
 	switch seen.Stage {
 	case listing.Held, listing.Queued:
 		job.Wait = strings.Trim(job.Forecast+"; "+seen.Detail, "; ")
-		// The run can do without a successor, and a pinned job is planned again.
-		essential := !job.Halted() && job.After == 0 && !job.Pinned
+		// The run can do without a successor while its predecessor lasts, and a pinned job is planned again.
+		essential := !job.Halted() && d.predecessor(job) == nil && !job.Pinned
 		if seen.Fatal && essential {
 			d.State.Enter(d.now, record.Errored, fmt.Sprintf("%s will never start: %s", job, seen.Detail))
 		}

@@ -67,6 +67,9 @@ func TestFollowingJobs(t *testing.T) {
 			lines("job 1 released: others are ahead", "phase scheduling", "start")},
 		{"a job that can never start", batch, endsUnstarted(listing.Seen{Stage: listing.Queued, Fatal: true, Detail: "too long"}, 0),
 			lines("phase errored: Slurm job 101 will never start: too long", "cancel 1")},
+		{"a successor that can never start, once it is the only job", batch, func(w *world) {
+			w.list(w.job(spec.Slurm, "main.0", "main.1"), listing.Seen{Stage: listing.Queued, Fatal: true}).After = 9
+		}, lines("phase errored: Slurm job 101 will never start")},
 		{"a scancel", batch, endsUnstarted(listing.Seen{Stage: listing.Ended, Cause: record.Cancelled}, 0),
 			lines("phase aborted: Slurm job 101 was cancelled outside fedsub", "want", "clean up")},
 		{"a failed launch looks like one", batch, func(w *world) {

@@ -92,7 +92,6 @@ func wantGang(d *draft, g *spec.Group) {
 				return
 			}
 			part.Ranks = append(part.Ranks, id.Rank)
-			want.After = max(want.After, d.jobToWaitFor(id))
 		}
 		want.Parts = append(want.Parts, part)
 	}

@@ -44,10 +44,6 @@ func TestWantsAtHome(t *testing.T) {
 			w.running(spec.Slurm, "main.1")
 			w.leave(record.Limit, "main.1")
 		}, lines("want slurm main[0]", "want slurm main[1] after 2")},
-		{"also for a gang", "backend: slurm\ncheckpoint: true\ngroups: {a: {gang: g}, b: {gang: g}}\n", func(w *world) {
-			w.running(spec.Slurm, "a.0", "b.0")
-			w.leave(record.Limit, "a.0", "b.0")
-		}, lines("want slurm a[0] b[0] after 1")},
 		{"but not once that job is gone", batch + "checkpoint: true\n", ran(record.Limit, "main.0", "main.1"), lines("want slurm main[0 1]")},
 		{"a node that failed the GPU check", batch, ran(record.Unfit, "main.0"), lines("want slurm main[0 1] unfit [node]")},
 		{"one job's losses do not make a node suspect", batch, ran(record.Lost, "main.0", "main.1"), lines("want slurm main[0 1]")},

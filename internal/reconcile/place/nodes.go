@@ -133,9 +133,7 @@ func placeSuccessor(o *Outcome, snapshot allocate.Snapshot, load *Load) {
 	predecessor := o.State.Job(o.Want.After)
 	job := o.addJob(o.tasks())
 	job.AfterID = predecessor.ID
-	for i := range job.Parts {
-		job.Parts[i].Exclude = addToHostList(predecessor.Parts[i].Exclude, avoid)
-	}
+	job.Parts[0].Exclude = addToHostList(predecessor.Parts[0].Exclude, avoid)
 	load.cluster.Jobs++
 }
 

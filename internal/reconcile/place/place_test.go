@@ -316,6 +316,19 @@ func TestOnlyOneOfTwoPlansIsRecorded(t *testing.T) {
 	}
 }
 
+func TestAGangsNextJobSucceedsOneThatFedsubHasNotStopped(t *testing.T) {
+	for stop, after := range map[string]string{"": "77", "a member failed": ""} {
+		d := demand(t, "run", "backend: slurm\ngroups: {x: {gang: g}, y: {gang: g}}\n", nil)
+		d.State.Add(&record.Job{ID: "77", Backend: spec.Slurm, Started: now, Parts: d.Want.Parts, Stop: stop}, now)
+		outcomes, load := Decide([]Demand{d}, Load{}, twoNodes(allocate.Limits{}), now)
+		s := d.State.Clone()
+		err := outcomes[0].Record(s, load, identity.Process{}, now)
+		if err != nil || s.Job(2).AfterID != after || len(s.Wants) > 0 {
+			t.Errorf("after a stop of %q: %v, %+v", stop, err, s.Job(2))
+		}
+	}
+}
+
 func TestPinsAreVettedOnceTheBackendIsKnown(t *testing.T) {
 	for pin, refused := range map[string]bool{"[slurm]": true, "[local]": false, "[slurm, box]": false} {
 		s := demand(t, "run", "federate: {rounds: 1, pin: {0: "+pin+"}}\n", nil).Run.Spec

@@ -26,11 +26,26 @@ func (o *Outcome) Record(s *record.State, load Load, by identity.Process, now ti
 	}
 	for _, job := range o.Jobs {
 		AddJob(s, job, by, now)
+		if o.Run.Spec.Group(job.Group()).Gang != "" {
+			succeedEndingJob(s, job)
+		}
 	}
 	if o.Refusal != nil {
 		s.Enter(now, record.Errored, o.NeverRuns().Error())
 	}
 	return nil
+}
+
+// succeedEndingJob makes a gang's new job the successor of the one that its members have just left, as at
+// a time limit, so that a cancel by the user in that job's last moments is not undone. For other groups
+// the want says so. A gang's cannot, since builds of format 1 fail on such a want with several parts.
+func succeedEndingJob(s *record.State, job *record.Job) {
+	for _, other := range s.Jobs {
+		ending := other != job && other.Group() == job.Group() && other.HasStarted() && !other.Halted()
+		if ending && job.Kind().Successors {
+			job.After, job.AfterID = other.N, other.ID
+		}
+	}
 }
 
 // AddJob puts a job on record in s, and takes its workers off the want that it serves. by is the
