@@ -84,8 +84,9 @@ func Decide(f Facts, now time.Time) Decision {
 		return Decision{Needs: FactUpdates}
 	case *f.Updates < quorum && *f.Owed == ByLiveWorker:
 		return Decision{}
-	case *f.Updates < quorum:
-		// A queued worker may never start while the others hold their GPUs, so this wait has an end.
+	case *f.Updates == 0, *f.Updates < quorum && f.Rounds.First:
+		// A queued worker may never start while the others hold their GPUs. So this wait has an end, and
+		// is not repeated in later rounds that have anything to average.
 		return dueAt(f.Rounds.Opened.Add(f.Spec.Federate.IdleTimeout.D()), now)
 	case !f.hasGrace():
 		return Decision{Due: true}

@@ -65,12 +65,14 @@ func TestWhenARoundIsDue(t *testing.T) {
 		"for no longer than half a minute": {round{reported: 2, owed: ByQueuedWorker, first: true, grace: seconds(60)}, "due in 30s"},
 		"nor than the grace":               {round{reported: 2, owed: ByQueuedWorker, first: true, grace: seconds(5)}, "due in 5s"},
 
-		"an empty report makes no quorum":      {round{reported: 2, empty: 1, owed: ByLiveWorker, grace: seconds(0)}, "open"},
-		"nor does it hold one up":              {round{reported: 3, empty: 1, owed: ByLiveWorker, grace: seconds(0)}, "due"},
-		"a queued worker may make it up":       {round{reported: 2, empty: 1, owed: ByQueuedWorker, age: time.Minute}, "due in 14m0s"},
-		"for idle_timeout":                     {round{reported: 2, empty: 1, owed: ByQueuedWorker}, "due"},
-		"if nobody can, what there is must do": {round{reported: 2, empty: 1}, "due"},
-		"a resume starts the grace again":      {round{reported: 2, owed: ByLiveWorker, quorumAge: time.Hour, age: time.Second, grace: seconds(20)}, "due in 19s"},
+		"an empty report makes no quorum":       {round{reported: 2, empty: 1, owed: ByLiveWorker, grace: seconds(0)}, "open"},
+		"nor does it hold one up":               {round{reported: 3, empty: 1, owed: ByLiveWorker, grace: seconds(0)}, "due"},
+		"a queued worker may make it up":        {round{reported: 2, empty: 1, owed: ByQueuedWorker, first: true, age: time.Minute}, "due in 14m0s"},
+		"for idle_timeout":                      {round{reported: 2, empty: 1, owed: ByQueuedWorker, first: true}, "due"},
+		"in a later round it is not waited for": {round{reported: 2, empty: 1, owed: ByQueuedWorker, age: time.Minute}, "due"},
+		"unless there is nothing to average":    {round{reported: 2, empty: 2, owed: ByQueuedWorker, age: time.Minute}, "due in 14m0s"},
+		"if nobody can, what there is must do":  {round{reported: 2, empty: 1}, "due"},
+		"a resume starts the grace again":       {round{reported: 2, owed: ByLiveWorker, quorumAge: time.Hour, age: time.Second, grace: seconds(20)}, "due in 19s"},
 	} {
 		if got := c.decide(); got != c.want {
 			t.Errorf("%s: %s", name, got)
