@@ -18,7 +18,8 @@ type stopNotes struct {
 }
 
 func (b Backend) stopNotes() stopNotes {
-	return stopNotes{b.Home.FS, b.Home.Path("cache", store.MarketFile("ray-stopped", b.Address()))}
+	// Upkeep takes a folder there for a cell unless its name has an extension.
+	return stopNotes{b.Home.FS, b.Home.Path("cache", store.MarketFile("ray", b.Address())+".stopped")}
 }
 
 func (n stopNotes) add(id string) error {
