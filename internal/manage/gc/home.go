@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -83,9 +84,21 @@ func (f *finder) findUnfinishedSubmit(id string) error {
 	if !isFedsubs {
 		return nil
 	}
+	// A purge can empty a run's folder and spare its storage, which then has the only copy of its models.
+	if worked, err := f.hasWork(r); worked || err != nil {
+		return err
+	}
 	paths := folders(r)
 	slices.Reverse(paths) // the run's own folder goes last, as it is how the other is found
 	return f.addLeftover(leftover{what: "a submit that was cut short", paths: paths, unlessRuns: []string{id}})
+}
+
+// hasWork reports that a run's storage holds more than its submit can have put there.
+func (f *finder) hasWork(r *store.Run) (bool, error) {
+	models, modelsErr := f.list(r.Models())
+	states, statesErr := f.list(r.Data("state"))
+	afterFirstCommit := func(name string) bool { return !strings.HasPrefix(name, "1.") && !strings.HasPrefix(name, ".") }
+	return len(states) > 0 || slices.ContainsFunc(models, afterFirstCommit), errors.Join(modelsErr, statesErr)
 }
 
 // findUnusedBuilds finds the copies of fedsub that neither a run nor the cron entry starts. A
