@@ -178,7 +178,7 @@ func Full(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// MaybeStale reports an error that a stale view of a good file can cause.
+// MaybeStale reports an error that a stale cache of a good file can cause.
 func MaybeStale(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESTALE)
 }
