@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -97,7 +98,11 @@ func localGPUs() func(*store.Run) ([]string, error) {
 		if ids, ok := known.Load(path); ok {
 			return ids.([]string), nil
 		}
-		cards, _ := gpu.List(context.Background(), env)
+		// A tool that says that there is no driver has answered. One that hangs has not.
+		cards, err := gpu.List(context.Background(), env)
+		if errors.Is(err, context.DeadlineExceeded) {
+			return nil, fmt.Errorf("list this machine's GPUs: %w; to run without, set CUDA_VISIBLE_DEVICES to nothing and submit again", err)
+		}
 		var ids []string
 		for _, card := range cards {
 			ids = append(ids, strconv.Itoa(card.Index))

@@ -35,7 +35,7 @@ func (c *Controller) readDemands() (demands, error) {
 			c.addDemands(&all, r, s)
 		case r != nil:
 			all.load.AddUnreadable(id, &r.Run, err, isLasting(err))
-		case !c.isNotRecordedYet(id, err):
+		case !errors.Is(err, fs.ErrNotExist): // otherwise it is being submitted, and has no job
 			all.load.AddUnreadable(id, nil, err, isLasting(err))
 		}
 	}
@@ -45,16 +45,6 @@ func (c *Controller) readDemands() (demands, error) {
 // isLasting reports a failed read that is not the filesystem's passing trouble.
 func isLasting(err error) bool {
 	return !sys.Transient(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
-}
-
-// isNotRecordedYet reports that a run could not be opened because it is being submitted, or its submit
-// was killed. This host may remember a name as missing long after it appears, so the folder decides.
-func (c *Controller) isNotRecordedYet(id string, openErr error) bool {
-	if !errors.Is(openErr, fs.ErrNotExist) {
-		return false
-	}
-	names, err := c.Home.FS.List(c.Home.Path("runs", id))
-	return errors.Is(err, fs.ErrNotExist) || err == nil && !slices.Contains(names, "run.json")
 }
 
 func (c *Controller) addDemands(all *demands, r *store.Run, s *record.State) {

@@ -29,7 +29,11 @@ type decision struct {
 
 // drive takes one run a step on. indexedLives are its entries in the index, if that was read.
 func (t *tick) drive(ctx context.Context, id string, indexedLives []int) error {
-	r, err := t.Home.Run(id)
+	open := t.Home.Run
+	if len(indexedLives) > 0 {
+		open = t.Home.RunOrDamage // a run that is being removed on purpose has left the index by then
+	}
+	r, err := open(id)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // it is being submitted, or its submit was killed
 	} else if err != nil {

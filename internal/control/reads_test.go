@@ -48,9 +48,9 @@ func (f *flakyFS) List(dir string) ([]string, error) {
 // idleBackend accepts every job, lists it as running, and runs nothing. It is also a market and a hidden cluster.
 type idleBackend struct{ requests int }
 
-func (b *idleBackend) Submit(context.Context, *store.Run, *record.Job) (string, error) {
+func (b *idleBackend) Submit(_ context.Context, r *store.Run, job *record.Job) (string, error) {
 	b.requests++
-	return fmt.Sprint(b.requests), nil
+	return fmt.Sprint(b.requests), os.Mkdir(r.JobPath(job.N), 0o700)
 }
 
 func (*idleBackend) Start(context.Context, *store.Run, *record.Job) error  { return nil }
@@ -170,10 +170,16 @@ func TestNoFailedReadRentsWhileAHostIsFree(t *testing.T) {
 }
 
 func TestADamagedRunHoldsUpOnlyWhatItMayHave(t *testing.T) {
+	for _, lost := range []string{"state", "run.json"} {
+		t.Run(lost, func(t *testing.T) { checkRunsBesideOneThatLost(t, lost) })
+	}
+}
+
+func checkRunsBesideOneThatLost(t *testing.T, lost string) {
 	s := newSite(t)
 	first := s.add("first", "backend: ssh")
 	s.must(s.tick("first"))
-	s.must(os.RemoveAll(first.Path("state")))
+	s.must(os.RemoveAll(first.Path(lost)))
 	second := s.add("second", bursts)
 	s.add("third", "backend: slurm")
 	s.add("fourth", "backend: vast\nburst: {budget: 9}")

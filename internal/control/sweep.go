@@ -124,7 +124,7 @@ func (t *tick) isStray(k *kind.Kind, seen listing.Seen) bool {
 }
 
 func (c *Controller) readRun(id string) (*store.Run, *record.State, error) {
-	r, err := c.Home.Run(id)
+	r, err := c.Home.RunOrDamage(id)
 	if err != nil {
 		return nil, nil, err
 	}
