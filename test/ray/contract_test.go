@@ -1,9 +1,12 @@
 package ray
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,6 +20,7 @@ import (
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/testing/raylab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 // standIn takes the place of `fedsub agent HOME RUN JOB`. It says that it has started, and stays
@@ -41,16 +45,34 @@ func standInRun(t *testing.T) *store.Run {
 	return r
 }
 
+// paced submits only while few jobs are starting. The contract's jobs have nobody to replace them,
+// and on a busy machine Ray would give up on some if all started at once.
+type paced struct {
+	*ray.Backend
+	t *testing.T
+}
+
+var submitting sync.Mutex
+
+func (p paced) Submit(ctx context.Context, r *store.Run, job *record.Job) (string, error) {
+	submitting.Lock()
+	defer submitting.Unlock()
+	testenv.Await(p.t, "earlier jobs to start", func() bool {
+		pending := slices.DeleteFunc(raylab.Jobs(p.t, ""), func(job jobsapi.Job) bool { return job.Status != jobsapi.Pending })
+		return len(pending) < 3
+	})
+	return p.Backend.Submit(ctx, r, job)
+}
+
+// It is not parallel, so that no other test's jobs are pending beside its own.
 func TestContract(t *testing.T) {
 	raylab.Need(t)
-	t.Parallel()
 	backendtest.Run(t, func(t *testing.T) backendtest.Subject {
 		t.Parallel()
-		takeTurn(t)
 		r, proxy := standInRun(t), raylab.NewProxy(t)
 		cluster := &ray.Backend{Home: r.Home, Client: jobsapi.Client{Address: proxy.Address, Token: raylab.Token}}
 		return backendtest.Subject{
-			Backend: cluster, Kind: spec.Ray, Run: r, Poll: 500 * time.Millisecond,
+			Backend: paced{cluster, t}, Kind: spec.Ray, Run: r, Poll: 500 * time.Millisecond,
 			Working: func(job *record.Job) bool {
 				_, err := os.Stat(r.Home.Path(fmt.Sprint("working.", job.N)))
 				return err == nil

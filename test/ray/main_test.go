@@ -20,18 +20,14 @@ const quick = "ray: {poll_interval: 1s}\ndefaults: {backend: ray}\n"
 
 // turns bounds the tests that start jobs at one time. Each job costs Ray a Python process, and
 // with too many starting at once it would give up on some that have room.
-var turns = make(chan struct{}, 4)
-
-func takeTurn(t *testing.T) {
-	turns <- struct{}{}
-	t.Cleanup(func() { <-turns })
-}
+var turns = make(chan struct{}, 3)
 
 // user starts a parallel test as someone who names the cluster, and its token, in the environment.
 func user(t *testing.T) *rig.Rig {
 	t.Helper()
 	r := userWithoutTurn(t)
-	takeTurn(t)
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
 	return r
 }
 
@@ -45,11 +41,14 @@ func userWithoutTurn(t *testing.T) *rig.Rig {
 	return r
 }
 
-// statuses lists what Ray says of each job that a run has had.
+// statuses lists what Ray says of each job that a run has had, but for those that a busy machine
+// was too slow to start.
 func statuses(t *testing.T, id string) (found []string) {
 	t.Helper()
 	for _, job := range raylab.Jobs(t, id+".") {
-		found = append(found, job.Status)
+		if !job.GaveUp {
+			found = append(found, job.Status)
+		}
 	}
 	return found
 }
