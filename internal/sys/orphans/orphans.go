@@ -112,6 +112,17 @@ func End(sig syscall.Signal, grace, killWait time.Duration) {
 	}
 }
 
+// Groups returns the process groups of the orphans that live.
+func Groups() []int {
+	children.Lock()
+	defer children.Unlock()
+	if !children.adopting {
+		return nil
+	}
+	groups, _ := reapAndList()
+	return groups
+}
+
 // leftovers returns the groups that End is to end. If settled is false, there may be more.
 func leftovers() (groups []int, settled bool) {
 	children.Lock()
@@ -143,7 +154,7 @@ func reapAndList() (groups []int, reapedAny bool) {
 		case err != nil: // it is another process's child
 		case exited == pid:
 			reapedAny = true
-		case !isDetachedFedsub(pid):
+		case !IsDetachedFedsub(pid):
 			groups = append(groups, group)
 		}
 	}

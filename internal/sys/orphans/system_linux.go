@@ -42,10 +42,10 @@ func possibleChildren() []int {
 	return pids
 }
 
-// isDetachedFedsub recognises what sys.Detach starts: a local job or a ferry, which belongs to its
+// IsDetachedFedsub recognises what sys.Detach starts: a local job or a ferry, which belongs to its
 // run and must outlive whichever process ticked. It goes by name, since that process may have been
 // any descendant of this one.
-func isDetachedFedsub(pid int) bool {
+func IsDetachedFedsub(pid int) bool {
 	session, err := unix.Getsid(pid)
 	if err != nil || session != pid {
 		return false

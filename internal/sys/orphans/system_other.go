@@ -6,4 +6,5 @@ func setSubreaper(bool) bool { return false }
 
 func possibleChildren() []int { return nil }
 
-func isDetachedFedsub(int) bool { return false }
+// IsDetachedFedsub can tell only on Linux.
+func IsDetachedFedsub(int) bool { return false }

@@ -65,9 +65,9 @@ func stopOf(ctx context.Context) (stop Stop) {
 	return stop
 }
 
-// Runner runs tasks one at a time. Only Signal may be called beside its other methods.
+// Runner runs tasks one at a time. Only Warn may be called beside its other methods.
 type Runner struct {
-	// starting keeps Signal from missing a process that runs but is not on record yet.
+	// starting keeps Warn from missing a process that runs but is not on record yet.
 	starting sync.Mutex
 
 	setup   Setup
@@ -133,12 +133,21 @@ func WaitOutDisk(ctx context.Context, step func() error) error {
 	}
 }
 
-// Signal sends sig to the whole group of the running command, if there is one.
-func (r *Runner) Signal(sig syscall.Signal) {
+// Warn sends SIGUSR1 to each process of the running command that handles it. The others would die
+// of it, and so lose the SIGTERM that follows. Where they cannot be told apart, the whole group gets it.
+func (r *Runner) Warn() {
 	r.starting.Lock()
 	defer r.starting.Unlock()
-	if p := r.current.Load(); p != nil {
-		signalGroup(p.pid, sig)
+	p := r.current.Load()
+	if p == nil {
+		return
+	}
+	pids, known := warningHandlers(p.pid)
+	if !known {
+		signalGroup(p.pid, syscall.SIGUSR1)
+	}
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGUSR1) // it may have ended since
 	}
 }
 

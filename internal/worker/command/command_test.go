@@ -285,7 +285,8 @@ func TestNothingStartsOnceStopped(t *testing.T) {
 	}
 }
 
-func TestWarning(t *testing.T) {
+// This is what `scancel --signal` does.
+func TestSIGUSR1ToTheWholeGroup(t *testing.T) {
 	handles := "sh -c " + quote("trap 'sleep 0.05; echo saved; exit 0' USR1; echo ready; "+idle)
 	died := signalBase + int(syscall.SIGUSR1)
 	for _, c := range []struct {
@@ -301,7 +302,9 @@ func TestWarning(t *testing.T) {
 		b := newBench(t, sh(c.script))
 		r := b.runner()
 		ended := b.background(t.Context(), r, nil)
-		r.Signal(syscall.SIGUSR1)
+		r.starting.Lock()
+		signalGroup(r.current.Load().pid, syscall.SIGUSR1)
+		r.starting.Unlock()
 		out := <-ended
 		if out.Stopped || !strings.Contains(b.log(), c.log) {
 			t.Errorf("%s: got %+v and %q", c.script, out, b.log())

@@ -109,7 +109,7 @@ func TestApptainer(t *testing.T) {
 			r := b.runner()
 			ctx, stop := context.WithCancel(t.Context())
 			ended := b.background(ctx, r, nil)
-			r.Signal(syscall.SIGUSR1)
+			r.Warn()
 			testenv.Await(t, "the warning", func() bool { return strings.Contains(b.log(), "warned") || len(ended) > 0 })
 			stop()
 			b.expect(<-ended, "was stopped", "saved")

@@ -22,3 +22,5 @@ func identify(int) (pid int, ours bool) { return 0, true }
 func groupAlive(group int) bool { return syscall.Kill(-group, 0) == nil }
 
 func groupsBelow(int) []int { return nil }
+
+func warningHandlers(int) (pids []int, known bool) { return nil, false }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/spec"
@@ -129,7 +128,7 @@ func taskVariables(task Task, stateDir string) map[string]string {
 // Warn implements Executor.
 func (l *Local) Warn() {
 	if runner := l.running.Load(); runner != nil {
-		runner.Signal(syscall.SIGUSR1)
+		runner.Warn()
 	}
 }
 
