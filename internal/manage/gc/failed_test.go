@@ -62,7 +62,7 @@ func TestAFailedReadIsReportedAndFreesNothing(t *testing.T) {
 func TestASubmitWhoseRecordAppearsIsNotRemoved(t *testing.T) {
 	home := newHome(t)
 	r := addRun(t, home, "a", record.Running, false)
-	must(t, os.RemoveAll(r.Models())) // a run that has just been submitted has trained none
+	must(t, os.RemoveAll(r.Data())) // a run that has just been submitted has done no work
 	hidden := home.Path("hidden")
 	must(t, os.Rename(r.Path("run.json"), hidden))
 	age(t, home.Dir)
