@@ -36,6 +36,7 @@ Examples:
 		if err != nil {
 			return err
 		}
+		status.FindWritten()
 		if c.Bool("json") {
 			return printJSON(c, status)
 		}

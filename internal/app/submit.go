@@ -15,6 +15,7 @@ import (
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/internal/backend/ray"
 	"github.com/fedsub/fedsub/internal/control"
+	"github.com/fedsub/fedsub/internal/provenance"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -106,13 +107,22 @@ func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*stor
 	if runs[0].Spec.Backend == spec.Ray {
 		env = ray.WithoutToken(env)
 	}
+	discardCodeSnapshot, err := a.takeCodeSnapshot(ctx, runs)
+	if err != nil {
+		return err
+	}
 	submission, isSweep := runs[0].Submission, len(runs) > 1
 	if isSweep {
 		if err := a.markSweep(submission, len(runs)); err != nil {
+			discardCodeSnapshot()
 			return err
 		}
 	}
 	done, err := a.addAll(ctx, runs, env, recorded)
+	// A run whose record was published may stand although adding it failed.
+	if len(done) == 0 && absent(runs[0].Path("run.json")) {
+		discardCodeSnapshot()
+	}
 	partial := len(done) > 0 && len(done) < len(runs)
 	if isSweep && !partial {
 		a.unmarkSweep(submission)
@@ -125,9 +135,13 @@ func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*stor
 
 // addAll records runs until one fails, and returns those that it has recorded.
 func (a *App) addAll(ctx context.Context, runs []*store.Run, env []string, recorded func(*store.Run) error) ([]*store.Run, error) {
+	origin := provenance.Observe(ctx, &runs[0].Spec, a.Home.Dir)
 	for i, r := range runs {
 		if err := a.add(ctx, r, env); err != nil {
 			return runs[:i], err
+		}
+		if err := origin.Record(r); err != nil {
+			a.Log.Warnf("which code %s was submitted with could not be recorded: %v", r.ID, err)
 		}
 		if err := recorded(r); err != nil {
 			return runs[:i+1], err
@@ -138,10 +152,10 @@ func (a *App) addAll(ctx context.Context, runs []*store.Run, env []string, recor
 
 // add records one run, under another id if its own is taken.
 func (a *App) add(ctx context.Context, r *store.Run, env []string) error {
-	err := a.Add(ctx, r, env)
+	err := a.addWithCode(ctx, r, env)
 	for errors.Is(err, fs.ErrExist) && !absent(r.Path("run.json")) {
 		r.ID = a.Home.NewID(r.Spec.Name)
-		err = a.Add(ctx, r, env)
+		err = a.addWithCode(ctx, r, env)
 	}
 	_, badModel := errors.AsType[*aggregate.InputError](err)
 	switch {

@@ -5,5 +5,10 @@ package record
 // feature with state of its own raises the result here, and only for the runs that use it.
 func (r *Run) NeededFormat() int {
 	const first = 1
+	// An older build's ferry would send the edited project in place of the code snapshot.
+	const withCodeSnapshot = 2
+	if r.Spec.Snapshot != nil {
+		return max(withCodeSnapshot, r.Kind().RunFormat)
+	}
 	return max(first, r.Kind().RunFormat)
 }

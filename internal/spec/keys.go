@@ -28,6 +28,7 @@ var runKeys = []key{
 	{"backend", oneOf(Auto, Slurm, Local, Vast, SSH, Ray), Auto, "Where workers run. auto is slurm where sbatch is on PATH, else local."},
 	{"priority", whole(-1_000_000, 1_000_000), "0", "Higher goes first in fedsub's own queue."},
 	{"queue_timeout", patience, "never", "Give up if nothing has started by then."},
+	{"snapshot", boolean, "false", "Whether commands run in a copy of the spec's folder, made at submit."},
 }
 
 var groupShape = section(

@@ -107,6 +107,7 @@ func TestEveryKeyArrives(t *testing.T) {
 			Seed: 1<<63 - 1, Pin: map[int][]string{0: {Slurm}, 10: {"box1", SSH}}, Evaluate: &Evaluate{Every: 5},
 			Keep: Keep{Last: 1, Best: 3, Metric: "val_Loss", Mode: "min"},
 		},
+		Snapshot: &CodeSnapshot{OutputFolders: []string{"results"}},
 		Burst: &Burst{
 			To: []string{Vast, ToHosts}, After: minutes(2), Budget: 25, MaxPrice: 0.6, MinWorkers: 1, MaxWorkers: 2,
 			Image: "me/torch:2", Setup: "pip install x", GPU: BurstGPU{[]string{"RTX 4090"}, 24, 12.4}, DiskGB: 64,

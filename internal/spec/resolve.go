@@ -58,6 +58,9 @@ func resolve(top cursor, name, dir string) Spec {
 	r.checkRay()
 	r.checkStages()
 	r.checkSync()
+	if top.at("snapshot").bool() {
+		r.codeSnapshot()
+	}
 	if top.at("federate").given() {
 		r.federate(top.at("federate"))
 	}

@@ -32,6 +32,7 @@ type Spec struct {
 	Sweep        map[string]string `json:"sweep,omitempty"`         // this run's combination, also in every Env
 	Federate     *Federate         `json:"federate,omitempty"`
 	Burst        *Burst            `json:"burst,omitempty"`
+	Snapshot     *CodeSnapshot     `json:"snapshot,omitempty" format:"2"`
 }
 
 // Group is a number of identical workers.

@@ -62,6 +62,7 @@ func Find(ctx context.Context, home *store.Home, o Options) (Plan, error) {
 	switch {
 	case f.named():
 		f.findInRuns(o.Runs)
+		f.report(f.findUnusedCodeSnapshots())
 	case home.Installation != "":
 		f.findInHome()
 	}
@@ -77,6 +78,8 @@ type finder struct {
 
 	problems    []error
 	runsByBuild map[string][]string
+	// codeSnapshots are the folders of those that the runs use.
+	codeSnapshots []string
 	// buildsInDoubt means that some run's record could not be read, so any build may be in use.
 	buildsInDoubt bool
 }
@@ -94,6 +97,7 @@ func (f *finder) findInHome() {
 	if !f.buildsInDoubt {
 		f.report(f.findUnusedBuilds())
 	}
+	f.report(f.findUnusedCodeSnapshots())
 	f.report(f.findStaleIndexEntries())
 	f.report(f.findUnfinishedFiles())
 }
@@ -117,6 +121,9 @@ func (f *finder) findInRun(id string) error {
 	}
 	if remains.HasRecord {
 		f.runsByBuild[remains.Run.Build] = append(f.runsByBuild[remains.Run.Build], id)
+		if snapshot := remains.Run.Spec.Snapshot; snapshot != nil {
+			f.codeSnapshots = append(f.codeSnapshots, snapshot.Root)
+		}
 	} else if !remains.RecordLost {
 		f.buildsInDoubt = true // the user may yet mend the record
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/codesnapshot"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
@@ -16,7 +17,10 @@ import (
 
 // fetchOutputs brings the spec's outputs home, verified. Their far copies go only after that.
 func (e *attemptExecutor) fetchOutputs(ctx context.Context) error {
-	if e.options.SharesProject || len(e.group.Outputs) == 0 {
+	if e.options.SharesProject {
+		return codesnapshot.DeliverOutputs(ctx, &e.run.Spec, e.group)
+	}
+	if len(e.group.Outputs) == 0 {
 		return nil
 	}
 	e.ferry.Report("uploading its outputs")

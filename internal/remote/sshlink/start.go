@@ -74,6 +74,12 @@ func (e *attemptExecutor) startRequest() runner.Start {
 	for _, output := range e.group.Outputs {
 		plan.Outputs = append(plan.Outputs, path.Join(e.farProject(), output))
 	}
+	if e.run.Spec.Snapshot != nil && e.options.SharesProject {
+		// An output in the copy may be only a link to the project.
+		for _, output := range e.group.Outputs {
+			plan.Outputs = append(plan.Outputs, path.Join(e.run.Spec.Dir, output))
+		}
+	}
 	patience := record.Patience * e.config.HeartbeatTimeout.D()
 	if job.Kind().Billed {
 		plan.Container = nil // A rental is a container already.
@@ -89,14 +95,14 @@ func (e *attemptExecutor) startRequest() runner.Start {
 // farProject is where the machine has the project's files.
 func (e *attemptExecutor) farProject() string {
 	if e.options.SharesProject {
-		return e.run.Spec.Dir
+		return e.run.Spec.CodeDir()
 	}
 	return e.codeDir
 }
 
 // farWorkdir is where the command runs. A workdir outside the project exists only on a machine that shares it.
 func (e *attemptExecutor) farWorkdir() string {
-	relative, err := filepath.Rel(e.run.Spec.Dir, e.group.Workdir)
+	relative, err := filepath.Rel(e.run.Spec.CodeDir(), e.group.Workdir)
 	insideProject := err == nil && filepath.IsLocal(relative)
 	switch {
 	case insideProject:

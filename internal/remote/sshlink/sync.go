@@ -3,9 +3,9 @@ package sshlink
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 
+	"github.com/fedsub/fedsub/internal/codesnapshot"
+	"github.com/fedsub/fedsub/internal/provenance"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
@@ -14,11 +14,15 @@ import (
 
 // syncProject mirrors the project's files.
 func (e *attemptExecutor) syncProject(ctx context.Context) error {
+	provenance.NoteChange(e.run, e.worker.String())
+	if err := codesnapshot.LinkOutputs(&e.run.Spec); err != nil {
+		return fmt.Errorf("%w: %w", executor.ErrSync, err)
+	}
 	if e.options.SharesProject {
 		return nil
 	}
 	e.ferry.Report("syncing")
-	tree, err := transport.Gather(e.run.Spec.Dir, e.group.Sync, e.privatePaths())
+	tree, err := transport.Gather(e.run.Spec.CodeDir(), e.group.Sync, codesnapshot.PrivatePaths(e.run.Home.Dir))
 	if err != nil {
 		return fmt.Errorf("%w: %w", executor.ErrSync, err)
 	}
@@ -37,17 +41,4 @@ func (e *attemptExecutor) syncProject(ctx context.Context) error {
 		return fmt.Errorf("%w: %w", executor.ErrSync, err)
 	}
 	return nil
-}
-
-// privatePaths lists what a broad `sync` must not sweep up: the state, with the key to every rental and
-// the environment of submit, and the places of the user's SSH and vast keys.
-func (e *attemptExecutor) privatePaths() []string {
-	paths := []string{e.run.Home.Dir}
-	if home := os.Getenv("HOME"); home != "" {
-		paths = append(paths, filepath.Join(home, ".ssh"), filepath.Join(home, ".vast_api_key"), filepath.Join(home, ".config", "vastai"))
-	}
-	if config := os.Getenv("XDG_CONFIG_HOME"); config != "" {
-		paths = append(paths, filepath.Join(config, "vastai"))
-	}
-	return paths
 }

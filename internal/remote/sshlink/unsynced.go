@@ -28,7 +28,7 @@ func (e *attemptExecutor) adviseSync(ctx context.Context, command spec.Command) 
 	ctx, cancel := context.WithTimeout(ctx, e.logTimeout())
 	defer cancel()
 	e.copyWholeLog(ctx)
-	names := unsynced(e.run.Spec.Dir, e.codeDir, e.group, command, e.logTail())
+	names := unsynced(e.run.Spec.CodeDir(), e.codeDir, e.group, command, e.logTail())
 	if len(names) == 0 {
 		return ""
 	}

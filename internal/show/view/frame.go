@@ -173,6 +173,9 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	for _, trouble := range f.Troubles {
 		add(tty.Red, "trouble: "+trouble)
 	}
+	if note := f.Code.changeNote(); note != "" {
+		add(tty.Yellow, note)
+	}
 	if f.Fallback != "" {
 		add(tty.Yellow, f.Fallback)
 	}
@@ -204,7 +207,7 @@ func (f frame) closing() (lines []tty.Line) {
 		}
 		lines = append(lines, tty.Join("  ", tty.Dim.Text("best "), tty.Plain.Text(best)))
 	}
-	return lines
+	return append(lines, f.Code.lines()...)
 }
 
 // failureLines shows each failure with the end of its log. Where the run's reason stands beside

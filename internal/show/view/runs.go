@@ -148,6 +148,7 @@ func (rw *RunsWatcher) Frame(style tty.Style) []tty.Line {
 // Page lays out the runs to be left on the screen.
 func (rw *RunsWatcher) Page(style tty.Style) []tty.Line {
 	if len(rw.runs) == 1 && len(rw.Statuses) == 1 {
+		rw.Statuses[0].FindWritten()
 		return rw.Statuses[0].Page(style, rw.now())
 	}
 	style.Height = 0

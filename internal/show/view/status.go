@@ -52,6 +52,8 @@ type Status struct {
 	// Pretend means that the run is a rehearsal, and that none of that money is real.
 	Pretend bool `json:"pretend,omitempty"`
 
+	Code Code `json:"code,omitzero"`
+
 	Failures []Failure `json:"failures"`
 	Workers  []Worker  `json:"workers"`
 	Jobs     []Job     `json:"jobs"`

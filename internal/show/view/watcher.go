@@ -36,6 +36,7 @@ type Watcher struct {
 	ledger      *money.Ledger
 	troubles    []string
 	unattended  bool
+	code        Code
 	// noRoom is what the last trial write met, and probed is when that was.
 	noRoom error
 	probed time.Time
@@ -71,6 +72,7 @@ func (w *Watcher) Read() (*Status, error) {
 		if err := w.readWorkers(s); err != nil {
 			return nil, err
 		}
+		w.readCode(!s.Started.IsZero())
 		w.workersRead = now
 	}
 	entries, journalErr := w.journal.next(r, s)
@@ -80,7 +82,7 @@ func (w *Watcher) Read() (*Status, error) {
 	status := &Status{
 		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Phase.Ended() && !s.Clean, Troubles: []string{}, Metrics: map[string]float64{}, Jobs: []Job{}, Spec: r.Spec,
-		Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && rental.Pretend(r.Market),
+		Code: w.code, Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && rental.Pretend(r.Market),
 	}
 	status.State, status.Reason = r.CurrentPhase(s, w.workers, r.Home.Self.Host)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {

@@ -1,6 +1,7 @@
 name: Zoë's 100% run 🚀
 backend: slurm
 priority: -3
+snapshot: true
 queue_timeout: 24h
 command: python train.py --out "$FEDSUB_OUTPUT"
 setup: |

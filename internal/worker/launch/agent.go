@@ -65,8 +65,9 @@ func (m *thisMachine) Open(attempt *record.Attempt) executor.Executor {
 	}
 	build := filepath.Dir(r.Agent())
 	plan.Mounts = []string{r.Data(), build}
+	addCodeSnapshot(&plan, r, id.Group)
 	plan.Settle(m.env, filepath.Join(build, "python"), r.Scratch(id, attempt.N))
-	return executor.NewLocal(plan, m.watch)
+	return projectExecutor{Executor: executor.NewLocal(plan, m.watch), run: r, worker: id}
 }
 
 // granted returns the variables in which the backend tells a task what it has been given.
