@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/fedsub/fedsub/internal/spec"
 )
@@ -158,4 +159,13 @@ func Remove(root string) error {
 		return err
 	}
 	return os.RemoveAll(root)
+}
+
+// Recognise reports whether a folder is a code snapshot, whole or not, and holds nothing beside it.
+func Recognise(root string) bool {
+	entries, err := os.ReadDir(root)
+	isForeign := func(entry os.DirEntry) bool {
+		return !slices.Contains([]string{treeName, manifestName, runsName}, entry.Name())
+	}
+	return err == nil && !slices.ContainsFunc(entries, isForeign)
 }

@@ -39,6 +39,9 @@ func (f *finder) findUnusedCodeSnapshots() error {
 }
 
 func (f *finder) findCodeSnapshot(root string, going map[string]bool) error {
+	if !codesnapshot.Recognise(root) {
+		return nil
+	}
 	users, err := codesnapshot.Users(root)
 	if err != nil {
 		return err
