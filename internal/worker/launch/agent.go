@@ -13,6 +13,7 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/ray"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/agent"
 	"github.com/fedsub/fedsub/internal/worker/executor"
@@ -29,7 +30,13 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 		supervisor, _ := sys.Find(os.Getppid())
 		a.Host, a.JobID = r.Home.Self.Host, local.JobID(supervisor)
 	}
-	base := slices.Concat(frozen, granted(r.Spec.Backend, g))
+	base := slices.Concat(frozen, granted(r, g))
+	// Pyxis starts the command with Slurm's srun, which sets the variables of a step of its own.
+	usesPyxis := g.Container != nil && g.Container.Runtime == "pyxis"
+	inSlurmStep := r.Kind().Placement == kind.OnNodes && !usesPyxis
+	if inSlurmStep {
+		base = reshape(base, g)
+	}
 	if r.Spec.Backend == spec.Ray {
 		a.Host, a.JobID = r.Home.Self.Host, r.Home.JobName(r.ID, a.Job)
 		base = ray.Environment(os.Environ(), frozen)
@@ -39,7 +46,7 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 			a.GPUs = strings.Split(cards, ",")
 		}
 	}
-	a.Machine = &thisMachine{agent: a, env: base, watch: watch}
+	a.Machine = &thisMachine{agent: a, env: base, watch: watch, inSlurmStep: inSlurmStep}
 }
 
 // thisMachine runs commands as children of the agent.
@@ -49,6 +56,8 @@ type thisMachine struct {
 	// env is the environment under the worker's own variables.
 	env   []string
 	watch func(pgid int)
+	// inSlurmStep means that the command would share the agent's own step.
+	inSlurmStep bool
 }
 
 // Open implements executor.Machine.
@@ -67,13 +76,28 @@ func (m *thisMachine) Open(attempt *record.Attempt) executor.Executor {
 	plan.Mounts = []string{r.Data(), build}
 	addCodeSnapshot(&plan, r, id.Group)
 	plan.Settle(m.env, filepath.Join(build, "python"), r.Scratch(id, attempt.N))
-	return projectExecutor{Executor: executor.NewLocal(plan, m.watch), run: r, worker: id}
+	if !m.inSlurmStep {
+		return m.executorOf(plan)
+	}
+	srunFolder := filepath.Join(build, "slurm")
+	if err := installSrun(srunFolder); err != nil {
+		m.agent.Log.WithError(err).Warn("srun will fail in the command")
+	}
+	plan.Env = append(plan.Env, srunVariables(plan.Env, srunFolder)...)
+	if g.Gang != "" {
+		return gangMember{m.executorOf(plan), g.Env}
+	}
+	return m.executorOf(plan)
+}
+
+func (m *thisMachine) executorOf(plan executor.Plan) executor.Executor {
+	return projectExecutor{Executor: executor.NewLocal(plan, m.watch), run: m.agent.Run, worker: m.agent.ID}
 }
 
 // granted returns the variables in which the backend tells a task what it has been given.
-func granted(name string, g *spec.Group) []string {
+func granted(r *store.Run, g *spec.Group) []string {
 	own := os.Environ()
-	if name == spec.Local {
+	if r.Spec.Backend == spec.Local {
 		return slices.DeleteFunc(own, func(entry string) bool {
 			variable, _, _ := strings.Cut(entry, "=")
 			return g.Resources.GPUs == 0 || !slices.Contains(gpuVariables, variable)
