@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"testing"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -40,6 +41,7 @@ func TestWorkerLooksLikeAJobOfItsOwn(t *testing.T) {
 		"gang":     gangSeesItsShape,
 		"MPI":      loneMPIWorks,
 		"srun":     srunNeverWaits,
+		"prolog":   prologVariablesArrive,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, sharing(t, l), l) })
 	}
@@ -106,4 +108,19 @@ touch tried
 	rig.Mentions(t, r.Read("refusal"), "Leave srun out")
 	awaitLines(r, "chained", 2)
 	rig.Equal(t, "the tasks of a job that the command submitted", []string{"0", "1"}, lines(r, "chained"))
+}
+
+func prologVariablesArrive(t *testing.T, r *rig.Rig, _ *lab.Lab) {
+	prolog := r.Write("prolog", "#!/bin/sh\necho export SCRATCH=/node; echo export PROXY=node; echo export MINE=node; echo export LIST=node:$LIST\n")
+	wrap(r, "srun", `exec $real --task-prolog=`+prolog+` "$@"`)
+	r.Env = append(r.Env, "PROXY=login", "LIST=login", "status=kept")
+	// The second job is submitted by the agent of the first, whose environment has been through the prolog.
+	id := r.Submit(`
+command: echo $SCRATCH $PROXY $MINE $LIST $status >>seen
+env: {MINE: spec}
+resources: {memory: 100M}
+groups: {first: {}, second: {after: [first]}}`)
+	unattended(r, id, record.Finished)
+	const want = "/node node spec node:login kept"
+	rig.Equal(t, "the variables", []string{want, want}, lines(r, "seen"))
 }

@@ -37,7 +37,15 @@ func (s Backend) Submit(ctx context.Context, r *store.Run, job *record.Job) (str
 	if err != nil {
 		return "", backend.Classify(err, backend.ErrLater)
 	}
-	id, err := s.Client.Submit(ctx, r.JobPath(job.N, files[0].Name))
+	frozen, err := r.Env()
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return "", backend.Classify(err, backend.ErrLater)
+	}
+	client := s.Client
+	if err == nil {
+		client = sending(client, r.ID, frozen)
+	}
+	id, err := client.Submit(ctx, r.JobPath(job.N, files[0].Name))
 	switch {
 	case errors.Is(err, slurm.ErrLimit), errors.Is(err, slurm.ErrUnreachable):
 		err = backend.Classify(err, backend.ErrLater)

@@ -11,6 +11,7 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/local"
 	"github.com/fedsub/fedsub/internal/backend/ray"
+	slurmbackend "github.com/fedsub/fedsub/internal/backend/slurm"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -21,6 +22,9 @@ import (
 )
 
 var gpuVariables = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+
+// scriptVariables are set on the way to a task, by sbatch's caller or the job's shell, and not by the site.
+var scriptVariables = []string{slurmbackend.FrozenMark, "PWD", "OLDPWD", "SHLVL", "_"}
 
 // Equip makes an agent run its commands on this machine. frozen is the environment of submit.
 func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
@@ -95,12 +99,19 @@ func (m *thisMachine) executorOf(plan executor.Plan) executor.Executor {
 }
 
 // granted returns the variables in which the backend tells a task what it has been given.
+// On Slurm they include what the site's prologs and plugins have set.
 func granted(r *store.Run, g *spec.Group) []string {
 	own := os.Environ()
 	if r.Spec.Backend == spec.Local {
 		return slices.DeleteFunc(own, func(entry string) bool {
 			variable, _, _ := strings.Cut(entry, "=")
 			return g.Resources.GPUs == 0 || !slices.Contains(gpuVariables, variable)
+		})
+	}
+	if os.Getenv(slurmbackend.FrozenMark) == r.ID {
+		return slices.DeleteFunc(own, func(entry string) bool {
+			variable, _, _ := strings.Cut(entry, "=")
+			return slices.Contains(scriptVariables, variable)
 		})
 	}
 	inherited := slurm.CleanEnv(own)
