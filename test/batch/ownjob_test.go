@@ -37,11 +37,12 @@ func sbatch(r *rig.Rig, command string, options ...string) {
 func TestWorkerLooksLikeAJobOfItsOwn(t *testing.T) {
 	l := cluster(t)
 	for name, test := range map[string]func(*testing.T, *rig.Rig, *lab.Lab){
-		"one task": seesOneTask,
-		"gang":     gangSeesItsShape,
-		"MPI":      loneMPIWorks,
-		"srun":     srunNeverWaits,
-		"prolog":   prologVariablesArrive,
+		"one task":         seesOneTask,
+		"gang":             gangSeesItsShape,
+		"MPI":              loneMPIWorks,
+		"srun":             srunNeverWaits,
+		"prolog":           prologVariablesArrive,
+		"SBATCH variables": sbatchVariablesApply,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, sharing(t, l), l) })
 	}
@@ -123,4 +124,17 @@ groups: {first: {}, second: {after: [first]}}`)
 	unattended(r, id, record.Finished)
 	const want = "/node node spec node:login kept"
 	rig.Equal(t, "the variables", []string{want, want}, lines(r, "seen"))
+}
+
+func sbatchVariablesApply(t *testing.T, r *rig.Rig, _ *lab.Lab) {
+	r.Env = append(r.Env, "SBATCH_PARTITION=scavenge", "SBATCH_ACCOUNT=proj7", "SBATCH_TIMELIMIT=1:30:00")
+	id := r.Submit(`
+command: echo $FEDSUB_GROUP $(squeue -hj $SLURM_JOB_ID -o '%P %a %l') >>seen
+resources: {memory: 100M}
+groups: {own: {time: 2h, slurm: {partition: main, options: [-A mine]}}, silent: {after: [own]}}`)
+	unattended(r, id, record.Finished)
+	rig.Equal(t, "the jobs", []string{"own main mine 2:00:00", "silent scavenge proj7 1:30:00"}, lines(r, "seen"))
+
+	r.Env = append(r.Env, "SBATCH_TIMELIMIT=1h")
+	rig.Mentions(t, r.Expect(2, "submit", "--dry-run", "--", "true").Stderr, "SBATCH_TIMELIMIT", "H:MM:SS")
 }

@@ -102,7 +102,7 @@ func TestVariablesAndHiddenThings(t *testing.T) {
 		r.Env = append(r.Env, "SQUEUE_PARTITION=scavenge", "SQUEUE_NAMES=other", "SQUEUE_STATES=PD", "SQUEUE_FORMAT=%i", "SINFO_PARTITION=scavenge",
 			"SBATCH_PARTITION=scavenge", "SBATCH_JOB_NAME=other", "SBATCH_WAIT=1", "SBATCH_EXPORT=NONE", "SLURM_TIME_FORMAT=relative", "TZ=Asia/Tokyo",
 			"SLURM_CLUSTERS=other", "SLURM_JOB_ID=99999", "SLURM_MEM_PER_CPU=100", "SLURM_NTASKS=7", "SLURM_EXPORT_ENV=NONE", "CUDA_VISIBLE_DEVICES=3")
-		watch(t, r, r.Submit(spec), "main")
+		watch(t, r, r.Submit(spec), "scavenge")
 	})
 	t.Run("hidden partition", func(t *testing.T) {
 		r := sharing(t, l)
