@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
@@ -49,7 +50,12 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, task int) error {
 			stopAgents()
 		}
 	}()
-	return launch.Supervise(ctx, argv, launch.Slots(r, job, task), r.Config.StopGrace.D()+10*time.Second, a.Log)
+	slots := launch.Slots(r, job, task)
+	err = launch.Supervise(ctx, argv, slots, r.Config.StopGrace.D()+10*time.Second, a.Log)
+	if err != nil || job.Kind().Placement != kind.OnNodes {
+		return err
+	}
+	return launch.FailedWork(r, n, slots)
 }
 
 // newAgent returns an agent that still lacks a machine to run on. own is the job that its process is part of.

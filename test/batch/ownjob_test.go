@@ -3,6 +3,7 @@ package batch
 import (
 	"fmt"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/record"
@@ -43,6 +44,7 @@ func TestWorkerLooksLikeAJobOfItsOwn(t *testing.T) {
 		"srun":             srunNeverWaits,
 		"prolog":           prologVariablesArrive,
 		"SBATCH variables": sbatchVariablesApply,
+		"failure":          failedWorkFailsTheJob,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, sharing(t, l), l) })
 	}
@@ -137,4 +139,24 @@ groups: {own: {time: 2h, slurm: {partition: main, options: [-A mine]}}, silent: 
 
 	r.Env = append(r.Env, "SBATCH_TIMELIMIT=1h")
 	rig.Mentions(t, r.Expect(2, "submit", "--dry-run", "--", "true").Stderr, "SBATCH_TIMELIMIT", "H:MM:SS")
+}
+
+func failedWorkFailsTheJob(t *testing.T, r *rig.Rig, l *lab.Lab) {
+	for _, c := range []struct {
+		spec, state string
+		phase       record.Phase
+		outcomes    []string
+	}{
+		{"retries: 0\ncommand: exit 3", "FAILED", record.Errored, []string{"main.0 errored: failed"}},
+		{"retries: 1\ncommand: test $FEDSUB_ATTEMPT = 2", "COMPLETED", record.Finished, []string{"main.0 finished: failed done"}},
+	} {
+		s := unattended(r, r.Submit(c.spec+"\nsetup: echo $SLURM_JOB_ID >job\nresources: {memory: 100M}"), c.phase)
+		rig.Equal(t, "the workers", c.outcomes, outcomes(s))
+		var state string
+		testenv.Await(t, "the job's end", func() bool {
+			state = l.Run(t, "squeue", "-h", "-t", "all", "-o", "%T", "-j", lines(r, "job")[0])
+			return !strings.HasSuffix(state, "ING")
+		})
+		rig.Equal(t, "the job's state", c.state, state)
+	}
 }
