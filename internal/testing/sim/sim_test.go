@@ -85,13 +85,12 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
+// Each of these seeds has broken a rule. Any change in behaviour gives a seed another world, so the
+// fault that it showed needs a test of its own as well.
 func TestRareSeeds(t *testing.T) {
-	for seed, what := range map[uint64]string{
-		10310: "a waiter is frozen for three days",
-		12549: "a replaced ferry wakes and cannot read that it was",
-	} {
+	for _, seed := range []uint64{7497, 10310, 12549, 20489, 34543} {
 		if report := Run(seed, Options{}); report.Violation != nil {
-			t.Errorf("-seed %d, where %s: %v", seed, what, report.Violation)
+			t.Errorf("-seed %d: %v", seed, report.Violation)
 		}
 	}
 }
