@@ -14,8 +14,8 @@ import (
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
 	"github.com/fedsub/fedsub/aggregate/weights"
-	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 const million = 1_000_000

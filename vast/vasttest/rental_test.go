@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/remote/transport"
-	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/box"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/templates"
 	"github.com/fedsub/fedsub/vast"
 	"github.com/fedsub/fedsub/vast/vasttest"
