@@ -109,7 +109,7 @@ func Patiently(ctx context.Context, read func() error) error {
 	const staleFor = 75 * time.Second
 	for start := time.Now(); ; {
 		err := read()
-		if !sys.MaybeStale(err) || time.Since(start) > staleFor {
+		if !sys.WorthRereading(err) || time.Since(start) > staleFor {
 			return err
 		}
 		select {

@@ -178,6 +178,9 @@ func Full(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
+// WorthRereading reports a failed read that the next one may well not meet: a stale cache, or one I/O error.
+func WorthRereading(err error) bool { return MaybeStale(err) || errors.Is(err, syscall.EIO) }
+
 // MaybeStale reports an error that a stale cache of a good file can cause.
 func MaybeStale(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESTALE)

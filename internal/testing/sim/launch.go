@@ -26,7 +26,7 @@ const homeDir = "/home"
 func (p *process) patiently(read func() error) error {
 	for start := p.w.now; ; {
 		err := read()
-		if !sys.MaybeStale(err) || p.w.now-start > 75*time.Second || p.Sleep(p.ctx, time.Second) != nil {
+		if !sys.WorthRereading(err) || p.w.now-start > 75*time.Second || p.Sleep(p.ctx, time.Second) != nil {
 			return err
 		}
 	}
