@@ -33,7 +33,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	snapshot.RequesterDied = t.deadRequesters(snapshot.State)
 	snapshot.Listings = t.listJobs(ctx, r, snapshot)
 	snapshot.Unwatched = t.watchForLateJobs(r, snapshot.State)
-	snapshot.Recalled, snapshot.AccountingSilent = t.recall(ctx, r, snapshot.JobsToRecall())
+	snapshot.Recalled, snapshot.AccountingSilent = t.recall(ctx, r, snapshot)
 	snapshot.FailedNodes = t.failedNodes(ctx, snapshot.JobsCancelledByOthers())
 	if snapshot.AnyJobEnded() {
 		// Its agents may have recorded their ends since the workers were read.
@@ -87,9 +87,12 @@ func queryFor(r *store.Run, s *record.State, name string) backend.Query {
 }
 
 // recall asks accounting about jobs that have left the queue, and returns its answers by job number.
-func (t *tick) recall(ctx context.Context, r *store.Run, jobs []*record.Job) (recalled map[int]listing.Seen, silent bool) {
+func (t *tick) recall(ctx context.Context, r *store.Run, snapshot reconcile.Snapshot) (recalled map[int]listing.Seen, silent bool) {
+	jobs := snapshot.JobsToRecall()
 	// After a failure it is asked again only with a new listing, which keeps to the poll interval.
-	worthAsking := slices.ContainsFunc(jobs, func(job *record.Job) bool { return job.Missing.IsZero() || t.renewed[job.Backend] })
+	worthAsking := slices.ContainsFunc(jobs, func(job *record.Job) bool {
+		return job.Missing.IsZero() || t.renewed[job.Backend] || snapshot.LastChanceToRecall(job)
+	})
 	if !worthAsking {
 		return nil, len(jobs) > 0
 	}

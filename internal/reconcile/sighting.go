@@ -115,9 +115,13 @@ func (s Snapshot) awaitsAccounting(job *record.Job) bool {
 	if !s.AccountingSilent || !job.Kind().ForgetsEndedJobs || job.Halted() {
 		return false
 	}
+	return !s.LastChanceToRecall(job) && slices.ContainsFunc(job.Workers(), s.hasWorkLeft)
+}
+
+// LastChanceToRecall reports that an absent job is dropped now, whether or not accounting answers.
+func (s Snapshot) LastChanceToRecall(job *record.Job) bool {
 	patience := pollsForAccounting * job.Kind().PollInterval(s.Config)
-	waitedEnough := !job.Missing.IsZero() && s.listedAt(job).Sub(job.Missing) >= patience
-	return !waitedEnough && slices.ContainsFunc(job.Workers(), s.hasWorkLeft)
+	return !job.Missing.IsZero() && s.listedAt(job).Sub(job.Missing) >= patience
 }
 
 // AnyJobEnded reports whether the listings show the end of any of the run's jobs.

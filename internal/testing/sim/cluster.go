@@ -55,8 +55,10 @@ type slurmJob struct {
 	ended    time.Duration
 	// stuck means that a node died under it, which Slurm has yet to notice.
 	stuck bool
-	// told means that some query has shown how it ended.
-	told bool
+	// told are the processes to which a query has shown how it ended.
+	told []*process
+	// unrecalled are the times at which accounting was asked about it and did not answer.
+	unrecalled []time.Duration
 }
 
 func (j *slurmJob) live() bool { return j.stage != listing.Ending && j.stage != listing.Ended }
@@ -176,13 +178,16 @@ func (c *cluster) loseNode(n *node) {
 	})
 }
 
-func (j *slurmJob) seen() listing.Seen {
+func (j *slurmJob) seenBy(p *process) listing.Seen {
 	seen := listing.Seen{ID: j.id, Name: j.name, Stage: j.stage}
 	switch {
 	case j.stage == listing.Running:
 		seen.Time = spec.Duration(j.limit)
 	case j.stage == listing.Ended || j.cause == record.Preempted:
-		seen.Cause, seen.Detail, j.told = j.cause, "ended as "+string(j.cause), true
+		seen.Cause, seen.Detail = j.cause, "ended as "+string(j.cause)
+		if !slices.Contains(j.told, p) {
+			j.told = append(j.told, p)
+		}
 	}
 	return seen
 }
@@ -255,7 +260,7 @@ func (c slurmClient) List(ctx context.Context, _ backend.Query) (seen []listing.
 	err = c.call(1, func() {
 		for _, j := range c.jobs {
 			if j.stage != listing.Ended || c.w.now-j.ended < minJobAge {
-				seen = append(seen, j.seen())
+				seen = append(seen, j.seenBy(c.p))
 			}
 		}
 	})
@@ -266,11 +271,16 @@ func (c slurmClient) Recall(_ context.Context, ids []string) (seen []listing.See
 	c.p.brink(1)
 	if c.w.weather.accounting && c.w.mishap(c.w.weather.unclear) {
 		c.w.logf("FAULT accounting does not answer")
+		for _, id := range ids {
+			if j := c.find(id); j != nil {
+				j.unrecalled = append(j.unrecalled, c.w.now)
+			}
+		}
 		return nil, errTimeout
 	}
 	for _, id := range ids {
 		if j := c.find(id); j != nil && c.w.weather.accounting {
-			seen = append(seen, j.seen())
+			seen = append(seen, j.seenBy(c.p))
 		}
 	}
 	return seen, nil

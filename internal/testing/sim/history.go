@@ -130,7 +130,7 @@ func (w *world) committed(r *run, old, s *record.State) {
 		r.cancelled, r.scancel, r.launched = r.canceller != nil && !r.canceller.dead, nil, false
 	}
 	// If fedsub gives a job up before it can know of the scancel, nothing is undone.
-	if j := r.scancel; j != nil && !j.told && s.Job(j.record.N) != nil && s.Job(j.record.N).Stop != "" {
+	if j := r.scancel; j != nil && !w.couldKnow(j) && s.Job(j.record.N) != nil && s.Job(j.record.N).Stop != "" {
 		r.scancel = nil
 	}
 	// Nor can it know of one that neither the agents nor Slurm were able to tell of.
@@ -148,7 +148,19 @@ func (w *world) committed(r *run, old, s *record.State) {
 
 // forgotten reports that nothing in Slurm tells any more how a job ended.
 func (w *world) forgotten(j *slurmJob) bool {
-	return !w.weather.accounting && j.stage == listing.Ended && w.now-j.ended >= minJobAge
+	// A run waits five polls for accounting, counted from a listing that may be one poll old.
+	patience := 4 * w.config.Slurm.PollInterval.D()
+	silent := len(j.unrecalled) > 1 && j.unrecalled[len(j.unrecalled)-1]-j.unrecalled[0] >= patience
+	return (!w.weather.accounting || silent) && j.stage == listing.Ended && w.now-j.ended >= minJobAge
+}
+
+// couldKnow reports that fedsub was told how a job ended. That does not count if the job's agents could
+// not record their signal, and each process that was told was killed or failed by the filesystem too.
+func (w *world) couldKnow(j *slurmJob) bool {
+	if !slices.ContainsFunc(j.tasks, w.muted) {
+		return len(j.told) > 0
+	}
+	return slices.ContainsFunc(j.told, func(p *process) bool { return !p.killed && !p.troubled })
 }
 
 // muted reports that a task's agents may have been unable to record their ends.
