@@ -27,11 +27,16 @@ func tickJobs(t *testing.T, l *lab.Lab, states string) (ids []string) {
 	return ids
 }
 
-// awaitTicks waits for more jobs to complete, and meanwhile checks that only one is ever free to start.
+// awaitTicks waits for more jobs to complete.
 func awaitTicks(t *testing.T, l *lab.Lab, more int) {
 	t.Helper()
-	want := len(tickJobs(t, l, "CD")) + more
-	testenv.Await(t, strconv.Itoa(more)+" more ticks", func() bool {
+	awaitCompletedTicks(t, l, len(tickJobs(t, l, "CD"))+more)
+}
+
+// awaitCompletedTicks meanwhile checks that only one job is ever free to start.
+func awaitCompletedTicks(t *testing.T, l *lab.Lab, want int) {
+	t.Helper()
+	testenv.Await(t, strconv.Itoa(want)+" ticks in all", func() bool {
 		free := 0
 		for line := range strings.Lines(l.Run(t, "squeue", "-h", "-t", "PD", "-o", "%j %r")) {
 			if strings.HasPrefix(line, "fedsub-cron-") && !strings.Contains(line, "JobHeld") {
@@ -103,8 +108,10 @@ func TestJobChain(t *testing.T) {
 	}
 
 	// A user's scancel ends the chain, and status says so.
+	// Its one tick may be over before the install returns, so the count is taken first.
+	completed := len(tickJobs(t, l, "CD"))
 	r.Expect(0, "cron", "install", "--via", "job", "--every", "1h")
-	awaitTicks(t, l, 1)
+	awaitCompletedTicks(t, l, completed+1)
 	l.Run(t, "scancel", cronStatus(t, r).NextJob)
 	if s := cronStatus(t, r); !s.Stopped {
 		t.Errorf("status: %+v", s)
