@@ -2,6 +2,7 @@
 package ray
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/testing/raylab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -63,4 +65,27 @@ func causes(w view.Worker) (found []record.Cause) {
 // reasonHas is a condition for Await.
 func reasonHas(text string) func(*view.Status) bool {
 	return func(s *view.Status) bool { return strings.Contains(s.Reason, text) }
+}
+
+// tickIfRayGaveUp is for a test that has no waiter. On a busy machine Ray may give up on a job that
+// has room before it has started that job, and only a tick submits another.
+func tickIfRayGaveUp(t *testing.T, r *rig.Rig, id string) {
+	t.Helper()
+	version, err := r.Open(id).State().Read()
+	rig.Must(t, err)
+	for _, job := range raylab.Jobs(t, id+".") {
+		onRecord := slices.ContainsFunc(version.Value.Jobs, func(known *record.Job) bool { return known.ID == job.ID })
+		if job.GaveUp && onRecord {
+			r.Expect(0, "tick")
+		}
+	}
+}
+
+// awaitFile waits for a file that the command of an unattended run makes.
+func awaitFile(t *testing.T, r *rig.Rig, id, name string) {
+	t.Helper()
+	testenv.Await(t, name, func() bool {
+		tickIfRayGaveUp(t, r, id)
+		return r.Exists(name)
+	})
 }

@@ -56,7 +56,7 @@ func TestAJobThatArrivesAfterItsReplacementNeverRuns(t *testing.T) {
 func TestEachRunKeepsItsOwnCluster(t *testing.T) {
 	r := user(t)
 	first := r.Submit(countsItsStarts)
-	r.AwaitFile("starts")
+	awaitFile(t, r, first, "starts")
 
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch request.Method + " " + request.URL.Path {

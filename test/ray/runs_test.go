@@ -82,7 +82,11 @@ func TestStagesRunUnattendedAndTextStaysText(t *testing.T) {
 	id := r.Submit(`groups:
   first: {command: [sh, -c, 'echo "$0|$FROM_SUBMIT|$FROM_THE_NODE|${CUDA_VISIBLE_DEVICES-unset}|$FEDSUB_BACKEND" >>stages', '$(x); "y"']}
   second: {after: [first], command: echo second >>stages}`)
-	rig.Equal(t, "the phase", record.Finished, r.Await(id, "its end", rig.Ended).State)
+	ended := r.Await(id, "its end", func(s *view.Status) bool {
+		tickIfRayGaveUp(t, r, id)
+		return rig.Ended(s)
+	})
+	rig.Equal(t, "the phase", record.Finished, ended.State)
 	rig.Equal(t, "what ran", "$(x); \"y\"|$HOME 'a'|yes||ray\nsecond\n", r.Read("stages"))
 	r.Wait(0, id)
 	rig.Must(t, filepath.WalkDir(filepath.Join(r.Home, "runs"), func(path string, _ fs.DirEntry, err error) error {
@@ -109,7 +113,7 @@ func TestCancelGivesTheCommandItsGrace(t *testing.T) {
 	r := user(t)
 	r.Configure(quick + "stop_grace: 1m\n")
 	id := r.Submit(slowToSave)
-	r.AwaitFile("ready")
+	awaitFile(t, r, id, "ready")
 	r.Expect(0, "cancel", id)
 	status := r.Wait(4, id)
 	rig.Equal(t, "the command saved", true, r.Exists("saved"))
@@ -123,7 +127,7 @@ func TestRayJobStopAbortsTheRunAndHonoursTheGrace(t *testing.T) {
 	r := user(t)
 	r.Configure(quick + "stop_grace: 1m\n")
 	id := r.Submit(slowToSave)
-	r.AwaitFile("ready")
+	awaitFile(t, r, id, "ready")
 	out, err := raylab.Command("job", "stop", "--no-wait", "--address", raylab.Address, r.Status(id).Jobs[0].ID).CombinedOutput()
 	if err != nil {
 		t.Fatalf("ray job stop: %v\n%s", err, out)
@@ -183,7 +187,7 @@ func TestNoAgentStartsInAnotherUsersStateFolder(t *testing.T) {
 func TestCancelStopsTheJobOfADamagedRun(t *testing.T) {
 	r := user(t)
 	id := r.Submit("command: touch ready; ./gate never")
-	r.AwaitFile("ready")
+	awaitFile(t, r, id, "ready")
 	rig.Must(t, os.RemoveAll(r.Open(id).Path("state")))
 	r.Env = append(r.Env, "RAY_ADDRESS=")
 	r.Expect(0, "cancel", id)
