@@ -103,7 +103,10 @@ func TestDoctorOnTheCluster(t *testing.T) {
 	mount("a2", "bindfs", r.Home, r.Home)
 	rig.Mentions(t, examine(t, r, 0, on("a2")...), "job ok: a2 sees", "locks note: flock does not exclude")
 
-	rig.Mentions(t, examine(t, r, 1, "--submit", "--timeout", "1s", "--set", "slurm.begin=now+1hour"), "job broken", "--timeout")
+	// The shorter time is up before the job is submitted.
+	for _, timeout := range []string{"1s", "1ms"} {
+		rig.Mentions(t, examine(t, r, 1, "--submit", "--timeout", timeout, "--set", "slurm.begin=now+1hour"), "job broken", "--timeout")
+	}
 	if queue := l.Run(t, "squeue", "-h"); queue != "" {
 		t.Errorf("left in the queue: %s", queue)
 	}

@@ -46,13 +46,16 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 	if err != nil {
 		return nil, err
 	}
-	runs, err := a.Prepare(ctx, specs[:1])
+	// A time-out in mid-submit would be taken for a fault of the nodes, so it counts only afterwards.
+	submitting, release := withoutDeadline(ctx)
+	defer release()
+	runs, err := a.Prepare(submitting, specs[:1])
 	if err != nil {
 		return nil, err
 	}
 	r := runs[0]
 	r.Notify = false
-	if err := a.Submit(ctx, runs); err != nil {
+	if err := a.Submit(submitting, runs); err != nil {
 		return nil, err
 	}
 	var failure error
@@ -95,6 +98,20 @@ func try(ctx context.Context, a *app.App, text map[string]any, options spec.Opti
 		_ = gc.Remove(cleanUp, r, last) // or the next gc --all does
 	}
 	return result, failure
+}
+
+// withoutDeadline returns a context that ends when ctx is cancelled, but not when it times out.
+func withoutDeadline(ctx context.Context) (context.Context, func()) {
+	untimed, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			cancel(context.Cause(ctx))
+		}
+	})
+	return untimed, func() {
+		stop()
+		cancel(nil)
+	}
 }
 
 func readOutcome(status *view.Status) (result *outcome, tail string) {
