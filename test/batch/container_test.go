@@ -51,12 +51,13 @@ func TestApptainer(t *testing.T) {
 	rig.Equal(t, "what the workers saw", "0 mounted "+odd+"\n1 mounted "+odd+"\n", r.Read("seen.0")+r.Read("seen.1"))
 	rig.Equal(t, "text was run", false, r.Exists("ran"))
 
+	// Apptainer passes on a signal that its process group has had already, so a handler may run twice.
 	id := r.Submit(asJSON(map[string]any{
 		"count": 2, "retries": 0, "gang": "all", "container": container,
-		"command": `trap 'echo saved >>saved; exit' TERM; test -s "$FEDSUB_PEERS" && echo $RANK/$WORLD_SIZE >>up && sleep 600`,
+		"command": `trap 'echo saved >saved.$RANK; exit' TERM; test -s "$FEDSUB_PEERS" && echo $RANK/$WORLD_SIZE >>up && sleep 600`,
 	}))
 	awaitLines(r, "up", 2)
 	r.Expect(0, "cancel", id)
 	rig.Equal(t, "the gang", []string{"0/2", "1/2"}, lines(r, "up"))
-	rig.Equal(t, "what the signal did", "saved\nsaved\n", r.Read("saved"))
+	rig.Equal(t, "what the signal did", "saved\nsaved\n", r.Read("saved.0")+r.Read("saved.1"))
 }
