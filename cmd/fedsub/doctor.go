@@ -55,7 +55,7 @@ func runDoctor(c *cli.Context) error {
 	trial := func(run func(context.Context) []doctor.Finding) {
 		ctx, cancel := context.WithTimeout(c.Context, timeout)
 		defer cancel()
-		if c.Context.Err() == nil {
+		if c.Err() == nil {
 			add(run(ctx)...)
 		}
 	}
