@@ -45,6 +45,8 @@ type Ferry struct {
 	noWorkLeft, runGone atomic.Bool
 	// paidSent and paidReceived are the bytes that this ferry has charged to the budget.
 	paidSent, paidReceived atomic.Int64
+	// chargingExtra keeps two calls of chargeExtraTraffic from charging the same bytes.
+	chargingExtra atomic.Bool
 }
 
 // Serve works until the job is over, its run is deleted, or ctx ends. Only in the last case does
@@ -120,7 +122,10 @@ func (f *Ferry) work(ctx context.Context) (over bool) {
 	stopPulses := f.startPulses(ctx)
 	defer stopPulses()
 	f.giveAgentItsMachine()
+	// The regular charges could miss the upload of fedsub, or the last bytes, of a job that is over in a moment.
+	f.chargeExtraTraffic()
 	f.Agent.Work(ctx)
+	f.chargeExtraTraffic()
 	if ctx.Err() != nil || f.attemptLives(ctx) {
 		return false
 	}

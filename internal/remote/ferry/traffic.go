@@ -69,6 +69,10 @@ func (f *Ferry) charge(traffic Traffic, limits money.Limits) error {
 // chargeExtraTraffic charges what has moved beyond what was reserved, such as a file that had to be
 // sent again. A rental's owner is paid for traffic, and can cause as much of it as they like.
 func (f *Ferry) chargeExtraTraffic() {
+	if !f.chargingExtra.CompareAndSwap(false, true) {
+		return
+	}
+	defer f.chargingExtra.Store(false)
 	moved := f.link.Traffic()
 	extra := Traffic{
 		Sent:     toCharge(moved.Sent, f.paidSent.Load()),
