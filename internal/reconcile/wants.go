@@ -91,10 +91,20 @@ func (d *draft) cover() cover {
 
 // needsStart reports that a worker is pending, and that no cancel by the user may stand in its way.
 func (d *draft) needsStart(id record.WorkerID) bool {
-	last := d.Workers[id].Last()
-	ranInThisLife := last != nil && last.Life == d.State.Life
-	maybeCancelled := ranInThisLife && (last.Cause == record.Signalled || last.Cause == record.Cancelled)
-	return d.isPending(id) && !maybeCancelled
+	return d.isPending(id) && !d.mayHaveBeenCancelled(d.Workers[id].Last())
+}
+
+// mayHaveBeenCancelled reports that an attempt, or another in its job, was ended by what may be the
+// user's cancel. A command that fails by itself at that moment records only its own failure.
+func (d *draft) mayHaveBeenCancelled(last *record.Attempt) bool {
+	if last == nil || last.Life != d.State.Life {
+		return false
+	}
+	if last.Cause == record.Signalled || last.Cause == record.Cancelled {
+		return true
+	}
+	job := d.State.Job(last.Job)
+	return job != nil && d.awaitsSignalsCause(job)
 }
 
 // mayRunAtHome reports whether a worker may be queued on the run's own backend.

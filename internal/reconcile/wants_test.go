@@ -39,6 +39,11 @@ func TestWantsAtHome(t *testing.T) {
 			w.running(spec.Slurm, "main.0", "main.1")
 			w.leave(record.Preempted, "main.1")
 		}, lines("want")},
+		{"a retry waits until its job's signal is explained", "backend: slurm\ncount: 2\nretries: 1\n", func(w *world) {
+			w.running(spec.Slurm, "main.0", "main.1")
+			w.leave(record.Signalled, "main.0")
+			w.leave(record.Failed, "main.1")
+		}, lines("want")},
 		{"after a time limit the next job is a successor", batch + "checkpoint: true\n", func(w *world) {
 			w.ran(record.Lost, "main.0")
 			w.running(spec.Slurm, "main.1")
