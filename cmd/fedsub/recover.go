@@ -10,7 +10,6 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/manage/salvage"
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 var _ = register(&cli.Command{
@@ -86,14 +85,7 @@ func recoverRun(c *cli.Context) error {
 	if c.Bool("dry-run") {
 		return nil
 	}
-	a, err = start(c, a, runs, func(r *store.Run) error { return printID(c, r) })
-	if err != nil {
-		return err
-	}
-	if c.Bool("wait") {
-		return follow(c, a, runs, 0)
-	}
-	return advise(a, runs)
+	return submitRuns(c, a, runs)
 }
 
 // specToRecover returns the spec that --spec names, or else the run's own.

@@ -76,7 +76,12 @@ func submit(c *cli.Context) error {
 		_, err := unlessInterrupted(c.Context, func() (any, error) { return nil, dryRun(c, a, runs) })
 		return err
 	}
-	a, err = start(c, a, runs, func(r *store.Run) error { return printID(c, r) })
+	return submitRuns(c, a, runs)
+}
+
+// submitRuns starts prepared runs and prints their IDs. Then it follows them, or says how to.
+func submitRuns(c *cli.Context, a *app.App, runs []*store.Run) error {
+	a, err := start(c, a, runs, func(r *store.Run) error { return printID(c, r) })
 	if err != nil {
 		return err
 	}
