@@ -39,6 +39,23 @@ type Query struct {
 	Jobs   []*record.Job
 }
 
+// ListFromRecords lists the submitted jobs for a backend that has no scheduler to ask. Each is
+// running, unless end says that it has ended, and how.
+func (q Query) ListFromRecords(end func(*record.Job) (detail string, ended bool)) []listing.Seen {
+	var seen []listing.Seen
+	for _, job := range q.Jobs {
+		if job.ID == "" {
+			continue
+		}
+		s := listing.Seen{ID: job.ID, Name: q.Run.Home.JobName(q.Run.ID, job.N), Stage: listing.Running}
+		if detail, ended := end(job); ended {
+			s.Stage, s.Detail = listing.Ended, detail
+		}
+		seen = append(seen, s)
+	}
+	return seen
+}
+
 // After these errors of Submit there is surely no job.
 var (
 	// ErrLater means that the same request may be taken later.

@@ -40,18 +40,9 @@ func (Backend) Cancel(context.Context, *store.Run, *record.Job) error { return n
 
 // List implements backend.Backend. A stopped job ends when its ferry has cleaned up, or has had time to.
 func (Backend) List(_ context.Context, q backend.Query) ([]listing.Seen, error) {
-	home := q.Run.Home
-	var seen []listing.Seen
-	for _, job := range q.Jobs {
-		if job.ID == "" {
-			continue
-		}
-		s := listing.Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: listing.Running}
-		patience := q.Run.Config.StopGrace.D() + q.Run.Config.HeartbeatTimeout.D()
-		if job.Remote.Over || job.Stop != "" && home.Now().Sub(job.Stopped) > patience {
-			s.Stage, s.Detail = listing.Ended, strings.TrimSuffix("is over: "+job.Remote.Doing, ": ")
-		}
-		seen = append(seen, s)
-	}
-	return seen, nil
+	patience := q.Run.Config.StopGrace.D() + q.Run.Config.HeartbeatTimeout.D()
+	return q.ListFromRecords(func(job *record.Job) (string, bool) {
+		overdue := job.Stop != "" && q.Run.Home.Now().Sub(job.Stopped) > patience
+		return strings.TrimSuffix("is over: "+job.Remote.Doing, ": "), job.Remote.Over || overdue
+	}), nil
 }

@@ -75,17 +75,9 @@ func (Backend) Cancel(_ context.Context, r *store.Run, job *record.Job) error {
 // List implements backend.Backend. From another host a job is taken to run until its agents have left.
 func (Backend) List(_ context.Context, q backend.Query) ([]listing.Seen, error) {
 	home := q.Run.Home
-	var seen []listing.Seen
-	for _, job := range q.Jobs {
-		if job.ID == "" {
-			continue
-		}
-		s := listing.Seen{ID: job.ID, Name: home.JobName(q.Run.ID, job.N), Stage: listing.Running}
+	return q.ListFromRecords(func(job *record.Job) (string, bool) {
 		abandoned := job.Stop != "" && home.Now().Sub(job.Stopped) > q.Run.Config.HeartbeatTimeout.D()
-		if p := process(job); home.Gone(p) || !home.Self.Near(p) && abandoned {
-			s.Stage, s.Detail = listing.Ended, "is gone"
-		}
-		seen = append(seen, s)
-	}
-	return seen, nil
+		p := process(job)
+		return "is gone", home.Gone(p) || !home.Self.Near(p) && abandoned
+	}), nil
 }
