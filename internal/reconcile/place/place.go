@@ -75,7 +75,8 @@ func Demands(r *record.Run, s *record.State, host string, usable func(backend st
 		_, unreachable := s.Troubles[backend.Service]
 		onAnotherHost := backend.BoundToHost && s.Host != host
 		predecessorGone := want.After != 0 && s.Job(want.After) == nil
-		if usable(backend.Name) && !onHold && !unreachable && !onAnotherHost && !predecessorGone {
+		backendTakesJobs := usable(backend.Name) && !onHold && !unreachable
+		if backendTakesJobs && !onAnotherHost && !predecessorGone {
 			demands = append(demands, demand)
 		}
 	}

@@ -88,7 +88,11 @@ func (c *cluster) accept(r *store.Run, job record.Job) *slurmJob {
 func (c *cluster) schedule() {
 	w := c.w
 	for _, j := range c.jobs {
-		if j.stage != listing.Queued || j.eligible > w.now || w.now < c.downUntil || j.after != nil && j.after.stage != listing.Ended || !c.place(j) {
+		due := j.stage == listing.Queued && j.eligible <= w.now
+		awaitsPredecessor := j.after != nil && j.after.stage != listing.Ended
+		clusterUp := w.now >= c.downUntil
+		mayStart := due && clusterUp && !awaitsPredecessor
+		if !mayStart || !c.place(j) {
 			continue
 		}
 		w.logf("Slurm starts %s", j.id)
