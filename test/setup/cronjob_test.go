@@ -166,8 +166,8 @@ func TestRouteIsTriedFromAComputeNode(t *testing.T) {
 	r.Expect(0, "cron", "remove")
 }
 
-// Debian's Slurm has no scrontab. Here crontab, which takes the same arguments, keeps the table,
-// and sbatch runs the entry with its options.
+// Debian 12's Slurm has no scrontab. Here crontab, which takes the same arguments, keeps the table,
+// and sbatch runs the entry with its options. Package slurm24 tests the real one.
 func TestScrontabEntry(t *testing.T) {
 	slow(t)
 	l := lab.Start(t)

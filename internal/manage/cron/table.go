@@ -21,11 +21,19 @@ import (
 func schedule(every time.Duration) (string, error) {
 	switch {
 	case every >= time.Minute && every < time.Hour && every%time.Minute == 0:
-		return fmt.Sprintf("*/%d * * * *", every/time.Minute), nil
+		return step(int(every/time.Minute)) + " * * * *", nil
 	case every >= time.Hour && every < 24*time.Hour && every%time.Hour == 0:
-		return fmt.Sprintf("0 */%d * * *", every/time.Hour), nil
+		return "0 " + step(int(every/time.Hour)) + " * * *", nil
 	}
 	return "", fmt.Errorf("cron cannot tick every %v; use whole minutes from 1m to 59m, or whole hours from 1h to 23h", Period(every))
+}
+
+// step writes a field that matches every nth value. scrontab refuses a step of 1.
+func step(n int) string {
+	if n == 1 {
+		return "*"
+	}
+	return fmt.Sprintf("*/%d", n)
 }
 
 // quote makes a word for a shell that may get it through cron. Cron ends a command at a bare % and

@@ -16,7 +16,7 @@ import (
 
 func TestSchedule(t *testing.T) {
 	for every, want := range map[time.Duration]string{
-		time.Minute: "*/1 * * * *", 7 * time.Minute: "*/7 * * * *", 2 * time.Hour: "0 */2 * * *",
+		time.Minute: "* * * * *", time.Hour: "0 * * * *", 7 * time.Minute: "*/7 * * * *", 2 * time.Hour: "0 */2 * * *",
 		0: "", -time.Minute: "", 30 * time.Second: "", 90 * time.Second: "", 90 * time.Minute: "", 24 * time.Hour: "",
 	} {
 		if got, err := schedule(every); got != want || (err == nil) != (want != "") {
