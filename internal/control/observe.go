@@ -38,6 +38,9 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	if snapshot.AnyJobEnded() {
 		// Its agents may have recorded their ends since the workers were read.
 		snapshot.Workers, err = r.ReadWorkers()
+		if err == nil {
+			snapshot.KilledForMemory = killedForMemory(r, snapshot.JobsEndedAbruptly())
+		}
 	}
 	return snapshot, err
 }

@@ -24,7 +24,7 @@ func TestBatchGroups(t *testing.T) {
 		{"unless the group continues", batch + "on_failure: continue\n", ran(record.Failed, "main.0"), lines("group", "want slurm main[1]")},
 		{"several failures are counted", batch + "on_failure: continue\n", ran(record.Failed, "main.0", "main.1"),
 			lines("phase errored: 2 of 2 workers failed; main.0 failed: failed")},
-		{"a retry", "backend: slurm\nretries: 1\n", ran(record.Failed, "main.0"), lines("phase restarting...", "want slurm main[0]")},
+		{"a retry", "backend: slurm\nretries: 1\n", ran(record.Failed, "main.0"), lines("phase restarting...", "want slurm main[0] suspect [node]")},
 		{"a later stage waits", stages, nil, lines("want slurm first[0]")},
 		{"and starts in the tick that ends the earlier", stages, ran(record.Done, "first.0"), lines("group first finished: first finished", "want slurm last[0]")},
 		{"or is aborted, and the worse outcome is the run's", stages, ran(record.Failed, "first.0"),

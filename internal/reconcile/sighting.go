@@ -50,6 +50,9 @@ type fate struct {
 
 func (s Snapshot) fateOf(job *record.Job) fate {
 	fate := s.reportedFate(job)
+	if s.KilledForMemory[job.N] {
+		fate.Cause, fate.Detail = record.Failed, "was killed for exceeding its memory limit"
+	}
 	if fate.Cause != record.Cancelled {
 		return fate
 	}

@@ -31,6 +31,8 @@ type Snapshot struct {
 	AccountingSilent bool
 	// FailedNodes has, by job number, those of a cancelled job's nodes on which launching has failed.
 	FailedNodes map[int][]string
+	// KilledForMemory has the jobs whose logs say that they were killed for using too much memory.
+	KilledForMemory map[int]bool
 	// RequesterDied has the jobs whose requester died before it recorded an answer.
 	RequesterDied map[int]bool
 	// Unwatched has the unanswered requests whose jobs no sweep would look for if they were given up now.
@@ -153,6 +155,9 @@ func (d *draft) mayStillRun(job *record.Job, id record.WorkerID) bool {
 	worker := d.Workers[id]
 	if a := worker.In(job.N); a != nil {
 		return a.Live() || a.Cause == record.Signalled
+	}
+	if !d.Run.Suits(d.State, job, id, worker) {
+		return false
 	}
 	began := record.Latest(job.Started, job.Running)
 	if began.IsZero() || job.Remote != nil {

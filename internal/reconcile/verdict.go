@@ -23,6 +23,9 @@ func (v Verdict) Apply(a *record.Attempt, now time.Time) {
 		return
 	}
 	a.Finish(now, v.Cause, v.Reason)
+	if v.Cause == record.Failed { // lack of memory is the only end of a job that is blamed on the command
+		a.NoteOutOfMemory()
+	}
 }
 
 // signalSettles is how long a job may still be listed as running after its tasks were told to end.

@@ -38,6 +38,9 @@ func findWants(d *draft) {
 		if want.Backend != record.Elsewhere {
 			want.Unfit, want.Suspect = unfit, suspect
 		}
+	}
+	applyNeeds(d)
+	for _, want := range d.State.Wants {
 		// A want that was planned before keeps the result, so that it is not planned at every tick.
 		if i := slices.IndexFunc(earlier, want.Same); i >= 0 {
 			want.Reason, want.Planned, want.Load = earlier[i].Reason, earlier[i].Planned, earlier[i].Load

@@ -68,6 +68,8 @@ type Part struct {
 	Exclude string   `json:"exclude,omitempty"`
 	// GPUs are the local cards of all its tasks, in order.
 	GPUs []string `json:"gpus,omitempty"`
+	// MemoryMiB, unless zero, is each worker's memory in place of the spec's.
+	MemoryMiB int `json:"memory_mib,omitempty" format:"2"`
 }
 
 // Remote is what a job on a host or a rental has besides.

@@ -48,6 +48,7 @@ func (r *Run) givenUp(s *State, id WorkerID, w *Worker) string {
 		switch {
 		case a.Final:
 			return fmt.Sprintf("%s failed: %s", id, a.Reason)
+		case a.earnsMoreMemory(g.Resources):
 		case a.Cause == Failed:
 			failures, failure = failures+1, a
 		case a.Cause == Limit && r.Batch(id.Group) && !g.Checkpoint:

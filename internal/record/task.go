@@ -21,7 +21,7 @@ type TaskShape struct {
 
 // Shape is what a scheduler is asked for. Planning and submitting both go by it.
 func (p Part) Shape(s *spec.Spec) TaskShape {
-	resources := s.Group(p.Group).Resources
+	resources := p.Resources(s)
 	workersPerTask := min(resources.Sharing(), len(p.Ranks))
 	return TaskShape{
 		Tasks:     len(p.Tasks(s)),

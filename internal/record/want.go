@@ -32,7 +32,7 @@ const Elsewhere = "elsewhere"
 func (w *Want) Same(other *Want) bool {
 	return w.Backend == other.Backend && w.After == other.After &&
 		slices.EqualFunc(w.Parts, other.Parts, func(a, b Part) bool {
-			return a.Group == b.Group && slices.Equal(a.Ranks, b.Ranks)
+			return a.Group == b.Group && a.MemoryMiB == b.MemoryMiB && slices.Equal(a.Ranks, b.Ranks)
 		})
 }
 

@@ -54,6 +54,9 @@ type Attempt struct {
 	ExitCode *int      `json:"exit_code,omitempty"`
 	// Final means a failure that no retry would mend.
 	Final bool `json:"final,omitempty"`
+	// MemoryMiB is what it had, if its group has a max_memory. OutOfMemory means that this was too little.
+	MemoryMiB   int  `json:"memory_mib,omitempty" format:"2"`
+	OutOfMemory bool `json:"out_of_memory,omitempty" format:"2"`
 }
 
 // Cause is why an attempt or a job ended.

@@ -56,6 +56,7 @@ var groupShape = section(
 var resourcesShape = section(
 	key{"cpus", whole(1, 65_536), "1", "CPUs per worker."},
 	key{"memory", size, "", "Memory per worker. By default the site's."},
+	key{"max_memory", size, "", "A worker that is killed for lack of memory gets twice as much, up to this."},
 	key{"gpus", gpus, "0", "GPUs per worker: a whole number, or a fraction below 1 to share one."},
 	key{"gpu_type", gpuType, "", "The GPU type, as Slurm or Ray names it. By default any."},
 )

@@ -154,6 +154,7 @@ func (r *resolver) precheck(c cursor) Command {
 
 func resources(c cursor) Resources {
 	res := Resources{CPUs: c.at("cpus").int(), MemoryMiB: c.at("memory").int(), GPUs: c.at("gpus").float()}
+	res.MaxMemoryMiB = maxMemory(c, res.MemoryMiB)
 	if res.GPUs > 0 {
 		res.GPUType = c.at("gpu_type").text()
 	}

@@ -95,6 +95,8 @@ type Resources struct {
 	MemoryMiB int     `json:"memory_mib,omitempty"` // zero: the site's default
 	GPUs      float64 `json:"gpus"`                 // a whole number, or a fraction below 1
 	GPUType   string  `json:"gpu_type,omitempty"`
+	// MaxMemoryMiB is how far MemoryMiB is doubled after kills for lack of memory. Zero is not at all.
+	MaxMemoryMiB int `json:"max_memory_mib,omitempty" format:"2"`
 }
 
 // Sharing is the number of workers that share one GPU.

@@ -131,6 +131,9 @@ func (k *Kind) HasQueue() bool {
 	return k != &unknown && (k.Placement == OnNodes || k.Placement == ByBackend)
 }
 
+// ChoosesNodes reports whether a job can be kept off particular nodes.
+func (k *Kind) ChoosesNodes() bool { return k.Placement == OnNodes }
+
 // SharesListing reports whether queries are rationed. Then one listing serves all of a user's
 // runs and processes, and is renewed once in each poll interval.
 func (k *Kind) SharesListing() bool { return k.pollInterval != nil }

@@ -32,7 +32,7 @@ func Render(r *store.Run, job *record.Job) (jobsapi.Request, error) {
 	if !utf8.ValidString(r.Home.Dir) {
 		return jobsapi.Request{}, fmt.Errorf("Ray takes only UTF-8, which %q is not; set FEDSUB_HOME to another folder", r.Home.Dir) //nolint:staticcheck // Ray is a name
 	}
-	resources := r.Spec.Group(job.Group()).Resources
+	resources := job.Parts[0].Resources(&r.Spec)
 	described, err := json.Marshal(resources)
 	if err != nil {
 		return jobsapi.Request{}, err

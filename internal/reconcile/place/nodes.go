@@ -58,6 +58,9 @@ func placeOnNodes(outcomes []*Outcome, cluster Cluster, load *Load, now time.Tim
 		o.Refusal = o.refusalBy(snapshot)
 		if o.Refusal == nil {
 			request := o.bestRequest(snapshot)
+			if byRequest[request.ID] != nil { // a group has several wants if its workers' needs differ
+				request.ID += fmt.Sprint(".", o.Want.Parts[0].Ranks[0])
+			}
 			byRequest[request.ID] = o
 			snapshot.Requests = append(snapshot.Requests, request)
 		}

@@ -135,7 +135,7 @@ func (o *Outcome) addJob(tasks []int) *record.Job {
 		}
 		rest := part.Ranks[placed:]
 		workers := min(tasks[i]*o.Run.Spec.Group(part.Group).Resources.Sharing(), len(rest))
-		job.Parts = append(job.Parts, record.Part{Group: part.Group, Ranks: slices.Clone(rest[:workers])})
+		job.Parts = append(job.Parts, record.Part{Group: part.Group, Ranks: slices.Clone(rest[:workers]), MemoryMiB: part.MemoryMiB})
 	}
 	o.Jobs = append(o.Jobs, job)
 	return job
@@ -163,7 +163,7 @@ func giveEachWorkerAJob(o *Outcome) {
 		return
 	}
 	for _, rank := range o.Want.Parts[0].Ranks {
-		part := record.Part{Group: o.Want.Group(), Ranks: []int{rank}}
+		part := record.Part{Group: o.Want.Group(), Ranks: []int{rank}, MemoryMiB: o.Want.Parts[0].MemoryMiB}
 		o.Jobs = append(o.Jobs, &record.Job{Backend: o.Want.Backend, Parts: []record.Part{part}})
 	}
 }

@@ -20,6 +20,11 @@ const (
 // Query describes the machines that could run one worker of a group. avoid lists those that failed lately.
 func Query(r *record.Run, s *record.State, group string, avoid []int64) offer.Query {
 	burst, resources := r.Burst(), r.Spec.Group(group).Resources
+	for _, want := range s.Wants {
+		if want.Backend == record.Elsewhere && want.Group() == group {
+			resources = want.Parts[0].Resources(&r.Spec)
+		}
+	}
 	return offer.Query{
 		GPUs: max(resources.WholeGPUs(), 1), GPU: burst.GPU,
 		CPUs: float64(resources.CPUs), MemoryGB: float64(resources.MemoryMiB) / 1024,

@@ -99,6 +99,7 @@ func (a *Agent) appendAttempt(s *record.State, w *record.Worker, token string) {
 	attempt := &record.Attempt{
 		N: len(w.Attempts) + 1, Life: s.Life, Job: a.Job, Backend: job.Backend, JobID: job.ID, Token: token,
 		Host: a.Host, PID: a.Run.Home.Self.PID, GPUs: a.GPUs, Start: now, Beat: now,
+		MemoryMiB: a.Run.MemoryIn(job, a.ID.Group),
 	}
 	firstInJob := w.In(a.Job) == nil
 	if firstInJob {

@@ -53,7 +53,7 @@ func (c claimant) decide(s *record.State, w *record.Worker) verdict {
 		return standBy // until a tick has found out whether the user sent the signal
 	case last != nil && last.Cause == record.Cancelled && last.Life == s.Life:
 		return notNeeded
-	case !c.rankIsPending(s, w):
+	case !c.rankIsPending(s, w) || !c.jobSuits(s, w):
 		return notNeeded
 	}
 	return beginAttempt
@@ -61,10 +61,15 @@ func (c claimant) decide(s *record.State, w *record.Worker) verdict {
 
 // mayRetryInPlace reports that a new attempt may follow, in the same job, the one that has just
 // ended. A job keeps the GPU of a task that has ended, so a retry that went to the queue could wait
-// on its own job for ever. A gang starts again together, in a new job.
+// on its own job for ever. A gang starts again together, in a new job, and so does a worker that
+// needs more memory or another node.
 func (c claimant) mayRetryInPlace(s *record.State, w *record.Worker) bool {
 	inGang := c.run.Spec.Group(c.id.Group).Gang != ""
-	return c.rankIsPending(s, w) && !inGang && !c.halted
+	return c.rankIsPending(s, w) && !inGang && !c.halted && c.jobSuits(s, w)
+}
+
+func (c claimant) jobSuits(s *record.State, w *record.Worker) bool {
+	return c.run.Suits(s, s.Job(c.job), c.id, w)
 }
 
 func (c claimant) rankIsPending(s *record.State, w *record.Worker) bool {

@@ -22,6 +22,8 @@ type ending struct {
 	detach bool
 	// final means that running the command again would not help.
 	final bool
+	// outOfMemory means that the command failed for lack of memory.
+	outOfMemory bool
 }
 
 var jobGone = ending{cause: record.Lost, reason: "its job was taken for gone"}
@@ -84,7 +86,7 @@ func endingOfFailure(outcome executor.Outcome, timeout time.Duration, during str
 	if outcome.TimedOut {
 		what = fmt.Sprintf("took longer than federate.timeout (%s)", timeout)
 	}
-	return ending{cause: record.Failed, reason: "the command " + what + during, exitCode: outcome.ExitCode}
+	return ending{cause: record.Failed, reason: "the command " + what + during, exitCode: outcome.ExitCode, outOfMemory: outcome.OutOfMemory}
 }
 
 // endingOfSuccess is the ending of a batch command that exited with 0. That stands against most

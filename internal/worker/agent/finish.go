@@ -82,6 +82,9 @@ func (a *Agent) applyEnd(s *record.State, w *record.Worker, mine record.Attempt,
 	attempt.Progress = attempt.Progress || mine.Progress
 	attempt.Versions = mine.Versions
 	if end.cause == record.Failed {
+		if end.outOfMemory {
+			attempt.NoteOutOfMemory()
+		}
 		a.retryInPlace(s, w, mine.Token)
 	}
 	return nil

@@ -103,4 +103,6 @@ type Outcome struct {
 	// Err is set if the task's end is unknown. It matches ErrLost or ErrStopped.
 	Err              error         `json:"-"`
 	Download, Upload time.Duration `json:"-"`
+	// OutOfMemory means that the task failed for lack of memory. It is set only where more can be had.
+	OutOfMemory bool `json:"-"`
 }

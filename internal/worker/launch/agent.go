@@ -66,6 +66,13 @@ type thisMachine struct {
 
 // Open implements executor.Machine.
 func (m *thisMachine) Open(attempt *record.Attempt) executor.Executor {
+	if attempt.MemoryMiB > 0 {
+		return watchMemory(m.open(attempt), "/")
+	}
+	return m.open(attempt)
+}
+
+func (m *thisMachine) open(attempt *record.Attempt) executor.Executor {
 	r, id := m.agent.Run, m.agent.ID
 	g := r.Spec.Group(id.Group)
 	plan := executor.NewPlan(r, id, attempt, m.agent.Config)
@@ -79,7 +86,7 @@ func (m *thisMachine) Open(attempt *record.Attempt) executor.Executor {
 	build := filepath.Dir(r.Agent())
 	plan.Mounts = []string{r.Data(), build}
 	addCodeSnapshot(&plan, r, id.Group)
-	plan.Settle(m.env, filepath.Join(build, "python"), r.Scratch(id, attempt.N))
+	plan.Settle(withRaisedMemory(m.env, g, attempt), filepath.Join(build, "python"), r.Scratch(id, attempt.N))
 	if !m.inSlurmStep {
 		return m.executorOf(plan)
 	}
