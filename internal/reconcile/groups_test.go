@@ -70,6 +70,9 @@ func TestTrainers(t *testing.T) {
 			}
 		}
 	}
+	wantRental := func(w *world) {
+		w.State.Wants = []*record.Want{{Backend: record.Elsewhere, Parts: []record.Part{{Group: "main", Ranks: []int{1}}}}}
+	}
 	const lenient = "backend: slurm\ncount: 2\nretries: 0\nfederate: {rounds: 3, quorum: 1, pin: {0: [slurm]}}\n"
 	check(t, []row{
 		{"a quorum is wanted in one job", federated, nil, lines("want slurm main[0 1] min 2", "tend")},
@@ -88,6 +91,10 @@ func TestTrainers(t *testing.T) {
 		{"and the group is wanted whole", federated, func(w *world) { w.State.Groups["main"].Whole = true }, lines("want slurm main[0 1] min 2 whole")},
 		{"a rental gets its time to boot", federated + "burst: {budget: 9, after: 0s}\n", starvedFor(11*time.Minute, func(w *world) { w.queued(spec.Vast, "main.1") }),
 			lines("starved main for 11m0s")},
+		{"and cron its turn to rent one", federated + "burst: {budget: 9, min_workers: 1, max_workers: 1}\n", starvedFor(11*time.Minute, wantRental),
+			lines("starved main for 11m0s")},
+		{"but not for ever", federated + "burst: {budget: 9, min_workers: 1, max_workers: 1}\n", starvedFor(26*time.Minute, wantRental),
+			lines("job 1 stopping...", "job 2 stopping...")},
 		{"a resting rank counts for the quorum", federated, starvedFor(time.Hour, func(w *world) {
 			w.State.Groups["main"].Resting = map[int]record.Rest{1: {Until: now}}
 		}), lines("starved", "resting main [1]", "job 1 started", "job 2 released")},

@@ -80,8 +80,16 @@ func (d *draft) starvedTooLong(g *spec.Group) bool {
 		return job.Remote != nil && job.Group() == g.Name && !job.Halted() && !job.HasStarted()
 	})
 	aboutToBoot := booting && overdue < burst.After.D()+burst.BootTimeout.D()
-	return !aboutToBurst && !aboutToBoot
+	neverPlanned := slices.ContainsFunc(d.State.Wants, func(want *record.Want) bool {
+		return want.Backend == record.Elsewhere && want.Group() == g.Name && want.Planned.IsZero()
+	})
+	awaitsCron := neverPlanned && overdue < timeForCron
+	return !aboutToBurst && !aboutToBoot && !awaitsCron
 }
+
+// timeForCron is how long a starved group waits for a tick that can find it workers elsewhere. The
+// ticks of its own agents cannot, and without that wait it might give up before each turn of cron.
+const timeForCron = 15 * time.Minute
 
 func queueAgainWhole(d *draft, g *spec.Group, running int) {
 	progress := d.State.Groups[g.Name]
