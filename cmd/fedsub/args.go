@@ -14,6 +14,9 @@ import (
 // dashes stands among a command's arguments where the user wrote "--". No real argument holds a NUL.
 const dashes = "\x00--"
 
+// takeCommands are the commands that need to know where "--" stood, since a user's command follows it.
+var takeCommands = []string{"submit", "shell"}
+
 // leadingZeros would make the library read 010 as eight.
 var leadingZeros = regexp.MustCompile(`(^|=)0+(\d)`)
 
@@ -25,7 +28,7 @@ func reorder(root *cli.App, args []string) []string {
 	for i := 1; i < len(args); i++ {
 		arg := args[i]
 		if arg == "--" {
-			if len(path) > 0 && path[0] == "submit" {
+			if len(path) > 0 && slices.Contains(takeCommands, path[0]) {
 				plain = append(plain, dashes)
 			}
 			plain = append(plain, args[i+1:]...)

@@ -26,7 +26,7 @@ const startHere = `Start here:
   fedsub submit job.yaml --wait    runs them`
 
 // leading commands come first in their sections, in the order in which they are needed.
-var leading = []string{"submit", "wait", "cancel", "resume", "recover", "list", "status", "logs", "init", "doctor"}
+var leading = []string{"submit", "wait", "cancel", "resume", "recover", "list", "status", "logs", "shell", "init", "doctor"}
 
 func helpOrder(a, b *cli.Command) int {
 	rank := func(c *cli.Command) uint { return uint(slices.Index(leading, c.Name)) } // -1 comes last

@@ -156,6 +156,9 @@ func TestALiveLocalRunCarriesOn(t *testing.T) {
 	id := upgrade(t, r, g, "backend: local")
 	runBeside(t, r, id, "backend: local")
 	checkOld(t, r, id, "worker", 2)
+	if refusal := r.Expect(1, "shell", id).Stderr; !strings.Contains(refusal, "too old to open shells") {
+		t.Errorf("a shell beside an old agent: %s", refusal)
+	}
 
 	r.Configure(rig.Quick + "ray: {poll_interval: 5s}\n") // a key that the old agents do not know
 

@@ -47,6 +47,25 @@ const (
 	MethodDropUnchanged = "sift"
 )
 
+// The methods that carry a session of `fedsub shell` to a runner. They are not safe to repeat, and
+// older servers lack them.
+const (
+	// MethodShellOpen takes an Attempt, and returns the session's id.
+	MethodShellOpen = "shell-open"
+	// MethodShellRead takes an id, and waits for bytes from the runner. None means that the session is over.
+	MethodShellRead = "shell-read"
+	// MethodShellWrite takes a ShellInput.
+	MethodShellWrite = "shell-write"
+	// MethodShellClose takes an id.
+	MethodShellClose = "shell-close"
+)
+
+// ShellInput is bytes for the runner's end of a session.
+type ShellInput struct {
+	ID   int    `json:"id"`
+	Data []byte `json:"data"`
+}
+
 // WatchdogOK is the verdict of a rental that has proved that it can destroy itself.
 const WatchdogOK = "ok"
 

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -34,6 +35,8 @@ func Run(ctx context.Context, dir string) error {
 	if !isNamedRunner(dir) {
 		return nil
 	}
+	start.Plan.Shells.Socket = rand.Text()
+	_ = save(filepath.Join(dir, shellFile), start.Plan.Shells.Socket) // Without it the worker still runs.
 	r := &runner{dir: dir, done: make(chan struct{}), spare: func(error) {}}
 	close(r.done)
 	r.halted, r.halt = context.WithCancelCause(ctx)

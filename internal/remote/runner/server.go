@@ -31,10 +31,14 @@ type Server struct {
 
 // Serve answers until the connection ends.
 func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
+	shells := &shellSessions{server: s, streams: map[int]io.ReadWriteCloser{}}
+	defer shells.dropAll()
 	methods := map[string]func(context.Context, json.RawMessage) (any, error){
 		MethodHello: method(s.hello), MethodPulse: method(s.pulse), MethodEnter: method(s.enter),
 		MethodStart: method(s.start), MethodDo: method(s.do), MethodClear: method(s.clear), MethodMeasure: method(s.measure),
 		MethodDropUnchanged: method(s.dropUnchanged), MethodHold: method(s.hold),
+		MethodShellOpen: method(shells.open), MethodShellRead: method(shells.read),
+		MethodShellWrite: method(shells.write), MethodShellClose: method(shells.close),
 	}
 	return transport.Serve(ctx, in, out, s.Root, func(ctx context.Context, name string, body json.RawMessage) (any, error) {
 		if methods[name] == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/shell"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
@@ -38,6 +39,9 @@ type attemptExecutor struct {
 	interruptCall atomic.Pointer[context.CancelFunc]
 	// pushedModel is the model that the machine has.
 	pushedModel fs.FileInfo
+
+	// shells takes the sessions of `fedsub shell`, from Check until Close.
+	shells *shell.Listener
 
 	copyingLog sync.Mutex
 	// logReserved is the offset up to which the log's traffic is reserved.
@@ -71,6 +75,7 @@ func (e *attemptExecutor) Warn() {
 
 // Close implements executor.Executor.
 func (e *attemptExecutor) Close(ctx context.Context) error {
+	defer e.shells.Close()
 	if !e.started.Load() || detached(ctx) {
 		return nil
 	}

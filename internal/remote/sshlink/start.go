@@ -10,11 +10,13 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/shell"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
 // Check implements executor.Executor.
 func (e *attemptExecutor) Check(ctx context.Context) error {
+	e.shells = shell.Listen(shell.AddressOf(e.run, e.worker, e.attempt), e.forwardShell)
 	if err := e.ensureRunner(ctx); err != nil {
 		return err
 	}

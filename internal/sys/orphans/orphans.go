@@ -27,7 +27,7 @@ var children = struct {
 
 // Adopt makes this process the parent of its descendants' orphans, and reaps those that exit. From
 // then on it must start any child that gets a process group of its own with StartCommand,
-// RunUnadopted or sys.Detach.
+// StartCompanion, RunUnadopted or sys.Detach.
 func Adopt() {
 	children.Lock()
 	defer children.Unlock()
@@ -49,6 +49,9 @@ func Adopt() {
 
 // StartCommand starts a user's command. The caller must call wait in the place of cmd.Wait.
 func StartCommand(cmd *exec.Cmd) (wait func() error, err error) { return start(cmd, true) }
+
+// StartCompanion starts a process that a user runs beside the command. It is no orphan, and does not hold up End.
+func StartCompanion(cmd *exec.Cmd) (wait func() error, err error) { return start(cmd, false) }
 
 // RunUnadopted runs a program whose children may outlive it, as those of mail do.
 func RunUnadopted(cmd *exec.Cmd) error {

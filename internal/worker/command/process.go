@@ -26,7 +26,8 @@ type process struct {
 	relay   *relay  // nil without a log
 }
 
-func startProcess(s Setup, task map[string]string, agent string) (*process, error) {
+// prepare returns the command, without its standard streams. agent is the resident protocol's address, if any.
+func prepare(s Setup, task map[string]string, agent string) (*exec.Cmd, error) {
 	if err := checkWorkdir(s.Workdir); err != nil {
 		return nil, err
 	}
@@ -43,7 +44,14 @@ func startProcess(s Setup, task map[string]string, agent string) (*process, erro
 	if err != nil {
 		return nil, err
 	}
-	cmd := &exec.Cmd{Path: path, Args: argv, Dir: s.Workdir, Env: env.list(), SysProcAttr: processAttributes()}
+	return &exec.Cmd{Path: path, Args: argv, Dir: s.Workdir, Env: env.list(), SysProcAttr: processAttributes()}, nil
+}
+
+func startProcess(s Setup, task map[string]string, agent string) (*process, error) {
+	cmd, err := prepare(s, task, agent)
+	if err != nil {
+		return nil, err
+	}
 	p := &process{exited: make(chan struct{})}
 	if s.Log != "" {
 		var pipe *os.File
@@ -54,12 +62,19 @@ func startProcess(s Setup, task map[string]string, agent string) (*process, erro
 		defer pipe.Close()
 		cmd.Stdout, cmd.Stderr = pipe, pipe
 	}
-	started := make(chan error)
-	go p.startAndWait(cmd, started)
-	if err := <-started; err != nil {
-		return nil, explainExecError(path, err)
+	if err := p.start(cmd, orphans.StartCommand); err != nil {
+		return nil, err
 	}
 	return p, nil
+}
+
+// starter is one of package orphans' ways to start a process.
+type starter func(*exec.Cmd) (wait func() error, err error)
+
+func (p *process) start(cmd *exec.Cmd, start starter) error {
+	started := make(chan error)
+	go p.startAndWait(cmd, start, started)
+	return explainExecError(cmd.Path, <-started)
 }
 
 func checkWorkdir(dir string) error {
@@ -78,10 +93,10 @@ func checkWorkdir(dir string) error {
 
 // startAndWait starts cmd and waits for it on one thread: Linux sends the parent-death signal when the
 // thread that forked ends, and Go may end any thread that no goroutine holds.
-func (p *process) startAndWait(cmd *exec.Cmd, started chan<- error) {
+func (p *process) startAndWait(cmd *exec.Cmd, start starter, started chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	wait, err := orphans.StartCommand(cmd)
+	wait, err := start(cmd)
 	if err != nil {
 		started <- err
 		return
@@ -117,6 +132,12 @@ func explainExecError(path string, err error) error {
 // them all, as by setsid, is an orphan by the end, and gets the rest of the grace.
 func (p *process) end(sig syscall.Signal, grace time.Duration, peers []int) {
 	graceEnds := time.Now().Add(grace)
+	p.endGroups(sig, grace, peers)
+	orphans.End(sig, max(time.Until(graceEnds), 0), killWait)
+}
+
+// endGroups is end, but leaves orphans alone.
+func (p *process) endGroups(sig syscall.Signal, grace time.Duration, peers []int) {
 	groups := []int{p.pid}
 	for _, pid := range peers {
 		group, err := syscall.Getpgid(pid)
@@ -141,7 +162,6 @@ func (p *process) end(sig syscall.Signal, grace time.Duration, peers []int) {
 		}
 		p.awaitEmpty(groups, killWait)
 	}
-	orphans.End(sig, max(time.Until(graceEnds), 0), killWait)
 }
 
 // awaitEmpty waits at most limit for the groups to empty, and returns those that have not.

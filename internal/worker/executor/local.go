@@ -24,6 +24,7 @@ type Local struct {
 	runner *command.Runner
 	// running is the runner that has a task, for Warn.
 	running atomic.Pointer[command.Runner]
+	shells  shells
 }
 
 // NewLocal starts nothing. watch is told of each process group, as by command.New.
@@ -40,6 +41,7 @@ func (l *Local) runnerFor(c spec.Command, rounds bool) *command.Runner {
 
 // Check implements Executor.
 func (l *Local) Check(ctx context.Context) error {
+	l.shells.listen(l.plan)
 	switch {
 	case l.plan.Precheck.IsZero():
 		return l.checkGPUs(ctx)
@@ -80,8 +82,10 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 		defer runner.Close(ctx)
 	}
 	hasSaved := l.watchSavedFiles(stateDir)
+	env := taskVariables(task, stateDir)
+	l.shells.task.Store(&env)
 	task.ConfirmOwner()
-	outcome := l.runTimed(ctx, runner, taskVariables(task, stateDir), task.Timeout)
+	outcome := l.runTimed(ctx, runner, env, task.Timeout)
 	outcome.Saved = hasSaved()
 	if outcome.Failure == "" {
 		outcome.Failure = collectFiles(task)
@@ -135,5 +139,6 @@ func (l *Local) Warn() {
 // Close implements Executor.
 func (l *Local) Close(ctx context.Context) error {
 	l.runner.Close(ctx)
+	l.shells.close()
 	return nil
 }

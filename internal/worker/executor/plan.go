@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/shell"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/command"
@@ -25,6 +26,8 @@ type Plan struct {
 	// States holds the FEDSUB_STATE folders, and Outputs are the absolute paths of the spec's outputs.
 	States  string   `json:"states"`
 	Outputs []string `json:"outputs,omitempty"`
+	// Shells is where `fedsub shell` finds the attempt. A remote machine chooses its own.
+	Shells shell.Address `json:"-"`
 }
 
 // NewPlan describes an attempt, apart from what depends on the machine: paths, and the environment
@@ -33,6 +36,7 @@ func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Co
 	g := r.Spec.Group(id.Group)
 	plan := Plan{
 		Precheck: g.Precheck,
+		Shells:   shell.AddressOf(r, id, a),
 		Cards:    g.Resources.WholeGPUs(),
 		Setup: command.Setup{
 			Command:   g.Command,
