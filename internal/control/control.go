@@ -58,6 +58,8 @@ type Controller struct {
 type Scope struct {
 	// Runs are those to drive. Nil means every active one.
 	Runs []string
+	// Except are runs to leave out, because the caller drives them by itself.
+	Except map[string]bool
 	// Eager means that someone waits for these runs, so that a few extra queries are justified to
 	// settle an unanswered request or confirm an end.
 	Eager bool
@@ -108,6 +110,9 @@ func (c *Controller) Tick(ctx context.Context, scope Scope) error {
 	for _, id := range ids {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
+		}
+		if scope.Except[id] {
+			continue
 		}
 		if err := t.drive(ctx, id, indexedLives[id]); err != nil {
 			problems = multierror.Append(problems, fmt.Errorf("run %s: %w", id, err))

@@ -47,9 +47,9 @@ func (t *tick) serveWants(ctx context.Context) error {
 }
 
 // rentOnlyFor keeps this tick from renting for the runs that it could not place, since one of the
-// user's own machines may have room for those by now.
+// user's own machines may have room for those by now. It also drops the runs that never rent.
 func (t *tick) rentOnlyFor(placed map[string]*store.Run) {
-	t.wanting = slices.DeleteFunc(t.wanting, func(id string) bool { return placed[id] == nil })
+	t.wanting = slices.DeleteFunc(t.wanting, func(id string) bool { return placed[id] == nil || !placed[id].Rents() })
 }
 
 // place decides on the wants that are due, and records their jobs. It needs the global lock, which guards posted.

@@ -16,6 +16,8 @@ const (
 	// lookCost paces watchers: each run or worker adds this much to the time between two looks, so
 	// the filesystem sees no more of 1,000 workers than of 20.
 	lookCost = 20 * time.Millisecond
+	// queuedSlowdown is how many times longer that time may grow while all the runs wait in a queue.
+	queuedSlowdown = 3
 	// backlog is how many earlier events are told when watching begins.
 	backlog = 20
 	// settled is how long a reason to wait must stand before it is news.
@@ -133,7 +135,14 @@ func (w *watched) wait(now time.Time) []Event {
 
 // Pause is the time until the next look: short after news, and longer with many runs.
 func (rw *RunsWatcher) Pause() time.Duration {
-	return max(min(sys.Backoff(rw.now().Sub(rw.changed), 200*time.Millisecond), time.Second), time.Duration(len(rw.live()))*lookCost)
+	live, still := rw.live(), rw.now().Sub(rw.changed)
+	forNews := min(sys.Backoff(still, 200*time.Millisecond), time.Second)
+	forRuns := time.Duration(len(live)) * lookCost
+	isUnderWay := func(w *watched) bool { return w.status == nil || w.status.State != record.Scheduling }
+	if !slices.ContainsFunc(live, isUnderWay) {
+		forRuns = min(max(forRuns, 2*still), queuedSlowdown*forRuns)
+	}
+	return max(forNews, forRuns)
 }
 
 // Frame lays out the runs to be redrawn in place.
