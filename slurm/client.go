@@ -30,6 +30,8 @@ type Client struct {
 	// Dir is the folder that holds the commands. If empty, they are found on the PATH of Env,
 	// then on this process's.
 	Dir string
+	// NoHold has Submit queue jobs free to start. It is for a site where Release gives ErrReleaseRefused.
+	NoHold bool
 }
 
 var slurmVariable = regexp.MustCompile(`^((SBATCH|SQUEUE|SINFO|SACCT|SCANCEL|SCONTROL|SALLOC|SRUN|SLURMD?)_` +

@@ -21,11 +21,28 @@ var (
 	stillPending = regexp.MustCompile(`(?i)requested (partition|node) configuration|required node not available|accounting/QOS policy`)
 )
 
+// ErrReleaseRefused means that the controller answered, and left a job on hold. A submit filter that
+// refuses every change to a job does that, and so does an administrator's own hold.
+var ErrReleaseRefused = errors.New("the cluster refuses to release the job")
+
 // Release lets held jobs start. It is safe to repeat, and ignores jobs that have started or ended.
 func (c Client) Release(ctx context.Context, ids ...JobID) error {
 	return inBatches(ids, func(cluster string, numbers []string) error {
-		return c.control(ctx, "scontrol", onCluster(cluster, append([]string{"release"}, numbers...)...), tooLate, stillPending)
+		err := c.control(ctx, "scontrol", onCluster(cluster, append([]string{"release"}, numbers...)...), tooLate, stillPending)
+		if isVerdict(err) {
+			return fmt.Errorf("%w: %w", ErrReleaseRefused, err)
+		}
+		return err
 	})
+}
+
+// isVerdict reports a failed command whose words give no hope that a second try would do better.
+func isVerdict(err error) bool {
+	var f *failure
+	if !errors.As(err, &f) || !f.exited {
+		return false
+	}
+	return !answerLost.MatchString(f.output) && !unreachable.MatchString(f.output) && !tryLater.MatchString(f.output)
 }
 
 // Cancel ends jobs: their tasks get SIGTERM, and SIGKILL after the site's KillWait. It does not

@@ -46,7 +46,11 @@ func (c Client) Submit(ctx context.Context, script string) (JobID, error) {
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrRejected, err)
 	}
-	out, err := c.run(ctx, "sbatch", "--hold", "--parsable", script)
+	args := []string{"--hold", "--parsable", script}
+	if c.NoHold {
+		args = args[1:]
+	}
+	out, err := c.run(ctx, "sbatch", args...)
 	ids := submittedIDs(out)
 	var f *failure
 	switch {

@@ -68,6 +68,9 @@ var (
 	ErrRefused = errors.New("refused")
 )
 
+// ErrStaysHeld is an error of Start. The job will never start, but one that is submitted from now on will.
+var ErrStaysHeld = errors.New("the job stays on hold")
+
 // Classify makes err match one of the errors above, without changing its words.
 func Classify(err, class error) error { return classed{err, class} }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-multierror"
 
+	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/reconcile"
@@ -85,7 +86,11 @@ func (t *tick) startJob(ctx context.Context, r *store.Run, job *record.Job) erro
 	if b == nil {
 		return nil
 	}
-	if err := b.Start(ctx, r, job); err != nil {
+	err := b.Start(ctx, r, job)
+	if errors.Is(err, backend.ErrStaysHeld) {
+		return t.withdrawHeldJob(ctx, r, job, err)
+	}
+	if err != nil {
 		return fmt.Errorf("start %s: %w", job, err)
 	}
 	if job.Released {

@@ -67,6 +67,8 @@ type Scope struct {
 	Sweep bool
 	// Own is the job of Runs[0] that this process is part of. Cancelling it comes last.
 	Own int
+	// repeated means that this tick was started by another, and starts none itself.
+	repeated bool
 }
 
 // tick is one pass over the runs.
@@ -82,6 +84,8 @@ type tick struct {
 	wanting []string
 	// freed means that a job has given up what another run may be waiting for.
 	freed bool
+	// withdrew means that a job has been dropped after its run was decided on.
+	withdrew bool
 	// cancelOwnJob, if set, ends the job that this process is part of.
 	cancelOwnJob func()
 }
@@ -120,6 +124,7 @@ func (c *Controller) Tick(ctx context.Context, scope Scope) error {
 	}
 	problems = multierror.Append(problems, t.serveWants(ctx))
 	problems = multierror.Append(problems, t.sweep(ctx))
+	problems = multierror.Append(problems, t.replaceWithdrawnJobs(ctx))
 	if t.cancelOwnJob != nil {
 		t.cancelOwnJob()
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 // Backend runs jobs on the cluster. A job is submitted on hold and released once its id is
-// recorded, so one whose id was lost never runs.
+// recorded, so one whose id was lost never runs. See hold.go for sites that do not allow that.
 type Backend struct {
 	Home   *store.Home
 	Client slurm.Client
@@ -45,6 +45,7 @@ func (s Backend) Submit(ctx context.Context, r *store.Run, job *record.Job) (str
 	if err == nil {
 		client = sending(client, r.ID, frozen)
 	}
+	client.NoHold = s.skipsHold(r, job)
 	id, err := client.Submit(ctx, r.JobPath(job.N, files[0].Name))
 	switch {
 	case errors.Is(err, slurm.ErrLimit), errors.Is(err, slurm.ErrUnreachable):
@@ -70,11 +71,6 @@ func (s Backend) advise(ctx context.Context, refusal error) error {
 		return refusal
 	}
 	return fmt.Errorf("%w; set slurm.partition to one of %s", refusal, strings.Join(names, ", "))
-}
-
-// Start implements backend.Backend.
-func (s Backend) Start(ctx context.Context, _ *store.Run, job *record.Job) error {
-	return s.Client.Release(ctx, slurm.JobID(job.ID))
 }
 
 // Cancel implements backend.Backend.

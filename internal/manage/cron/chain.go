@@ -146,6 +146,9 @@ func startChain(ctx context.Context, a *app.App, r *Record, save func() error) e
 	// The old jobs are listed before the new one starts, or its successor would be among them.
 	old, oldErr := otherJobs(ctx, a, r.Name, id, id.Number())
 	if err := a.Slurm.Release(ctx, id); err != nil {
+		if errors.Is(err, slurm.ErrReleaseRefused) {
+			err = fmt.Errorf("%w; a chain of jobs needs that, so use --via crontab or --via scrontab", err)
+		}
 		_, undoErr := setCurrentJob(a.Home, replaced)
 		return abandon(errors.Join(err, undoErr))
 	}

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -55,6 +56,22 @@ func StartAccounting(t testing.TB, conf ...string) *Lab {
 	return start(t, "LAB_ACCT=1", conf)
 }
 
+// StartFiltered is Start with a submit filter, which is the text of job_submit.lua.
+func StartFiltered(t testing.TB, filter string, conf ...string) *Lab {
+	t.Helper()
+	return start(t, "LAB_LUA="+filter, conf)
+}
+
+// StartMixed is Start with c1 as a node of another architecture. It says that it is an i686, to Slurm
+// and to uname, though it can still run this machine's programs.
+func StartMixed(t testing.TB, conf ...string) *Lab {
+	t.Helper()
+	if runtime.GOARCH != "amd64" {
+		t.Skip("only an x86-64 machine can pass for an i686")
+	}
+	return start(t, "LAB_I686=c1", conf)
+}
+
 // needDaemons also looks in /usr/sbin, as the script does.
 func needDaemons(t testing.TB, names ...string) {
 	t.Helper()
@@ -65,7 +82,8 @@ func needDaemons(t testing.TB, names ...string) {
 	}
 }
 
-func start(t testing.TB, accounting string, conf []string) *Lab {
+// start takes one of the variables that the script reads.
+func start(t testing.TB, setting string, conf []string) *Lab {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("starts a cluster")
@@ -87,7 +105,7 @@ func start(t testing.TB, accounting string, conf []string) *Lab {
 		}
 		guard(t, dir)
 		up := exec.Command(script, "up", dir)
-		up.Env = append(os.Environ(), accounting, "LAB_CONF="+strings.Join(conf, "\n"))
+		up.Env = append(os.Environ(), "LAB_ACCT=0", setting, "LAB_CONF="+strings.Join(conf, "\n"))
 		out, err := up.CombinedOutput()
 		if err == nil {
 			return &Lab{Dir: dir}
