@@ -30,10 +30,13 @@ func HomeDir() (string, error) {
 	return filepath.Join(home, ".local", "state", "fedsub"), nil
 }
 
+// barePath is the PATH of a process that was given none.
+const barePath = "/usr/local/bin:/usr/bin:/bin"
+
 // FillEnvironment supplies what cron and `env -i` leave out.
 func FillEnvironment() {
 	if os.Getenv("PATH") == "" {
-		_ = os.Setenv("PATH", "/usr/local/bin:/usr/bin:/bin")
+		_ = os.Setenv("PATH", barePath)
 	}
 	if os.Getenv("HOME") == "" {
 		if account, err := user.Current(); err == nil {

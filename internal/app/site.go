@@ -89,7 +89,9 @@ func (a *App) siteOfLiveRuns() (site, error) {
 func (a *App) findSlurm() (*slurm.Client, error) {
 	client := &slurm.Client{Env: withoutSecrets(os.Environ())}
 	onPath, hasConf := hasSbatch(), os.Getenv("SLURM_CONF") != ""
-	if onPath && hasConf {
+	// An sbatch on a PATH that nobody chose may be of another version than the site's.
+	chosen := onPath && os.Getenv("PATH") != barePath
+	if chosen && hasConf {
 		return client, nil
 	}
 	last, err := a.lastSite()
@@ -99,13 +101,16 @@ func (a *App) findSlurm() (*slurm.Client, error) {
 	if !hasConf && last.Conf != "" {
 		client.Env = append(client.Env, "SLURM_CONF="+last.Conf)
 	}
-	if onPath {
+	remembered := last.Dir != "" && isProgram(filepath.Join(last.Dir, "sbatch"))
+	if chosen || onPath && !remembered {
 		return client, nil
 	}
-	if last.Dir == "" || !isProgram(filepath.Join(last.Dir, "sbatch")) {
+	if !remembered {
 		return nil, errors.New("sbatch is not on PATH")
 	}
-	client.Dir = last.Dir
+	if !onPath { // otherwise the folder may hold only a site's wrapper of sbatch
+		client.Dir = last.Dir
+	}
 	client.Env = append(client.Env, "PATH="+last.Dir+":"+os.Getenv("PATH"))
 	return client, nil
 }

@@ -67,6 +67,8 @@ func TestTickAnywhere(t *testing.T) {
 		r.Env = append(r.Env, "FEDSUB_HOME=", "FEDSUB_CONFIG=", "FROZEN=kept")
 		r.Write("../.config/fedsub/config.yaml", rig.Quick)
 		id := heldBack(r, spec)
+		r.Submit("command: 'true'") // fedsub now remembers the real sbatch, and not the wrapper
+		rig.Equal(t, "what ran before the ticks", "", r.Read("ran"))
 		// Without the last two, a test would reach for other hosts.
 		r.Env = append([]string{"HOME=" + r.Root, "VAST_URL=http://127.0.0.1:1"}, l.Env()...)
 		tickUntilEnded(r, id, func() rig.Result { return r.Run("tick") })

@@ -24,6 +24,11 @@ var (
 	// layoutVariable matches what tells how tasks were packed. SLURM_NTASKS is among them, as in a
 	// job without --ntasks: where it is set, Lightning starts no processes for its other devices.
 	layoutVariable = regexp.MustCompile(`^SLURM_(NTASKS\w*|NPROCS|DISTRIBUTION|OPEN_MODE|HOSTFILE|ARBITRARY_NODELIST|HET_\w+|PACK_\w+|\w+_(HET|PACK)_GROUP_\d+)=`)
+	// shareVariable matches what newer versions of Slurm say of a task's share. An srun in a job that the
+	// command submits would take these for options.
+	shareVariable = regexp.MustCompile(`^SLURMD?_TRES_(PER_TASK|BIND)=`)
+	// memoryVariables matches those of which srun accepts only one at a time.
+	memoryVariables = regexp.MustCompile(`^SLURM_MEM_PER_(CPU|GPU|NODE)=`)
 	// stepVariable matches what a batch script lacks. Open MPI takes it to mean that srun will supply PMI.
 	stepVariable = regexp.MustCompile(`^(SRUN_\w+|SLURM_(STEP\w+|SRUN_\w+|LAUNCH_NODE_IPADDR|(CPU|MEM)_BIND\w*))=`)
 )
@@ -37,7 +42,9 @@ func reshape(env []string, g *spec.Group) []string {
 		return shaped
 	}
 	shaped = slices.DeleteFunc(shaped, stepVariable.MatchString)
+	shaped = slices.DeleteFunc(shaped, shareVariable.MatchString)
 	if g.Resources.MemoryMiB > 0 {
+		shaped = slices.DeleteFunc(shaped, memoryVariables.MatchString)
 		shaped = append(shaped, memoryVariable(g))
 	}
 	for name, value := range taskLayout([]string{executor.Getenv(env, "SLURMD_NODENAME")}, 0) {
