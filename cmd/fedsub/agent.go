@@ -54,7 +54,11 @@ func openJob(c *cli.Context, remote bool) (*app.App, *store.Run, int, error) {
 	// Users send these with scancel, to their commands. Ignoring them would be inherited.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGHUP)
 	a, r, err := app.OpenRun(c.Context, log, c.Args().Get(0), c.Args().Get(1), remote)
-	return a, r, number(c, 2), err
+	if err != nil {
+		return nil, nil, 0, err
+	}
+	job := number(c, 2)
+	return a, app.RevisionOfJob(c.Context, r, job), job, nil
 }
 
 func number(c *cli.Context, position int) int {

@@ -16,15 +16,18 @@ var _ = register(&cli.Command{
 	Name: "resume", Category: categoryRun, Usage: "Continue an ended run from where it got to", ArgsUsage: "RUN",
 	Description: `Workers that finished and rounds that committed are not run again. Retries start afresh.
 The spec is frozen at submit: edits to its file are not read, though edits to your scripts are.
-To change more than --rounds and --budget, submit anew, with federate.init set to the last model.
+--set changes resources, time, slurm, env, count, retries, the limits of burst and the strategy's
+parameters, for this and later resumes. It refuses a key that cannot change.
 
 Examples:
   fedsub resume digits --wait
   fedsub resume digits --rounds 40
-  fedsub resume digits --budget 50`,
+  fedsub resume digits --budget 50
+  fedsub resume digits --set resources.memory=32G --set time=4h`,
 	Flags: []cli.Flag{
 		&cli.StringFlag{Name: "rounds", Usage: "the new total `NUMBER` of rounds", DefaultText: "unchanged"},
 		&cli.StringFlag{Name: "budget", Usage: "the new budget in `DOLLARS`, counting what is spent", DefaultText: "unchanged"},
+		setFlag(),
 		&cli.BoolFlag{Name: "wait", Usage: "follow the run until it ends"},
 	},
 	Action: func(c *cli.Context) error {
@@ -53,7 +56,8 @@ Examples:
 			log.Warn(err)
 		}
 		_ = a.Drive(ctx, runs, func(s *record.State) bool { return s.Clean || !s.Phase.Ended() })
-		if err := a.Resume(r, int(rounds), budget); err != nil {
+		runs[0], err = a.ResumeWith(c.Context, r, c.StringSlice("set"), int(rounds), budget)
+		if err != nil {
 			return err
 		}
 		fmt.Fprintln(c.App.Writer, r.ID)

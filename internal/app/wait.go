@@ -107,7 +107,8 @@ func (d *driver) look() error {
 }
 
 func (d *driver) read(r *drivenRun) error {
-	v, err := r.State().Refresh(r.state)
+	current, v, err := r.Follow(r.state)
+	r.Run = current
 	if err != nil || !v.Newer(r.state) {
 		return err
 	}

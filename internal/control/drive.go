@@ -39,11 +39,14 @@ func (t *tick) drive(ctx context.Context, id string, indexedLives []int) error {
 	} else if err != nil {
 		return err
 	}
+	if err := r.UpdateRunFile(); err != nil { // after a resume that was killed
+		t.Log.WithError(err).Debug("cannot replace run.json with the present revision")
+	}
 	if t.Upkeep != nil {
 		t.Upkeep(r)
 	}
 	d, err := t.decide(ctx, r)
-	if errors.Is(err, errOvertaken) {
+	if errors.Is(err, errOvertaken) || errors.Is(err, store.ErrRevised) {
 		return nil // others are busy with it
 	} else if err != nil {
 		return err

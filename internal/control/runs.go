@@ -80,5 +80,8 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 		}
 		return err
 	})
+	if errors.Is(err, store.ErrRevised) {
+		return nil // someone else has just resumed it
+	}
 	return err
 }

@@ -128,7 +128,7 @@ func (c *Controller) readRun(id string) (*store.Run, *record.State, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	version, err := r.State().Read()
+	r, version, err := r.Follow(store.Version[record.State]{})
 	return r, version.Value, err
 }
 

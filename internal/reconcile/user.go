@@ -49,15 +49,21 @@ type Resumption struct {
 	Budget float64
 	// Host is where the user is, and so where local workers will run.
 	Host string
+	// Revision, if set, is the record that the new life goes by.
+	Revision *record.Run
 }
 
 // Resume returns the first state of a run's next life, or why it can have none. What has finished stays finished.
 func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) (*record.State, error) {
-	if err := resumable(r, before, ask.Rounds); err != nil {
+	ask = ask.withRevisedTotals(before)
+	if err := cmp.Or(resumable(r, before, ask), ask.keepsFinishedWork(r, before)); err != nil {
 		return nil, err
 	}
 	s := before.Clone()
 	s.Life++
+	if ask.Revision != nil {
+		s.Revision = ask.Revision.Revision
+	}
 	s.Phase, s.Reason = record.Initializing, "resumed"
 	s.Clean = false
 	s.Host = ask.Host
@@ -73,17 +79,18 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 		s.Rounds.Opened = now
 	}
 	for name, g := range s.Groups {
-		if g.Outcome != record.Finished || moreRounds && !r.Batch(name) {
+		if g.Outcome != record.Finished || moreRounds && !r.Batch(name) || ask.addsWork(r, name) {
 			s.Groups[name] = &record.Group{}
 		}
 	}
-	s.Log(now, "resumed", "what has not finished runs again")
+	s.Log(now, "resumed", "%s", ask.account(r))
 	return s, nil
 }
 
-func resumable(r *record.Run, s *record.State, rounds int) error {
+func resumable(r *record.Run, s *record.State, ask Resumption) error {
+	rounds := ask.Rounds
 	modelsRemoved := s.Rounds != nil && s.Rounds.Newest() != nil && s.Rounds.Newest().File == ""
-	nothingToDo := s.Phase == record.Finished && rounds == 0
+	nothingToDo := s.Phase == record.Finished && rounds == 0 && !ask.addsAnyWork(r)
 	switch {
 	case !s.Phase.Ended():
 		return fmt.Errorf("run %s is still %s", r.ID, s.Phase)

@@ -13,6 +13,10 @@ func (r *Run) NeededFormat() int {
 	const first = 1
 	// An older build's ferry would send the edited project in place of the code snapshot.
 	const withCodeSnapshot = 2
+	const withRevisions = 2
+	if r.Revision != "" {
+		return max(withRevisions, r.Kind().RunFormat)
+	}
 	const withMaxMemory = 2
 	if slices.ContainsFunc(r.Spec.Groups, func(g spec.Group) bool { return g.Resources.MaxMemoryMiB > 0 }) {
 		return max(withMaxMemory, r.Kind().RunFormat)

@@ -10,7 +10,7 @@ import (
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
-// Run is what was submitted. It never changes.
+// Run is what was submitted. It never changes, but a resume can make a revision of it.
 type Run struct {
 	Format     int       `json:"format"`
 	Protocol   int       `json:"protocol"`
@@ -28,6 +28,9 @@ type Run struct {
 	// itself. Only a process with the same address may touch its rentals.
 	Market string `json:"market,omitempty"`
 	Notify bool   `json:"notify,omitempty"`
+	// Changes are all that resumes have changed, up to this Revision.
+	Revision Revision `json:"revision,omitempty" format:"2"`
+	Changes  []Change `json:"changes,omitempty" format:"2"`
 }
 
 // Workers lists every worker, by group and rank.

@@ -37,6 +37,10 @@ type State struct {
 	Since   time.Time `json:"since"`            // when this life began
 	Started time.Time `json:"started,omitzero"` // when its first job started
 	Ended   time.Time `json:"ended,omitzero"`
+	// Revision names the record that this life goes by. Its key is a guard: a build that knows no
+	// revisions takes it for "life", fails to decode text as a number, and so cannot run this life
+	// with a run.json that it read earlier.
+	Revision Revision `json:"LIFE,omitempty" format:"2"`
 	// Clean means that the run has ended and no attempt, job or rental is left.
 	Clean bool `json:"clean,omitempty"`
 	// Host is where this life was started, and so where its local workers run.

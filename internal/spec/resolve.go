@@ -79,14 +79,6 @@ func (r *resolver) groupNames() []string {
 	return names
 }
 
-func (r *resolver) workers() int {
-	total := 0
-	for _, g := range r.Groups {
-		total += g.Count
-	}
-	return total
-}
-
 func (r *resolver) groups() {
 	groups := r.top.at("groups")
 	switch {

@@ -2,7 +2,6 @@ package spec
 
 import (
 	"maps"
-	"slices"
 )
 
 // sweep returns one copy of a spec for each combination of values.
@@ -56,19 +55,13 @@ func sweep(c cursor, base Spec) []Spec {
 // swept returns a copy whose groups, Federate and Burst are its own. The lists inside them are
 // shared between the runs of a sweep.
 func (s *Spec) swept(combination map[string]string) Spec {
-	run := *s
-	run.Sweep, run.Groups = combination, slices.Clone(s.Groups)
+	run := s.withOwnSections()
+	run.Sweep = combination
 	for i := range run.Groups {
 		env := map[string]string{}
 		maps.Copy(env, run.Groups[i].Env)
 		maps.Copy(env, combination)
 		run.Groups[i].Env = env
-	}
-	if s.Federate != nil {
-		run.Federate = new(*s.Federate)
-	}
-	if s.Burst != nil {
-		run.Burst = new(*s.Burst)
 	}
 	return run
 }

@@ -40,6 +40,8 @@ type Cell[T any] struct {
 	perm fs.FileMode
 	// run is the id of the run that the cell belongs to, if any. Errors then name the way out.
 	run string
+	// accept, if set, can refuse a value that has been read.
+	accept func(*T) error
 }
 
 // Version is a value as it was read from a cell.
@@ -115,6 +117,11 @@ func (c Cell[T]) Refresh(last Version[T]) (Version[T], error) {
 	}
 	if c.run != "" && errors.Is(err, ErrDamaged) {
 		err = &DamageError{Run: c.run, Err: err}
+	}
+	if err == nil && c.accept != nil {
+		if refusal := c.accept(v.Value); refusal != nil {
+			return last, refusal
+		}
 	}
 	return v, err
 }

@@ -18,6 +18,9 @@ import (
 type Run struct {
 	record.Run
 	Home *Home `json:"-"`
+
+	// runFileIsOlder means that this revision was reached from an earlier one's record.
+	runFileIsOlder bool
 }
 
 var unsafeInID = regexp.MustCompile(`[^a-z0-9_]+`)
@@ -105,9 +108,16 @@ func (r *Run) Remove() error {
 	return r.Home.Retire(r.ID, 0)
 }
 
-// Run opens a run by its exact id. The error matches fs.ErrNotExist if there is none.
+// Run opens a run by its exact id, in its present revision. The error matches fs.ErrNotExist if there is none.
 func (h *Home) Run(id string) (*Run, error) {
-	path := h.Path("runs", id, "run.json")
+	r, err := h.readRecord(id, h.Path("runs", id, "run.json"))
+	if err != nil {
+		return nil, err
+	}
+	return r.current(), nil
+}
+
+func (h *Home) readRecord(id, path string) (*Run, error) {
 	r := &Run{Home: h}
 	err := r.read(path)
 	if err != nil && !errors.Is(err, errNotJSON) {
@@ -164,10 +174,10 @@ func (r *Run) Env() ([]string, error) {
 	return slices.DeleteFunc(strings.Split(string(data), "\x00"), func(s string) bool { return s == "" }), err
 }
 
-// State is the cell that ticks and closers share.
+// State is the cell that ticks and closers share. Reading it fails with ErrRevised if it names another revision.
 func (r *Run) State() Cell[record.State] {
 	cell := NewCell[record.State](r.Home.System, r.Path("state"))
-	cell.run = r.ID
+	cell.run, cell.accept = r.ID, r.checkRevision
 	return cell
 }
 

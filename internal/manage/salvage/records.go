@@ -60,6 +60,7 @@ func (m *Remains) abort(s *record.State, signal syscall.Signal) {
 func (m *Remains) replaceState(signal syscall.Signal) error {
 	r := m.Run
 	s := &record.State{Clean: true, Host: r.Host, Since: r.Created, Budget: r.Burst().Budget, Groups: map[string]*record.Group{}}
+	s.Revision, s.Life = r.Revision, r.Revision.Life()
 	for id, w := range m.Workers {
 		s.Groups[id.Group] = &record.Group{}
 		if w != nil && w.Last() != nil {

@@ -96,7 +96,7 @@ func (f *Ferry) recordOver(ctx context.Context, refusal string) error {
 func (f *Ferry) keepRecord(ctx context.Context) {
 	var last store.Version[record.State]
 	for ctx.Err() == nil {
-		state, err := f.run.State().Refresh(last)
+		_, state, err := f.run.Follow(last) // a later revision's state shows that the job is gone
 		if err == nil {
 			last = state
 			if !f.followJob(ctx, state.Value) {

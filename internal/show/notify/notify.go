@@ -98,9 +98,16 @@ func (c Sender) Deliver(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
+// changeState goes by the run's present revision, as the run may be resumed while a notice is on its way.
+func (c Sender) changeState(change func(*record.State) error) error {
+	current, _, _ := c.Run.Follow(store.Version[record.State]{}) // Change meets the same error
+	_, err := current.Change(change)
+	return err
+}
+
 // claim takes the oldest notice that is due, if there is one.
 func (c Sender) claim() (claimed *record.Notice, err error) {
-	_, err = c.Run.Change(func(s *record.State) error {
+	err = c.changeState(func(s *record.State) error {
 		now := c.Run.Home.Now()
 		i := slices.IndexFunc(s.Notices, func(n *record.Notice) bool { return !n.Done && !now.Before(n.Next) })
 		if i < 0 {
@@ -123,7 +130,7 @@ var (
 
 // amend changes the stored copy of a notice, unless it is done.
 func (c Sender) amend(notice *record.Notice, change func(*record.State, *record.Notice)) error {
-	_, err := c.Run.Change(func(s *record.State) error {
+	err := c.changeState(func(s *record.State) error {
 		for _, n := range s.Notices {
 			if n.Kind == notice.Kind && n.At.Equal(notice.At) && !n.Done {
 				change(s, n)

@@ -157,6 +157,9 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	if len(f.Spec.Sweep) > 0 {
 		add(tty.Blue, "sweep: "+strings.Join(sweepValues(f.Spec.Sweep), " "))
 	}
+	if len(f.Changes) > 0 {
+		add(tty.Blue, "changed on resume: "+record.DescribeChanges(f.Changes))
+	}
 	// The reason of a run that goes on is one worker's, which the table gives.
 	reason := f.Reason
 	for _, trouble := range f.Troubles {

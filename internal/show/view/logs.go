@@ -55,7 +55,7 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 	var state store.Version[record.State]
 	home := l.Run.Home
 	for active, ending := home.Now(), false; ; {
-		state, err = l.Run.State().Refresh(state)
+		l.Run, state, err = l.Run.Follow(state)
 		if err != nil {
 			return found, err
 		}

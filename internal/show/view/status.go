@@ -53,6 +53,8 @@ type Status struct {
 	Pretend bool `json:"pretend,omitempty"`
 
 	Code Code `json:"code,omitzero"`
+	// Changes are what resumes have changed in the spec, oldest first.
+	Changes []record.Change `json:"changes,omitempty"`
 
 	Failures []Failure `json:"failures"`
 	Workers  []Worker  `json:"workers"`

@@ -57,8 +57,8 @@ func Watch(r *store.Run) *Watcher {
 
 // Read returns the run's status.
 func (w *Watcher) Read() (*Status, error) {
-	r, before := w.run, w.state.Value
-	v, err := r.State().Refresh(w.state)
+	before := w.state.Value
+	r, v, err := w.run.Follow(w.state)
 	if err == nil {
 		err = checkState(r, v.Value)
 	}
@@ -68,7 +68,9 @@ func (w *Watcher) Read() (*Status, error) {
 	s, now := v.Value, r.Home.Now()
 	changedAfterEnd := s.Phase.Ended() && s != before
 	due := now.Sub(w.workersRead).Abs() >= w.Pace
-	if before == nil || changedAfterEnd || due {
+	revised := r != w.run
+	w.run = r
+	if before == nil || changedAfterEnd || due || revised {
 		if err := w.readWorkers(s); err != nil {
 			return nil, err
 		}
@@ -82,7 +84,7 @@ func (w *Watcher) Read() (*Status, error) {
 	status := &Status{
 		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Phase.Ended() && !s.Clean, Troubles: []string{}, Metrics: map[string]float64{}, Jobs: []Job{}, Spec: r.Spec,
-		Code: w.code, Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && rental.Pretend(r.Market),
+		Code: w.code, Changes: r.Changes, Failures: w.failures, Budget: s.Budget, Pretend: s.Budget > 0 && rental.Pretend(r.Market),
 	}
 	status.State, status.Reason = r.CurrentPhase(s, w.workers, r.Home.Self.Host)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {

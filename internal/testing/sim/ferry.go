@@ -35,7 +35,7 @@ func (h hosts) Start(ctx context.Context, r *store.Run, job *record.Job) error {
 
 // ferry runs the real ferry of a job, over a simulated link.
 func (p *process) ferry(run *run, n int) {
-	a, r, err := p.openRun(run.ID, true)
+	a, r, err := p.openRun(run.ID, n, true)
 	if err != nil {
 		return
 	}

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"time"
 
@@ -63,6 +64,10 @@ func (w *world) follow(r *run) {
 		r.cell = new(r.State())
 	}
 	v, err := r.cell.Refresh(r.state)
+	if errors.Is(err, store.ErrRevised) {
+		r.Run, v, err = r.Follow(r.state)
+		r.cell = new(r.State())
+	}
 	if err != nil {
 		w.fail(CommitsOnce, "the state of %s is lost: %v", r.ID, err)
 		return

@@ -53,9 +53,13 @@ func (p *process) open(remote bool) *app.App {
 	return &app.App{Controller: c}
 }
 
-func (p *process) openRun(id string, remote bool) (a *app.App, r *store.Run, err error) {
+// openRun opens a run in the revision of its nth job.
+func (p *process) openRun(id string, n int, remote bool) (a *app.App, r *store.Run, err error) {
 	a = p.open(remote)
 	err = p.patiently(func() (err error) { r, err = a.Home.Run(id); return err })
+	if err == nil {
+		_ = p.patiently(func() (err error) { r, err = r.AtJob(n); return err })
+	}
 	return a, r, err
 }
 
@@ -79,7 +83,7 @@ func (p *process) findJob(r *store.Run, n int) (job *record.Job) {
 // launch, it starts a killed agent again, and each of the two takes the other's command with it.
 func (w *world) supervise(h *host, run *run, n, task int) *process {
 	return w.spawn(h, "supervisor", func(p *process) {
-		_, r, err := p.openRun(run.ID, false)
+		_, r, err := p.openRun(run.ID, n, false)
 		if err != nil {
 			return
 		}
@@ -141,7 +145,7 @@ func newAgent(a *app.App, r *store.Run, n int, id record.WorkerID, own int) *age
 
 func (w *world) work(supervisor *process, run *run, n int, id record.WorkerID, restarted bool) *process {
 	return w.spawn(supervisor.host, fmt.Sprintf("agent %s/%s/job%d", run.Spec.Name, id, n), func(p *process) {
-		a, r, err := p.openRun(run.ID, false)
+		a, r, err := p.openRun(run.ID, n, false)
 		if err != nil {
 			return
 		}

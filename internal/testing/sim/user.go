@@ -126,10 +126,22 @@ func (u *user) resume(p *process, r *run) bool {
 	}
 	a := p.open(true)
 	opened, err := a.Home.Run(r.ID)
-	if err != nil || s.Life == 0 && a.Resume(opened, rounds, pick(&u.scheduler, 0, s.Budget+0.3)) != nil {
+	if err != nil || s.Life == 0 && u.beginLife(a, opened, rounds, pick(&u.scheduler, 0, s.Budget+0.3)) != nil {
 		return false
 	}
 	return u.launch(p, a, r)
+}
+
+// beginLife resumes a run, as often as not with a changed spec.
+func (u *user) beginLife(a *app.App, r *store.Run, rounds int, budget float64) error {
+	if u.chance(0.5) {
+		return a.Resume(r, rounds, budget)
+	}
+	next, err := a.Revise(r, []string{"env.REVISED=yes"})
+	if next == nil {
+		return err
+	}
+	return a.ResumeRevised(r, next, rounds, budget)
 }
 
 // drive is app.Drive at a slower pace.

@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"errors"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -15,6 +17,9 @@ func (a *Agent) readState() *record.State {
 	cached := a.state
 	a.mu.Unlock()
 	read, err := a.Run.State().Refresh(cached)
+	if errors.Is(err, store.ErrRevised) {
+		a.halt(ending{}) // its life is over, and its attempt with that
+	}
 	if err != nil {
 		a.Log.WithError(err).Debug("cannot read the run's state")
 		return cached.Value

@@ -1,0 +1,81 @@
+// Package revise tests resume --set through the real program.
+package revise
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/toy"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+func sortedLines(text string) []string {
+	return slices.Sorted(strings.SplitSeq(strings.TrimSpace(text), "\n"))
+}
+
+func TestBatchRunOnSlurm(t *testing.T) {
+	r, _ := rig.Alone(t)
+	id := r.Submit(`
+count: 2
+retries: 0
+on_failure: continue
+time: 10m
+resources: {memory: 100M}
+env: {MODE: broken}
+command: |
+  echo $FEDSUB_RANK $SLURM_MEM_PER_NODE $SLURM_JOB_PARTITION $(squeue -hj $SLURM_JOB_ID -o %l) >>ran
+  [ $FEDSUB_RANK = 0 ] || [ $MODE = mended ]`)
+	r.Wait(3, id)
+
+	rig.Mentions(t, r.Expect(2, "resume", id, "--set", "command=true").Stderr, "--set command: cannot change")
+	rig.Mentions(t, r.Expect(2, "resume", id, "--set", "resources.memory=1T").Stderr, "can never run")
+	r.Expect(0, "resume", id, "--wait", "--set", "count=3", "--set", "env.MODE=mended",
+		"--set", "resources.memory=200M", "--set", "time=20m", "--set", "slurm.partition=scavenge")
+	want := []string{"0 100 main 10:00", "1 100 main 10:00", "1 200 scavenge 20:00", "2 200 scavenge 20:00"}
+	rig.Equal(t, "what ran", want, sortedLines(r.Read("ran")))
+
+	r.Expect(0, "resume", id, "--wait", "--set", "count=4")
+	rig.Equal(t, "what ran with one more", append(want, "3 200 scavenge 20:00"), sortedLines(r.Read("ran")))
+	for _, command := range []string{"status", "events"} {
+		rig.Mentions(t, r.Expect(0, command, id).Stdout, "resources.memory from 100M to 200M", "count from 3 to 4")
+	}
+}
+
+func TestDrawsOutliveAChangeOfCount(t *testing.T) {
+	r := rig.Local(t)
+	const spec = "count: 3\nfederate: {rounds: 4, fraction: 0.67, seed: 7, strategy: fedadam}\n"
+	whole := r.Submit(spec + "command: toy")
+	id := r.Submit(spec + "command: if [ $FEDSUB_ROUND = 3 ]; then touch held; ./gate go; fi; toy")
+	r.AwaitFile("held")
+	r.Expect(0, "cancel", id)
+	r.Write("go", "")
+
+	rig.Mentions(t, r.Expect(2, "resume", id, "--set", "count=1").Stderr, "--set federate.clients=3")
+	r.Expect(0, "resume", id, "--set", "count=1", "--set", "federate.clients=3")
+	s := r.Wait(0, id)
+	rig.Equal(t, "the workers", 1, len(s.Workers))
+	rig.Equal(t, "the model's bytes", r.Read(r.Wait(0, whole).Model), r.Read(s.Model))
+	r.Expect(0, "report", id, "-o", "report.html") // its history has ranks that are gone
+}
+
+func TestOptimizerStateOutlivesAChangeOfRate(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("{command: toy, federate: {rounds: 2, strategy: {name: fedavgm, lr: 0.5, momentum: 0.8}}}", "--wait")
+	r.Expect(0, "resume", id, "--rounds", "3", "--set", "federate.strategy.lr=0.25")
+	got, err := toy.Read(r.Wait(0, id).Model)
+	rig.Must(t, err)
+	for i, value := range got {
+		var want, momentum float64
+		for round, rate := range []float64{0.5, 0.5, 0.25} {
+			momentum = 0.8*momentum + float64(round+1+i) - want/2
+			want += rate * momentum
+		}
+		rig.Equal(t, fmt.Sprint("value ", i), want, value, cmpopts.EquateApprox(1e-5, 0))
+	}
+}
