@@ -16,8 +16,8 @@ import (
 var _ = register(&cli.Command{
 	Name: "report", Category: categoryLook, Usage: "Write a run's report, metrics or trace", ArgsUsage: "RUN",
 	Description: `The report is one HTML file that needs no other: metrics and norms by round, each worker's
-timeline, stragglers, GPU-hours, cost, and attempts with the ends of their logs.
-The run may still be going.
+timeline, stragglers, GPU-hours, cost, the use of memory, CPUs and GPUs, and attempts with
+the ends of their logs. The run may still be going.
 
 Examples:
   fedsub report digits                        # writes its id, with .html
@@ -26,7 +26,7 @@ Examples:
   fedsub report digits --format json -o - | jq '.rounds[].metrics.loss'`,
 	Flags: []cli.Flag{
 		&cli.StringFlag{Name: "output", Aliases: []string{"o"}, TakesFile: true, Usage: "write `FILE`, or - for standard output; .html, .csv, .json or .trace.json picks the format"},
-		&cli.StringFlag{Name: "format", Usage: "the `FORMAT`, whatever the file's name: html, csv, json or trace"},
+		&cli.StringFlag{Name: "format", Usage: "the `FORMAT`, whatever the file's name: html, csv, json, trace, or attempts for a CSV of those"},
 	},
 	Action: writeReport,
 })
@@ -35,7 +35,7 @@ func writeReport(c *cli.Context) error {
 	path := c.String("output")
 	format, ok := report.Named(cmp.Or(c.String("format"), "html"))
 	if !ok {
-		return usageError(c, "--format is html, csv, json or trace, not %q", c.String("format"))
+		return usageError(c, "--format is html, csv, attempts, json or trace, not %q", c.String("format"))
 	}
 	if c.String("format") == "" && path != "" && path != "-" {
 		format, ok = report.ForFile(path)

@@ -27,7 +27,7 @@ type Link interface {
 
 	// Open returns the executor for an attempt, which is from now on the current one.
 	Open(*record.Attempt) executor.Executor
-	// CopyLog brings home what is new in the current attempt's log, if that can be done quickly.
+	// CopyLog brings home what is new in the current attempt's log and usage, if that can be done quickly.
 	CopyLog(ctx context.Context)
 	// EmptySlot ends and removes whatever is in the job's slot. It gives up after a short while.
 	EmptySlot(ctx context.Context)

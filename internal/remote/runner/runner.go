@@ -11,6 +11,7 @@ import (
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/command"
 	"github.com/fedsub/fedsub/internal/worker/executor"
+	"github.com/fedsub/fedsub/internal/worker/usage"
 )
 
 // runner carries out one attempt's orders.
@@ -35,6 +36,7 @@ func Run(ctx context.Context, dir string) error {
 	if !isNamedRunner(dir) {
 		return nil
 	}
+	start.Plan.UsageFile = usage.File(start.Plan.Log)
 	start.Plan.Shells.Socket = rand.Text()
 	_ = save(filepath.Join(dir, shellFile), start.Plan.Shells.Socket) // Without it the worker still runs.
 	r := &runner{dir: dir, done: make(chan struct{}), spare: func(error) {}}

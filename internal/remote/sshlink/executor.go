@@ -43,6 +43,8 @@ type attemptExecutor struct {
 	// shells takes the sessions of `fedsub shell`, from Check until Close.
 	shells *shell.Listener
 
+	usage usageCopy
+
 	copyingLog sync.Mutex
 	// logReserved is the offset up to which the log's traffic is reserved.
 	logReserved int64
@@ -89,6 +91,7 @@ func (e *attemptExecutor) Close(ctx context.Context) error {
 	defer e.ferry.Report(ferry.Idle)
 	var wg sync.WaitGroup
 	wg.Go(func() { e.copyWholeLog(ctx) })
+	wg.Go(func() { e.copyLastUsage(ctx) })
 	err = e.fetchOutputs(ctx)
 	wg.Wait()
 	if detached(ctx) {

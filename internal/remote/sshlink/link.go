@@ -114,6 +114,7 @@ func (l *Link) Open(attempt *record.Attempt) executor.Executor {
 func (l *Link) CopyLog(ctx context.Context) {
 	if e := l.current.Load(); e != nil {
 		e.copyLogIfFree(ctx)
+		e.copyUsageIfDue(ctx)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/show/view"
 )
 
 // Format is one way to write a report.
@@ -20,11 +21,13 @@ type Format struct {
 	Write                      func(*Report, io.Writer) error
 }
 
-// Formats lists them all. Where one extension ends another, the longer comes first.
+// Formats lists them all. Where one extension ends another, the longer comes first. Of two with
+// the same, a file's name picks the first.
 func Formats() []Format {
 	return []Format{
 		{"html", ".html", "text/html; charset=utf-8", func(r *Report, w io.Writer) error { return r.WritePage(w, false) }},
 		{"csv", ".csv", "text/csv; charset=utf-8", (*Report).writeCSV},
+		{"attempts", ".csv", "text/csv; charset=utf-8", (*Report).writeAttempts},
 		{"trace", ".trace.json", "application/json", (*Report).writeTrace},
 		{"json", ".json", "application/json", (*Report).writeJSON},
 	}
@@ -54,10 +57,12 @@ func ForFile(path string) (Format, bool) {
 // writeCSV writes a row for each round, or for each attempt of a run that has no rounds.
 func (r *Report) writeCSV(w io.Writer) error {
 	if r.Status.Spec.Federate == nil {
-		return csv.NewWriter(w).WriteAll(r.attemptTable())
+		return r.writeAttempts(w)
 	}
 	return csv.NewWriter(w).WriteAll(r.roundTable())
 }
+
+func (r *Report) writeAttempts(w io.Writer) error { return csv.NewWriter(w).WriteAll(r.attemptTable()) }
 
 func (r *Report) roundTable() [][]string {
 	fixed := []string{"round", "epoch", "superseded", "closed", "seconds", "clients", "samples", "norm", "change_norm"}
@@ -84,17 +89,19 @@ func (r *Report) roundTable() [][]string {
 }
 
 func (r *Report) attemptTable() [][]string {
-	rows := [][]string{{"group", "rank", "attempt", "backend", "host", "state", "start", "end", "seconds", "gpu_hours", "exit_code", "reason"}}
+	header := []string{"group", "rank", "attempt", "backend", "host", "state", "start", "end", "seconds", "gpu_hours", "exit_code", "reason"}
+	rows := [][]string{append(header, usageColumns...)}
 	for _, w := range r.workers {
 		for _, a := range w.attempts {
 			code := ""
 			if a.ExitCode != nil {
 				code = strconv.Itoa(*a.ExitCode)
 			}
-			rows = append(rows, []string{
+			row := []string{
 				cell(w.Group), strconv.Itoa(w.Rank), strconv.Itoa(a.N), a.Backend, cell(a.Host), string(a.Phase()), stamp(a.Start), stamp(a.End),
 				exact(r.end(a).Sub(a.Start).Seconds()), exact(r.gpuHours(w, a)), code, cell(a.Reason),
-			})
+			}
+			rows = append(rows, append(row, usageCells(w.usageOf(a))...))
 		}
 	}
 	return rows
@@ -168,6 +175,7 @@ type (
 		Last     int                `json:"rounds_last"`
 		Missed   int                `json:"rounds_missed"`
 		Delay    float64            `json:"delay_seconds"`
+		Usage    *view.Usage        `json:"usage,omitempty"`
 	}
 )
 
@@ -186,6 +194,7 @@ func (r *Report) writeJSON(out io.Writer) error {
 		}
 		run.Workers = append(run.Workers, workerJSON{
 			w.WorkerID, w.State, len(w.attempts), r.gpuHours(w, w.attempts...), spent, p.updates, p.median.Seconds(), p.last, p.missed, p.delay.Seconds(),
+			w.Usage,
 		})
 	}
 	encoder := json.NewEncoder(out)

@@ -71,6 +71,7 @@ type runPage struct {
 	Legend        []share
 	Stragglers    []straggler
 	Workers       []workerRow
+	Usages        []usageRow
 	Attempts      []attemptRow
 	AllAttempts   int
 	Events        []record.Entry
@@ -117,6 +118,7 @@ func (r *Report) WritePage(out io.Writer, live bool) error {
 	}
 	p.Charts, p.OmittedCharts = r.charts()
 	p.Attempts, p.AllAttempts = r.attemptRows()
+	p.Usages = r.usageRows()
 	var all totals
 	for i, w := range r.workers {
 		own := w.totals()

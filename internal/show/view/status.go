@@ -73,7 +73,9 @@ type Worker struct {
 	// in its log, as numbers where they are that and else as text.
 	Metrics  map[string]float64 `json:"metrics"`
 	Progress map[string]any     `json:"progress"`
-	Attempts []Attempt          `json:"attempts"`
+	// Usage is that of its last attempt.
+	Usage    *Usage    `json:"usage,omitempty"`
+	Attempts []Attempt `json:"attempts"`
 }
 
 // Attempt is one try at running a worker.
@@ -92,6 +94,8 @@ type Attempt struct {
 	PID      int               `json:"pid"`
 	GPUs     []string          `json:"gpus"`
 	Versions map[string]string `json:"versions"`
+	// Usage is nil if the attempt was not measured.
+	Usage *Usage `json:"usage,omitempty"`
 }
 
 // Place names an attempt's machine, and then what else it takes to find it there. A rental has

@@ -29,6 +29,7 @@ type Watcher struct {
 	history  history
 	figures  map[record.WorkerID]*logFigures
 	patterns *compiledPatterns
+	usage    usageFiles
 
 	// These are found in a look at every worker.
 	workersRead time.Time
@@ -52,6 +53,7 @@ func Watch(r *store.Run) *Watcher {
 	return &Watcher{
 		run: r, versions: map[record.WorkerID]store.Version[record.Worker]{}, workers: record.Workers{},
 		figures: map[record.WorkerID]*logFigures{}, patterns: &compiledPatterns{}, told: map[record.WorkerID]int{},
+		usage: usageFiles{},
 	}
 }
 
@@ -122,6 +124,7 @@ func (w *Watcher) readWorkers(s *record.State) error {
 			return err
 		}
 		w.versions[id], w.workers[id] = v, v.Value
+		w.usage.read(r, id, v.Value)
 		if patterns, last := r.Spec.Group(id.Group).Progress, v.Value.Last(); len(patterns) > 0 && last != nil {
 			if w.figures[id] == nil {
 				w.figures[id] = &logFigures{patterns: w.patterns.of(patterns)}
@@ -223,6 +226,7 @@ const (
 func (w *Watcher) worker(status *Status, id record.WorkerID) Worker {
 	r, s := w.run, w.state.Value
 	out := worker(r, s, id, w.workers[id])
+	w.usage.addTo(&out)
 	if l := w.figures[id]; l != nil {
 		maps.Copy(out.Progress, l.figures)
 	}

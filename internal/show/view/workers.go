@@ -110,9 +110,10 @@ func tally(counts map[record.Phase]int) tty.Line {
 
 // table puts a reason beside its worker if it fits there, and else below, in at most so many lines.
 func (f frame) table(rows []row, most int) (lines []tty.Line) {
-	cells := [][]tty.Line{tty.Header("WORKER", "STATE", "WHERE", "LATEST")}
+	cells := [][]tty.Line{append(tty.Header("WORKER", "STATE", "WHERE", "LATEST"), usageHeader...)}
 	for _, r := range rows {
-		cells = append(cells, []tty.Line{tty.Plain.Text(r.name()), r.state(), f.style.Cut(r.place(), f.style.Width/3), r.figures()})
+		main := []tty.Line{tty.Plain.Text(r.name()), r.state(), f.style.Cut(r.place(), f.style.Width/3), r.figures()}
+		cells = append(cells, append(main, r.usageCells()...))
 	}
 	table := f.style.Table(cells)
 	lines = append(lines, table[0])

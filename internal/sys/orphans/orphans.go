@@ -23,6 +23,8 @@ var children = struct {
 	started map[int]bool
 	// unadopted counts the calls of RunUnadopted that are under way.
 	unadopted int
+	// reapedCPU is the time of the orphans that have been reaped, and of all that they waited for.
+	reapedCPU time.Duration
 }{started: map[int]bool{}}
 
 // Adopt makes this process the parent of its descendants' orphans, and reaps those that exit. From
@@ -116,13 +118,32 @@ func End(sig syscall.Signal, grace, killWait time.Duration) {
 }
 
 // Groups returns the process groups of the orphans that live.
-func Groups() []int {
+func Groups() []int { return groupsOf(Processes()) }
+
+// Processes returns the orphans that live.
+func Processes() []int {
 	children.Lock()
 	defer children.Unlock()
 	if !children.adopting {
 		return nil
 	}
-	groups, _ := reapAndList()
+	pids, _ := reapAndList()
+	return pids
+}
+
+// ReapedCPU returns the CPU time of all the orphans that have ended.
+func ReapedCPU() time.Duration {
+	children.Lock()
+	defer children.Unlock()
+	return children.reapedCPU
+}
+
+func groupsOf(pids []int) (groups []int) {
+	for _, pid := range pids {
+		if group, err := syscall.Getpgid(pid); err == nil && group != syscall.Getpgrp() {
+			groups = append(groups, group)
+		}
+	}
 	return groups
 }
 
@@ -138,28 +159,30 @@ func leftovers() (groups []int, settled bool) {
 			return nil, true
 		}
 	}
-	groups, reaped := reapAndList()
+	pids, reaped := reapAndList()
 	// An orphan that has just exited may have handed over children of its own after they were listed.
-	return groups, !reaped
+	return groupsOf(pids), !reaped
 }
 
-// reapAndList reaps the orphans that have exited, and returns the process groups of the others.
+// reapAndList reaps the orphans that have exited, and returns the others.
 // The caller holds the lock.
-func reapAndList() (groups []int, reapedAny bool) {
+func reapAndList() (pids []int, reapedAny bool) {
 	for _, pid := range possibleChildren() {
 		_, started := children.started[pid]
 		group, err := syscall.Getpgid(pid)
 		if started || err != nil || group == syscall.Getpgrp() {
 			continue
 		}
-		exited, err := syscall.Wait4(pid, nil, syscall.WNOHANG, nil)
+		var used syscall.Rusage
+		exited, err := syscall.Wait4(pid, nil, syscall.WNOHANG, &used)
 		switch {
 		case err != nil: // it is another process's child
 		case exited == pid:
 			reapedAny = true
+			children.reapedCPU += time.Duration(used.Utime.Nano() + used.Stime.Nano())
 		case !IsDetachedFedsub(pid):
-			groups = append(groups, group)
+			pids = append(pids, pid)
 		}
 	}
-	return groups, reapedAny
+	return pids, reapedAny
 }

@@ -9,6 +9,7 @@ package command
 import (
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -65,8 +66,17 @@ func stopOf(ctx context.Context) (stop Stop) {
 	return stop
 }
 
+// Meter is told of each start of the command, and of its end.
+type Meter interface {
+	Started(pid int)
+	Ended(*os.ProcessState)
+}
+
 // Runner runs tasks one at a time. Only Warn may be called beside its other methods.
 type Runner struct {
+	// Meter may be set before the first task.
+	Meter Meter
+
 	// starting keeps Warn from missing a process that runs but is not on record yet.
 	starting sync.Mutex
 
@@ -176,7 +186,7 @@ func (r *Runner) start(task map[string]string) error {
 			return err
 		}
 	}
-	p, err := startProcess(r.setup, task, s.address)
+	p, err := startProcess(r.setup, task, s.address, r.Meter)
 	if err != nil {
 		s.close()
 		return err

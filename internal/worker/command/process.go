@@ -24,6 +24,7 @@ type process struct {
 	exited  chan struct{}
 	outcome Outcome // set before exited closes
 	relay   *relay  // nil without a log
+	meter   Meter   // nil if it is not measured
 }
 
 // prepare returns the command, without its standard streams. agent is the resident protocol's address, if any.
@@ -47,12 +48,12 @@ func prepare(s Setup, task map[string]string, agent string) (*exec.Cmd, error) {
 	return &exec.Cmd{Path: path, Args: argv, Dir: s.Workdir, Env: env.list(), SysProcAttr: processAttributes()}, nil
 }
 
-func startProcess(s Setup, task map[string]string, agent string) (*process, error) {
+func startProcess(s Setup, task map[string]string, agent string, meter Meter) (*process, error) {
 	cmd, err := prepare(s, task, agent)
 	if err != nil {
 		return nil, err
 	}
-	p := &process{exited: make(chan struct{})}
+	p := &process{exited: make(chan struct{}), meter: meter}
 	if s.Log != "" {
 		var pipe *os.File
 		p.relay, pipe, err = startRelay(s.Log)
@@ -102,12 +103,18 @@ func (p *process) startAndWait(cmd *exec.Cmd, start starter, started chan<- erro
 		return
 	}
 	p.pid = cmd.Process.Pid
+	if p.meter != nil {
+		p.meter.Started(p.pid)
+	}
 	started <- nil
 	err = wait()
 	if cmd.ProcessState == nil {
 		p.outcome.Failure = "could not be waited for: " + err.Error()
 	} else {
 		p.outcome = outcomeOf(cmd.ProcessState.Sys().(syscall.WaitStatus))
+	}
+	if p.meter != nil && cmd.ProcessState != nil {
+		p.meter.Ended(cmd.ProcessState)
 	}
 	close(p.exited)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/worker/command"
 	"github.com/fedsub/fedsub/internal/worker/gpu"
+	"github.com/fedsub/fedsub/internal/worker/usage"
 )
 
 // precheckTimeout bounds a precheck, so that a hung GPU fails it.
@@ -25,11 +26,18 @@ type Local struct {
 	// running is the runner that has a task, for Warn.
 	running atomic.Pointer[command.Runner]
 	shells  shells
+	meter   *usage.Meter
 }
 
 // NewLocal starts nothing. watch is told of each process group, as by command.New.
 func NewLocal(plan Plan, watch func(pgid int)) *Local {
-	return &Local{plan: plan, watch: watch, runner: command.New(plan.Setup, watch)}
+	l := &Local{plan: plan, watch: watch, runner: command.New(plan.Setup, watch)}
+	l.meter = usage.NewMeter(usage.Options{
+		File: plan.UsageFile, Asked: plan.Asked, Env: plan.Env, GPUs: plan.GPUs || plan.Cards > 0,
+		Mark: announceVariable + "=" + Getenv(plan.Env, announceVariable),
+	})
+	l.runner.Meter = l.meter
+	return l
 }
 
 // runnerFor returns a runner for another command than the worker's own.
@@ -79,6 +87,7 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	runner := l.runner
 	if task.Init && !l.plan.Init.IsZero() {
 		runner = l.runnerFor(l.plan.Init, true)
+		runner.Meter = l.meter
 		defer runner.Close(ctx)
 	}
 	hasSaved := l.watchSavedFiles(stateDir)
@@ -86,6 +95,9 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	l.shells.task.Store(&env)
 	task.ConfirmOwner()
 	outcome := l.runTimed(ctx, runner, env, task.Timeout)
+	if !l.plan.Rounds {
+		l.meter.Finish() // A runner's order to close may be long in coming.
+	}
 	outcome.Saved = hasSaved()
 	if outcome.Failure == "" {
 		outcome.Failure = collectFiles(task)
@@ -139,6 +151,7 @@ func (l *Local) Warn() {
 // Close implements Executor.
 func (l *Local) Close(ctx context.Context) error {
 	l.runner.Close(ctx)
+	l.meter.Finish()
 	l.shells.close()
 	return nil
 }

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/command"
+	"github.com/fedsub/fedsub/internal/worker/usage"
 )
 
 // Plan is all that stays the same through an attempt.
@@ -28,6 +30,10 @@ type Plan struct {
 	Outputs []string `json:"outputs,omitempty"`
 	// Shells is where `fedsub shell` finds the attempt. A remote machine chooses its own.
 	Shells shell.Address `json:"-"`
+	// UsageFile gets the figures of what the command uses, and Asked goes with them. A remote machine
+	// chooses its own file, and its ferry adds Asked.
+	UsageFile string      `json:"-"`
+	Asked     usage.Asked `json:"-"`
 }
 
 // NewPlan describes an attempt, apart from what depends on the machine: paths, and the environment
@@ -35,9 +41,11 @@ type Plan struct {
 func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Config) Plan {
 	g := r.Spec.Group(id.Group)
 	plan := Plan{
-		Precheck: g.Precheck,
-		Shells:   shell.AddressOf(r, id, a),
-		Cards:    g.Resources.WholeGPUs(),
+		Precheck:  g.Precheck,
+		Shells:    shell.AddressOf(r, id, a),
+		UsageFile: usage.File(r.Log(id, a.N)),
+		Asked:     AskedBy(g, a),
+		Cards:     g.Resources.WholeGPUs(),
 		Setup: command.Setup{
 			Command:   g.Command,
 			Setup:     g.Setup,
@@ -59,6 +67,13 @@ func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Co
 	return plan
 }
 
+// AskedBy returns what an attempt of a group has asked for.
+func AskedBy(g *spec.Group, a *record.Attempt) usage.Asked {
+	return usage.Asked{
+		CPUsAsked: max(g.Resources.CPUs, 1), MemoryAskedMiB: cmp.Or(a.MemoryMiB, g.Resources.MemoryMiB), GPUsAsked: g.Resources.GPUs,
+	}
+}
+
 // Settle puts a plan on a machine: base is its environment, python the folder with fedsub.py, and
 // scratch the attempt's own.
 func (p *Plan) Settle(base []string, python, scratch string) {
@@ -71,8 +86,12 @@ func (p *Plan) Settle(base []string, python, scratch string) {
 	p.Forward = append(p.Forward, "PYTHONPATH")
 }
 
+const announceVariable = "FEDSUB_ANNOUNCE"
+
 // Announce is the FEDSUB_ANNOUNCE entry of the attempt with that scratch folder, and of no other.
-func Announce(scratch string) string { return "FEDSUB_ANNOUNCE=" + filepath.Join(scratch, "announce") }
+func Announce(scratch string) string {
+	return announceVariable + "=" + filepath.Join(scratch, "announce")
+}
 
 // Getenv returns the last value of a variable in env.
 func Getenv(env []string, name string) string {

@@ -1,4 +1,4 @@
-// Package gpu asks the vendors' tools which GPUs this machine has.
+// Package gpu asks the vendors' tools which GPUs this machine has, and how busy they are.
 package gpu
 
 import (
@@ -39,12 +39,20 @@ type vendor struct {
 	cards func(context.Context, tool) ([]Card, error)
 	// holders returns the processes on each card, by its index.
 	holders func(context.Context, tool, []Card) (map[int][]int, error)
+	loads   func(context.Context, tool) ([]Load, error)
+	// variables limit the cards that a command sees. The first that is set counts in the tool's own numbers.
+	variables []string
 }
 
+var (
+	nvidiaVariables = []string{"CUDA_VISIBLE_DEVICES"}
+	amdVariables    = []string{"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}
+)
+
 var vendors = []vendor{
-	{"nvidia-smi", nvidiaCards, nvidiaHolders},
-	{"rocm-smi", rocmCards, rocmHolders},
-	{"amd-smi", amdCards, amdHolders},
+	{"nvidia-smi", nvidiaCards, nvidiaHolders, nvidiaLoads, nvidiaVariables},
+	{"rocm-smi", rocmCards, rocmHolders, rocmLoads, amdVariables},
+	{"amd-smi", amdCards, amdHolders, amdLoads, amdVariables},
 }
 
 // List returns the usable cards. The tools are found through env and run in it; nil means this

@@ -131,11 +131,12 @@ func (m *Machine) SetGPUs(gpus []GPU) error {
 	for i, gpu := range gpus {
 		id := sha256.Sum256(fmt.Append(nil, m.config.Dir, i))
 		uuid, used := fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:16]), 1
+		percent := 0
 		if gpu.Busy {
-			used = gpu.MemoryMiB / 2
+			used, percent = gpu.MemoryMiB/2, 100
 			apps += fmt.Sprintf("%s, %d\n", uuid, 4000000+i) // a pid that nothing inside has
 		}
-		cards += fmt.Sprintf("%d, %s, %s, %d, %d\n", i, uuid, gpu.Name, gpu.MemoryMiB, used)
+		cards += fmt.Sprintf("%d, %s, %s, %d, %d, %d\n", i, uuid, gpu.Name, gpu.MemoryMiB, used, percent)
 	}
 	return errors.Join(m.replace("apps", apps), m.replace("gpus", cards))
 }

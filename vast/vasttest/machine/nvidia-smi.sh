@@ -24,7 +24,7 @@ select_fields() {
 }
 for argument; do
 	case $argument in
-	--query-gpu=*) select_fields $system/gpus index,uuid,name,memory.total,memory.used "${argument#*=}" ;;
+	--query-gpu=*) select_fields $system/gpus index,uuid,name,memory.total,memory.used,utilization.gpu "${argument#*=}" ;;
 	--query-compute-apps=*) select_fields $system/apps gpu_uuid,pid "${argument#*=}" ;;
 	*) continue ;;
 	esac
