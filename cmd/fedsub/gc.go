@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"syscall"
 
 	"github.com/dustin/go-humanize"
@@ -14,7 +15,9 @@ import (
 	"github.com/fedsub/fedsub/internal/manage/gc"
 	"github.com/fedsub/fedsub/internal/manage/salvage"
 	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
 )
 
 var _ = register(&cli.Command{
@@ -24,6 +27,9 @@ FEDSUB_STATE and logs. A run that errored or was aborted keeps all that a resume
 it is named or --older-than is given. A run that has not ended is never touched, unless its
 records are damaged: then its jobs are stopped, and its models stay until it is named.
 --models and --all need a RUN, --older-than or --yes.
+
+A run with many files has its workers' records and its logs packed into one, which every command
+still reads. A resume unpacks it, as does --unpack.
 
 Examples:
   fedsub gc --dry-run
@@ -35,11 +41,15 @@ Examples:
 		&cli.BoolFlag{Name: "models", Usage: "also final and best models, and FEDSUB_STATE"},
 		&cli.BoolFlag{Name: "all", Usage: "whole runs, with their logs and records"},
 		&cli.BoolFlag{Name: "yes", Usage: "let --models or --all take every ended run"},
+		&cli.BoolFlag{Name: "unpack", Usage: "free nothing, and give packed runs their log files again"},
 	},
 	Action: freeSpace,
 })
 
 func freeSpace(c *cli.Context) error {
+	if c.Bool("unpack") {
+		return unpack(c)
+	}
 	o, err := gcOptions(c)
 	if err != nil {
 		return err
@@ -58,7 +68,7 @@ func freeSpace(c *cli.Context) error {
 	}
 	plan, err := gc.Find(c.Context, a.Home, o)
 	problems = multierror.Append(problems, err)
-	rows, total := [][]tty.Line{tty.Header("FROM", "SIZE", "WHAT")}, int64(0)
+	rows, total := [][]tty.Line{tty.Header("FROM", "SIZE", "FILES", "WHAT")}, gc.Size{}
 	for _, item := range plan.Items {
 		if c.Err() != nil {
 			problems = multierror.Append(problems, exitError{exitInterrupted, "interrupted"})
@@ -70,9 +80,11 @@ func freeSpace(c *cli.Context) error {
 				continue
 			}
 		}
-		total += item.Bytes
+		total.Bytes += item.Bytes
+		total.Files += item.Files
 		rows = append(rows, []tty.Line{
-			tty.Bold.Text(item.Owner), tty.Plain.Text(byteSize(item.Bytes)), tty.Join(": ", tty.Plain.Text(item.What), tty.Yellow.Text(item.Loss)),
+			tty.Bold.Text(item.Owner), tty.Plain.Text(byteSize(item.Bytes)), tty.Plain.Text(strconv.Itoa(item.Files)),
+			tty.Join(": ", tty.Plain.Text(item.What), tty.Yellow.Text(item.Loss)),
 		})
 	}
 	for _, remark := range plan.Remarks {
@@ -82,11 +94,40 @@ func freeSpace(c *cli.Context) error {
 	style.Width = 0 // what is lost must never be cut off
 	lines := []tty.Line{tty.Plain.Text("nothing to free")}
 	if len(rows) > 1 && c.Bool("dry-run") {
-		lines = append(style.Table(rows), tty.Plain.Text("would free "+byteSize(total)))
+		lines = append(style.Table(rows), tty.Plain.Text("would free "+sizeText(total)))
 	} else if len(rows) > 1 {
-		lines = append(style.Table(rows), tty.Plain.Text("freed "+byteSize(total)))
+		lines = append(style.Table(rows), tty.Plain.Text("freed "+sizeText(total)))
 	}
 	return multierror.Append(problems, style.Print(c.App.Writer, lines...)).ErrorOrNil()
+}
+
+func unpack(c *cli.Context) error {
+	for _, other := range []string{"dry-run", "older-than", "models", "all", "yes"} {
+		if c.IsSet(other) {
+			return usageError(c, "give --unpack or --%s, not both", other)
+		}
+	}
+	if !c.Args().Present() {
+		return usageError(c, "--unpack needs a RUN")
+	}
+	a, ids, err := openForGC(c)
+	if err != nil {
+		return err
+	}
+	problems := noProblems()
+	for _, id := range ids {
+		if err := gc.Unpack(c.Context, a.Home, id); err != nil {
+			problems = multierror.Append(problems, fmt.Errorf("%s was not unpacked: %w", id, err))
+		}
+	}
+	return problems.ErrorOrNil()
+}
+
+// remarkIfPacked explains why the paths of a run's logs lead nowhere.
+func remarkIfPacked(r *store.Run) {
+	if packed, _ := r.Packed(); packed {
+		log.Infof("the logs are packed: `fedsub logs` reads them, and `fedsub gc --unpack %s` makes them files again", r.ID)
+	}
 }
 
 // openForGC returns the ids of the runs that the arguments name, if there are any.
@@ -145,3 +186,7 @@ func gcOptions(c *cli.Context) (o gc.Options, err error) {
 }
 
 func byteSize(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
+
+func sizeText(size gc.Size) string {
+	return byteSize(size.Bytes) + " and " + view.Count(size.Files, "file")
+}

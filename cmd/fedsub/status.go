@@ -37,6 +37,7 @@ Examples:
 			return err
 		}
 		status.FindWritten()
+		remarkIfPacked(runs[0])
 		if c.Bool("json") {
 			return printJSON(c, status)
 		}

@@ -17,12 +17,12 @@ type sweepMarker struct {
 	Submitter sys.Process `json:"submitter"`
 }
 
-const markerFolder = "submitting"
-
-func (a *App) markerPath(submission string) string { return a.Home.Path(markerFolder, submission) }
+func (a *App) markerPath(submission string) string {
+	return a.Home.Path(store.SweepMarkers, submission)
+}
 
 func (a *App) markSweep(submission string, runs int) error {
-	if err := store.MkdirAll(a.Home.FS, a.Home.Path(markerFolder)); err != nil {
+	if err := store.MkdirAll(a.Home.FS, a.Home.Path(store.SweepMarkers)); err != nil {
 		return err
 	}
 	data, err := json.Marshal(sweepMarker{Runs: runs, Submitter: a.Home.Self})

@@ -49,7 +49,10 @@ func (c *Controller) ResumeRevised(r, next *store.Run, rounds int, budget float6
 	}
 	trial, err := r.State().Read()
 	if err == nil {
-		err = beginLife(trial.Value)
+		err = beginLife(onceUnpacked(trial))
+	}
+	if err == nil {
+		err = unpack(r, trial.Value)
 	}
 	if err == nil {
 		err = r.Stage(next)

@@ -62,9 +62,12 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 		return err
 	}
 	ask := reconcile.Resumption{Rounds: rounds, Budget: budget, Host: c.Home.Self.Host}
-	trial, err := reconcile.Resume(&r.Run, before.Value, ask, c.Home.Now())
+	trial, err := reconcile.Resume(&r.Run, onceUnpacked(before), ask, c.Home.Now())
 	if err != nil {
 		return fmt.Errorf("%w; %w", err, ErrMisuse)
+	}
+	if err := unpack(r, before.Value); err != nil {
+		return err
 	}
 	// The index comes first, so that no life is ever on record without ticks knowing of it.
 	if err := c.Home.Activate(r.ID, trial.Life); err != nil {
@@ -84,4 +87,19 @@ func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {
 		return nil // someone else has just resumed it
 	}
 	return err
+}
+
+// onceUnpacked returns the state that a run would have after unpacking. A resume is first tried on
+// that, so that one which is refused leaves the run packed.
+func onceUnpacked(v store.Version[record.State]) *record.State {
+	s := v.Copy().Value
+	s.Packer = ""
+	return s
+}
+
+func unpack(r *store.Run, ended *record.State) error {
+	if err := r.Unpack(context.Background(), ended); err != nil {
+		return fmt.Errorf("unpack run %s: %w", r.ID, err)
+	}
+	return nil
 }

@@ -96,6 +96,8 @@ func resumable(r *record.Run, s *record.State, ask Resumption) error {
 		return fmt.Errorf("run %s is still %s", r.ID, s.Phase)
 	case !s.Clean:
 		return fmt.Errorf("run %s is still being cleaned up; try again when `fedsub wait` returns", r.ID)
+	case s.Packer != "":
+		return fmt.Errorf("run %s has just been packed by `fedsub gc`; try again, or first run `fedsub gc --unpack %[1]s`", r.ID)
 	case modelsRemoved:
 		return fmt.Errorf("`fedsub gc --models` has removed the models of run %s, so there is nothing to continue from", r.ID)
 	case rounds > 0 && s.Rounds == nil:

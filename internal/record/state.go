@@ -43,6 +43,9 @@ type State struct {
 	Revision Revision `json:"LIFE,omitempty" format:"2"`
 	// Clean means that the run has ended and no attempt, job or rental is left.
 	Clean bool `json:"clean,omitempty"`
+	// Packer is set from when gc begins to pack the run until it has been unpacked. It names the
+	// scratch folder of the only process that may do either.
+	Packer string `json:"packer,omitempty" format:"2"`
 	// Host is where this life was started, and so where its local workers run.
 	Host string `json:"host"`
 	// Watched is when an agent last took it on itself to tick.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/fedsub/fedsub/internal/store/archive"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -140,7 +141,7 @@ func (c Cell[T]) readSettled(last Version[T]) (Version[T], error) {
 		}
 		mayPass := sys.MaybeStale(err) || errors.Is(err, ErrDamaged)
 		noSuchCell := v.names == nil && errors.Is(err, fs.ErrNotExist)
-		if !mayPass || noSuchCell {
+		if !mayPass || noSuchCell || errors.Is(err, archive.ErrGarbled) {
 			break
 		}
 		// A value vanishes when the next one is committed. Only one that stays away is a problem.
@@ -156,7 +157,7 @@ func (c Cell[T]) readSettled(last Version[T]) (Version[T], error) {
 }
 
 func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
-	v.names, err = c.sys.FS.List(c.dir)
+	v.names, err = c.reader().List(c.dir)
 	if err != nil {
 		return v, err
 	}
@@ -174,7 +175,7 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 		return v, err
 	}
 	path := filepath.Join(c.dir, v.head.file())
-	v.data, err = c.sys.FS.ReadFile(path)
+	v.data, err = c.reader().ReadFile(path)
 	if c.run != "" && errors.Is(err, fs.ErrNotExist) {
 		return v, fmt.Errorf("%w; if that lasts, the run is damaged, and %s", err, wayOut(c.run))
 	}

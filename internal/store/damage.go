@@ -43,7 +43,11 @@ func (h *Home) RunOrDamage(id string) (*Run, error) {
 	if listErr != nil && !isAbsent(listErr) {
 		return nil, listErr
 	}
-	if len(jobs) == 0 {
+	packed, listErr := hasPack(h.FS, h.Path("runs", id))
+	if listErr != nil {
+		return nil, listErr
+	}
+	if len(jobs) == 0 && !packed {
 		return nil, err
 	}
 	if err := dropCachedNames(h.System, h.Path("runs", id)); err != nil {

@@ -193,3 +193,6 @@ func (h *Home) ParseJobName(name string) (run string, n int, ok bool) {
 	n, err := strconv.Atoi(number)
 	return run, n, err == nil && h.Installation != "" && run == Slug(run) && name == h.JobName(run, n)
 }
+
+// SweepMarkers is the folder in a home with a file for each sweep whose runs are not all recorded.
+const SweepMarkers = "submitting"

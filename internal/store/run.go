@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,9 @@ type Run struct {
 
 	// runFileIsOlder means that this revision was reached from an earlier one's record.
 	runFileIsOlder bool
+
+	// UnpackedFormat is set while run.json gives a higher format only because the run is packed.
+	UnpackedFormat int `json:"unpacked_format,omitempty" format:"2"`
 }
 
 var unsafeInID = regexp.MustCompile(`[^a-z0-9_]+`)
@@ -128,6 +132,7 @@ func (h *Home) readRecord(id, path string) (*Run, error) {
 	} else if err != nil || r.ID != id || len(r.Spec.Groups) == 0 {
 		return nil, &DamageError{Run: id, Err: fmt.Errorf("%s is %w: it is not a run's record", path, ErrDamaged)}
 	}
+	r.Format = cmp.Or(r.UnpackedFormat, r.Format)
 	return r, nil
 }
 

@@ -67,7 +67,7 @@ func (f *finder) findCodeSnapshot(root string, going map[string]bool) error {
 		return nil
 	}
 	owner := filepath.Join("code", filepath.Base(root))
-	f.Items = append(f.Items, Item{Owner: owner, What: "a code snapshot that no run uses", Bytes: found.bytes, Free: func() error {
+	f.Items = append(f.Items, Item{Owner: owner, What: "a code snapshot that no run uses", Size: found.size(), Free: func() error {
 		return f.freeCodeSnapshot(root)
 	}})
 	return nil

@@ -20,14 +20,14 @@ func (f *finder) findInDamagedRun(remains *salvage.Remains) error {
 	}
 	const loss = "it can no longer be recovered"
 	if f.Depth == All {
-		f.Items = append(f.Items, Item{Owner: r.ID, What: "the whole run", Loss: loss, Bytes: size(folders(r)...), Free: func() error {
+		f.Items = append(f.Items, Item{Owner: r.ID, What: "the whole run", Loss: loss, Size: size(folders(r)...), Free: func() error {
 			return Remove(f.ctx, r, remains.State)
 		}})
 		return nil
 	}
 	models, states := r.Models(), r.Data("state")
-	if bytes := size(models, states); bytes > 0 {
-		f.Items = append(f.Items, Item{Owner: r.ID, What: "every model, FEDSUB_STATE", Loss: loss, Bytes: bytes, Free: func() error {
+	if found := size(models, states); found.Bytes > 0 {
+		f.Items = append(f.Items, Item{Owner: r.ID, What: "every model, FEDSUB_STATE", Loss: loss, Size: found, Free: func() error {
 			return errors.Join(r.Home.FS.Remove(models), r.Home.FS.Remove(states))
 		}})
 	}

@@ -37,13 +37,19 @@ type Options struct {
 	Storage string
 }
 
+// Size is what something takes of the two kinds of quota. Files counts folders too.
+type Size struct {
+	Bytes int64
+	Files int
+}
+
 // Item is something that can be freed.
 type Item struct {
 	Owner string // a run's id, or a path in the home
 	What  string
 	// Loss says what a resume would lack afterwards.
-	Loss  string
-	Bytes int64
+	Loss string
+	Size
 	// Free does it.
 	Free func() error
 }
@@ -58,7 +64,7 @@ type Plan struct {
 // Find lists what can be freed. What it cannot read it leaves alone and reports, and goes on.
 // ctx bounds the items' Free.
 func Find(ctx context.Context, home *store.Home, o Options) (Plan, error) {
-	f := &finder{Options: o, ctx: ctx, home: home, now: home.Now(), runsByBuild: map[string][]string{}}
+	f := &finder{Options: o, ctx: ctx, home: home, now: home.Now(), runsByBuild: map[string][]string{}, runsBySubmission: map[string][]string{}}
 	switch {
 	case f.named():
 		f.findInRuns(o.Runs)
@@ -76,11 +82,12 @@ type finder struct {
 	home *store.Home
 	now  time.Time
 
-	problems    []error
-	runsByBuild map[string][]string
+	problems         []error
+	runsByBuild      map[string][]string
+	runsBySubmission map[string][]string
 	// codeSnapshots are the folders of those that the runs use.
 	codeSnapshots []string
-	// buildsInDoubt means that some run's record could not be read, so any build may be in use.
+	// buildsInDoubt means that some run's record could not be read, so any build or sweep may be its.
 	buildsInDoubt bool
 }
 
@@ -96,6 +103,7 @@ func (f *finder) findInHome() {
 	f.findInRuns(ids)
 	if !f.buildsInDoubt {
 		f.report(f.findUnusedBuilds())
+		f.report(f.findStaleSweepMarkers())
 	}
 	f.report(f.findUnusedCodeSnapshots())
 	f.report(f.findStaleIndexEntries())
@@ -121,6 +129,7 @@ func (f *finder) findInRun(id string) error {
 	}
 	if remains.HasRecord {
 		f.runsByBuild[remains.Run.Build] = append(f.runsByBuild[remains.Run.Build], id)
+		f.runsBySubmission[remains.Run.Submission] = append(f.runsBySubmission[remains.Run.Submission], id)
 		if snapshot := remains.Run.Spec.Snapshot; snapshot != nil {
 			f.codeSnapshots = append(f.codeSnapshots, snapshot.Root)
 		}

@@ -41,7 +41,7 @@ func (f *finder) addLeftover(l leftover) error {
 		return err
 	}
 	owner, _ := filepath.Rel(f.home.Dir, l.paths[len(l.paths)-1])
-	f.Items = append(f.Items, Item{Owner: owner, What: l.what, Bytes: found.bytes, Free: func() error {
+	f.Items = append(f.Items, Item{Owner: owner, What: l.what, Size: found.size(), Free: func() error {
 		return l.free(f.home, found.changed)
 	}})
 	return nil
@@ -112,10 +112,7 @@ func (f *finder) findUnusedBuilds() error {
 	if err != nil {
 		return err
 	}
-	going := map[string]bool{}
-	for _, item := range f.Items {
-		going[item.Owner] = f.Depth == All
-	}
+	going := f.goingRuns()
 	var problems []error
 	for _, name := range names {
 		runs := f.runsByBuild[name]
@@ -124,6 +121,31 @@ func (f *finder) findUnusedBuilds() error {
 		if buildName.MatchString(name) && !usedByRun && !usedByCron {
 			unused := leftover{what: "an unused copy of fedsub", paths: []string{f.home.Path("bin", name)}, unlessRuns: runs}
 			problems = append(problems, f.addLeftover(unused))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// goingRuns is the set of the runs that are to be removed whole.
+func (f *finder) goingRuns() map[string]bool {
+	going := map[string]bool{}
+	for _, item := range f.Items {
+		going[item.Owner] = f.Depth == All
+	}
+	return going
+}
+
+// findStaleSweepMarkers finds the marks of incomplete sweeps that have no run left to warn of.
+func (f *finder) findStaleSweepMarkers() error {
+	names, err := f.list(f.home.Path(store.SweepMarkers))
+	problems := []error{err}
+	going := f.goingRuns()
+	for _, submission := range names {
+		runs := f.runsBySubmission[submission]
+		someRunStays := slices.ContainsFunc(runs, func(id string) bool { return !going[id] })
+		if submission == store.Slug(submission) && !someRunStays {
+			stale := leftover{what: "the mark of a sweep that was cut short", paths: []string{f.home.Path(store.SweepMarkers, submission)}, unlessRuns: runs}
+			problems = append(problems, f.addLeftover(stale))
 		}
 	}
 	return errors.Join(problems...)
@@ -157,7 +179,7 @@ func (f *finder) findStaleIndexEntries() error {
 // folders, and not in runs', which are swept when they end.
 func (f *finder) findUnfinishedFiles() error {
 	var problems []error
-	for _, sub := range []string{"", "bin", "cache", "hosts", "ssh"} {
+	for _, sub := range []string{"", "bin", "cache", "hosts", "ssh", store.SweepMarkers} {
 		names, err := f.list(f.home.Path(sub))
 		problems = append(problems, err)
 		for _, name := range names {

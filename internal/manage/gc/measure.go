@@ -10,6 +10,10 @@ import (
 // extent is what there is at or below some paths.
 type extent struct {
 	bytes int64
+	// files counts folders too, as a quota on inodes does.
+	files int
+	// odd is the path of something that is neither a plain file nor a folder, if there is any.
+	odd string
 	// changed is when the last of it changed, and zero if there is nothing.
 	changed time.Time
 }
@@ -17,7 +21,7 @@ type extent struct {
 // measure follows no link. A missing path counts as empty. After an error, the extent is that of
 // what could be read.
 func measure(paths ...string) (total extent, failure error) {
-	visit := func(_ string, entry fs.DirEntry, err error) error {
+	visit := func(path string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil {
 			info, err = entry.Info()
@@ -28,8 +32,11 @@ func measure(paths ...string) (total extent, failure error) {
 			}
 			return nil
 		}
+		total.files++
 		if info.Mode().IsRegular() {
 			total.bytes += info.Size()
+		} else if !info.IsDir() {
+			total.odd = path
 		}
 		if info.ModTime().After(total.changed) {
 			total.changed = info.ModTime()
@@ -43,7 +50,9 @@ func measure(paths ...string) (total extent, failure error) {
 }
 
 // size is measure for a figure that is only shown, or that spares files by being too low.
-func size(paths ...string) int64 {
+func size(paths ...string) Size {
 	total, _ := measure(paths...)
-	return total.bytes
+	return total.size()
 }
+
+func (e extent) size() Size { return Size{Bytes: e.bytes, Files: e.files} }

@@ -24,16 +24,8 @@ func Remove(ctx context.Context, r *store.Run, ended *record.State) error {
 	ctx, cancel := context.WithTimeout(ctx, removeTimeout)
 	defer cancel()
 	home := r.Home
-	if err := checkNotResumed(r, ended); err != nil {
+	if err := seeOffFerries(ctx, r, ended); err != nil {
 		return err
-	}
-	if salvage.MayHaveFerries(r) {
-		if err := salvage.EndProcesses(ctx, r, home.Clock.Now().Add(ferryPatience), 0); err != nil {
-			return err
-		}
-		if err := checkNotResumed(r, ended); err != nil {
-			return err
-		}
 	}
 	for {
 		// A process on another host can still put a file in a folder that is being emptied.
@@ -45,4 +37,17 @@ func Remove(ctx context.Context, r *store.Run, ended *record.State) error {
 			return err
 		}
 	}
+}
+
+// seeOffFerries returns once an ended run has no ferry on this host, or ErrResumed.
+func seeOffFerries(ctx context.Context, r *store.Run, ended *record.State) error {
+	if err := checkNotResumed(r, ended); err != nil || !salvage.MayHaveFerries(r) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, removeTimeout)
+	defer cancel()
+	if err := salvage.EndProcesses(ctx, r, r.Home.Clock.Now().Add(ferryPatience), 0); err != nil {
+		return err
+	}
+	return checkNotResumed(r, ended)
 }

@@ -27,7 +27,7 @@ func (f *finder) chooseFromRounds(p *part, r *store.Run, s *record.State) error 
 
 	newest := s.Rounds.Newest()
 	hasOptimizer := newest != nil && newest.Optimizer != ""
-	hasUpdates := size(r.Models(s.Rounds.Inbox)) > 0
+	hasUpdates := size(r.Models(s.Rounds.Inbox)).Bytes > 0
 	if hasOptimizer && !spared && f.Depth == Spare {
 		p.loses = append(p.loses, "a resume would restart "+r.Spec.Federate.Strategy.Name+"'s state from zero")
 	}

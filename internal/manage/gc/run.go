@@ -64,7 +64,7 @@ func checkNotResumed(r *store.Run, before *record.State) error {
 }
 
 func (f *finder) addAll(r *store.Run, s *record.State) {
-	f.Items = append(f.Items, Item{Owner: r.ID, What: "the whole run", Bytes: size(folders(r)...), Free: func() error {
+	f.Items = append(f.Items, Item{Owner: r.ID, What: "the whole run", Size: size(folders(r)...), Free: func() error {
 		return Remove(f.ctx, r, s)
 	}})
 }
@@ -98,7 +98,7 @@ func (f *finder) addPart(r *store.Run, s *record.State) error {
 			return err
 		}
 	}
-	p.states = f.Depth == Models && size(r.Data("state")) > 0
+	p.states = f.Depth == Models && size(r.Data("state")).Bytes > 0
 	if p.states {
 		p.add("FEDSUB_STATE", r.Data("state"))
 		if s.Rounds == nil && s.Phase != record.Finished {
@@ -107,11 +107,12 @@ func (f *finder) addPart(r *store.Run, s *record.State) error {
 	}
 	if len(p.paths) > 0 {
 		f.Items = append(f.Items, Item{
-			Owner: r.ID, What: strings.Join(p.what, ", "), Loss: strings.Join(p.loses, "; "), Bytes: size(p.paths...),
+			Owner: r.ID, What: strings.Join(p.what, ", "), Loss: strings.Join(p.loses, "; "), Size: size(p.paths...),
 			Free: func() error { return p.free(r, s) },
 		})
 	}
-	return nil
+	// This comes second, since a pack needs room before it frees any.
+	return f.addPack(r, s, p.states)
 }
 
 func (p *part) free(r *store.Run, before *record.State) error {

@@ -144,7 +144,7 @@ func (m *Remains) workerIDs() ([]record.WorkerID, error) {
 	if m.HasRecord {
 		return m.Run.Workers(), nil
 	}
-	names, err := m.list(m.Run.Path("workers"))
+	names, err := m.listPackable("workers")
 	var ids []record.WorkerID
 	for _, name := range names {
 		if group, rank, ok := cutNumber(name); ok {
@@ -169,6 +169,15 @@ func (m *Remains) list(dir string) ([]string, error) {
 	names, err := m.Run.Home.FS.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
+	}
+	return names, err
+}
+
+// listPackable is list for one of the run's folders that gc may have packed.
+func (m *Remains) listPackable(folder string) ([]string, error) {
+	names, err := m.Run.ListPackable(folder)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.ErrDamaged) {
+		return m.list(m.Run.Path(folder))
 	}
 	return names, err
 }
@@ -228,16 +237,15 @@ func (m *Remains) NextStep() string {
 
 // lastAttempts returns the highest attempt number that each worker's files bear.
 func (m *Remains) lastAttempts() (map[string]int, error) {
+	logs, logsErr := m.listPackable("logs")
+	scratch, scratchErr := m.list(m.Run.Data("work"))
+	if err := errors.Join(logsErr, scratchErr); err != nil {
+		return nil, err
+	}
 	last := map[string]int{}
-	for _, dir := range []string{m.Run.Path("logs"), m.Run.Data("work")} {
-		names, err := m.list(dir)
-		if err != nil {
-			return nil, err
-		}
-		for _, name := range names {
-			if worker, n, ok := cutNumber(strings.TrimSuffix(name, ".log")); ok {
-				last[worker] = max(last[worker], n)
-			}
+	for _, name := range append(logs, scratch...) {
+		if worker, n, ok := cutNumber(strings.TrimSuffix(name, ".log")); ok {
+			last[worker] = max(last[worker], n)
 		}
 	}
 	return last, nil

@@ -68,7 +68,7 @@ func (m *Remains) replaceState(signal syscall.Signal) error {
 			s.LastJob = max(s.LastJob, w.Last().Job)
 		}
 	}
-	jobs, err := m.list(r.Path("jobs"))
+	jobs, err := m.listPackable("jobs")
 	if err != nil {
 		return err
 	}

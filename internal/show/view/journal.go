@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -118,7 +117,7 @@ func (j *journal) readFile(path string) error {
 
 // skip steps back from a file's end, in growing strides, to a place before every entry that is
 // new. That may be in the middle of a line, which then does not parse.
-func (j *journal) skip(f *os.File, known, size int64) int64 {
+func (j *journal) skip(f io.ReaderAt, known, size int64) int64 {
 	for stride := int64(16 << 10); size-stride > known; stride *= 2 {
 		in := bufio.NewReader(io.NewSectionReader(f, size-stride, stride))
 		for n := 0; n == 0; {

@@ -2,7 +2,10 @@ package view
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -12,12 +15,41 @@ import (
 
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
-// openLog opens a file that another host may be adding to. Opening is what makes NFS tell its
+// logFile is an open log, or journal.
+type logFile interface {
+	io.ReaderAt
+	io.Closer
+}
+
+// openLog opens a log, which may be in its run's pack, and returns its size.
+func openLog(path string) (logFile, int64, error) {
+	f, size, err := openLooseLog(path)
+	if !sys.MaybeStale(err) {
+		return f, size, err
+	}
+	content, pack, err := store.OpenPacked(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return openLooseLog(path) // the run may just have been unpacked
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	return packedLog{content, pack}, content.Size(), nil
+}
+
+type packedLog struct {
+	io.ReaderAt
+	io.Closer
+}
+
+// openLooseLog opens a file that another host may be adding to. Opening is what makes NFS tell its
 // present size. A command can put anything in its log's place, so this neither waits on a pipe
 // nor follows a link.
-func openLog(path string) (*os.File, int64, error) {
+func openLooseLog(path string) (logFile, int64, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, 0, err

@@ -114,7 +114,7 @@ func (files usageFiles) read(r *store.Run, id record.WorkerID, w *record.Worker)
 		if file.final || stillFresh {
 			continue
 		}
-		data, err := r.Home.FS.ReadAtMost(usage.File(log), usage.MaxFileSize)
+		data, err := r.ReadPackable(usage.File(log), usage.MaxFileSize)
 		answered := err == nil || errors.Is(err, fs.ErrNotExist)
 		file.read, file.final = now, answered && !a.Live()
 		if figures, err := usage.Parse(data); err == nil {
