@@ -62,16 +62,21 @@ func (r *Run) AtJob(n int) (*Run, error) {
 	return current, err
 }
 
-// current returns the present revision of a run, given its run.json. If that cannot be found out it
-// returns r, through which no other revision's state can be read.
-func (r *Run) current() *Run {
-	if r.Revision == "" {
-		if _, err := r.Home.FS.List(r.Path(revisionsFolder)); err != nil {
-			return r
-		}
+// current returns the present revision of a run, given its run.json. If a file that would tell is
+// lost or damaged it returns r, through which no other revision's state can be read.
+func (r *Run) current() (*Run, error) {
+	var err error
+	if r.Revision == "" { // then only a resume that was killed can have left run.json behind
+		_, err = r.Home.FS.List(r.Path(revisionsFolder))
 	}
-	current, _, _ := r.Follow(Version[record.State]{})
-	return current
+	current := r
+	if err == nil {
+		current, _, err = r.Follow(Version[record.State]{})
+	}
+	if err != nil && !looksLost(err) && !errors.Is(err, ErrDamaged) {
+		return nil, err
+	}
+	return current, nil
 }
 
 // Stage saves a revision of r and makes the cells of its new workers. None of that has any effect

@@ -118,7 +118,7 @@ func (h *Home) Run(id string) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.current(), nil
+	return r.current()
 }
 
 func (h *Home) readRecord(id, path string) (*Run, error) {

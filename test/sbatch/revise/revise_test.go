@@ -3,13 +3,16 @@ package revise
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
@@ -78,4 +81,39 @@ func TestOptimizerStateOutlivesAChangeOfRate(t *testing.T) {
 		}
 		rig.Equal(t, fmt.Sprint("value ", i), want, value, cmpopts.EquateApprox(1e-5, 0))
 	}
+}
+
+// The waiter is frozen from the first life into the second, whose run has one more worker.
+func TestAWaiterFollowsTheRevision(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("command: touch up.$FEDSUB_RANK; ./gate go")
+	waiter := r.Command("wait", id, "--timeout", "4m")
+	said, err := os.Create(r.Path("said"))
+	rig.Must(t, err)
+	defer said.Close()
+	waiter.Stderr = said
+	rig.Must(t, waiter.Start())
+	testenv.Await(t, "the waiter to watch", func() bool { return strings.Contains(r.Read("said"), "main.0 started") })
+	rig.Must(t, waiter.Process.Signal(syscall.SIGSTOP))
+
+	r.Expect(0, "cancel", id)
+	r.Expect(0, "resume", id, "--set", "count=2")
+	rig.Must(t, waiter.Process.Signal(syscall.SIGCONT))
+	r.Write("go", "")
+	if err := waiter.Wait(); err != nil {
+		t.Fatalf("%v\n%s", err, r.Read("said"))
+	}
+	rig.Mentions(t, r.Read("said"), "count from 1 to 2", "main.1 finished")
+}
+
+func TestTheRevisionOutlivesADamagedState(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("{command: 'echo $NOTE >>notes; test -e mended', retries: 0, env: {NOTE: old}}")
+	r.Wait(3, id)
+	r.Expect(3, "resume", id, "--set", "env.NOTE=new", "--wait")
+	rig.Must(t, os.RemoveAll(r.Open(id).Path("state")))
+	r.Expect(0, "cancel", id)
+	r.Write("mended", "")
+	r.Expect(0, "resume", id, "--wait")
+	rig.Equal(t, "the notes", "old\nnew\nnew\n", r.Read("notes"))
 }
