@@ -9,6 +9,7 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/lab"
 	"github.com/fedsub/fedsub/internal/testing/rig"
+	"github.com/fedsub/fedsub/internal/testing/toy"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -68,5 +69,13 @@ func TestMaxMemory(t *testing.T) {
 		r.Wait(0, r.Submit(`{count: 2, retries: 0, resources: {memory: 200M, max_memory: 1G},
 			command: 'echo $SLURM_MEM_PER_NODE >>sizes.$FEDSUB_RANK; [ $FEDSUB_RANK.$SLURM_MEM_PER_NODE != 1.200 ] || kill -KILL $$'}`))
 		rig.Equal(t, "the sizes", []string{"200\n", "200\n400\n"}, []string{r.Read("sizes.0"), r.Read("sizes.1")})
+	})
+	t.Run("a trainer comes back with more", func(t *testing.T) {
+		t.Parallel()
+		r := rig.Guest(t, l, 0)
+		s := r.Wait(0, r.Submit(`{count: 2, retries: 0, resources: {memory: 200M, max_memory: 1G}, federate: {rounds: 3},
+			command: '[ $FEDSUB_ROUND.$FEDSUB_RANK.$SLURM_MEM_PER_NODE != 2.1.200 ] || kill -KILL $$; toy'}`))
+		r.CheckModel(s, toy.Everyone(2, 3))
+		rig.Equal(t, "the attempts", []int{1, 2}, []int{len(s.Workers[0].Attempts), len(s.Workers[1].Attempts)})
 	})
 }
