@@ -109,6 +109,11 @@ func oneLine(text string) string {
 
 // run returns a command's standard output. Its error is always a *failure.
 func (c Client) run(ctx context.Context, program string, args ...string) (string, error) {
+	return c.runIn(ctx, "", nil, program, args...)
+}
+
+// runIn is run in a folder, and with variables that are not cleaned.
+func (c Client) runIn(ctx context.Context, folder string, variables []string, program string, args ...string) (string, error) {
 	timeout := cmp.Or(c.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer in %v: %w", timeout, context.DeadlineExceeded))
 	defer cancel()
@@ -119,9 +124,10 @@ func (c Client) run(ctx context.Context, program string, args ...string) (string
 	}
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, c.find(program), args...)
-	cmd.Env = CleanEnv(env)
+	cmd.Dir, cmd.Env = folder, append(CleanEnv(env), variables...)
 	if program != "sbatch" { // whose environment becomes the job's
 		cmd.Env = append(cmd.Env, "SLURM_TIME_FORMAT=%s") // the default is local time with no zone
+		cmd.Env = append(cmd.Env, "SLURM_BITSTR_LEN=0")   // or an array's indexes are cut at 64 characters
 	}
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.WaitDelay = time.Second // a child of a site's wrapper script may keep the pipes open

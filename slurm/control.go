@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	validID = regexp.MustCompile(`^[1-9]\d*(_\d+)?(;\w[\w.-]*)?$`)
+	validID = regexp.MustCompile(`^[1-9]\d*(_\d+|_\[[\d,:%-]+\])?(;\w[\w.-]*)?$`)
 	tooLate = regexp.MustCompile(`(?i)invalid job id|already (finished|completing|completed)|no longer pending`)
 	// These come with a release that worked, of a job that cannot start yet.
 	stillPending = regexp.MustCompile(`(?i)requested (partition|node) configuration|required node not available|accounting/QOS policy`)

@@ -63,6 +63,8 @@ type Job struct {
 	Name   string `json:"name"`
 	State  State  `json:"state"`
 	Reason string `json:"reason,omitempty"`
+	// Command is the path of a batch job's script. Only Queue sets it.
+	Command string `json:"command,omitempty"`
 	// Nodes is a host list, such as "a[1-2],c1".
 	Nodes string `json:"nodes,omitempty"`
 	// ExitCode and Signal tell how the batch script ended.

@@ -16,8 +16,9 @@ var (
 	queueColumns      = []string{"JobArrayID", "State", "exit_code", "StartTime", "EndTime", "PreemptTime", "NodeList", "Reason", "Name"}
 	accountingColumns = []string{"JobID", "State", "ExitCode", "Start", "End", "NodeList", "JobName"}
 
-	queueHeader  = regexp.MustCompile(`(?m)^JOBID\|STATE\|`)
-	noAccounting = regexp.MustCompile(`(?i)accounting storage is disabled`)
+	queueHeader   = regexp.MustCompile(`(?m)^JOBID\|STATE\|`)
+	commandHeader = regexp.MustCompile(`(?m)^JOBID\|STATE\|.*\|COMMAND\s*$`)
+	noAccounting  = regexp.MustCompile(`(?i)accounting storage is disabled`)
 )
 
 // Queue returns all of this user's jobs that the controller remembers, in hidden partitions too.
@@ -38,7 +39,7 @@ func (c Client) Queue(ctx context.Context, clusters ...string) ([]Job, error) {
 	jobs := []Job{}
 	for _, cluster := range queries {
 		// The colons lift the default width of 20. The header stays, as proof of an answer.
-		args := onCluster(cluster, "--me", "--all", "--states=all", "--Format="+strings.Join(queueColumns, ":|,")+":")
+		args := onCluster(cluster, "--me", "--all", "--states=all", "--Format="+strings.Join(queueColumns, ":|,")+":|,Command:")
 		out, err := c.run(ctx, "squeue", args...)
 		if err != nil {
 			return nil, err
@@ -47,9 +48,27 @@ func (c Client) Queue(ctx context.Context, clusters ...string) ([]Job, error) {
 		if len(queueHeader.FindAllString(out, -1)) <= strings.Count(cluster, ",") {
 			return nil, fmt.Errorf("squeue: a table of jobs is missing from %q", oneLine(out))
 		}
-		jobs = append(jobs, parseJobs(out, queueColumns, cluster)...)
+		listed := parseJobs(out, queueColumns, cluster)
+		if commandHeader.MatchString(out) {
+			for i := range listed {
+				listed[i].Name, listed[i].Command = splitCommand(listed[i].Name)
+			}
+		}
+		jobs = append(jobs, listed...)
 	}
 	return jobs, nil
+}
+
+// splitCommand parts the last two columns. Slurm does not escape the delimiter in either, but a script's path is absolute.
+func splitCommand(text string) (name, command string) {
+	at := strings.LastIndex(text, "|/")
+	if at < 0 {
+		at = strings.LastIndex(text, "|")
+	}
+	if at < 0 {
+		return text, ""
+	}
+	return text[:at], present(text[at+1:])
 }
 
 // Accounting returns the records that sacct has of the jobs. Records lag behind the queue, and ids

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -42,6 +43,21 @@ var (
 // Submit queues the script at a path, held. Record the id, then call Release: that way a job whose
 // id was lost never runs. The job inherits the client's cleaned environment.
 func (c Client) Submit(ctx context.Context, script string) (JobID, error) {
+	return c.SubmitWith(ctx, script, Submission{})
+}
+
+// Submission is what a user can give sbatch besides a script.
+type Submission struct {
+	// Options go on the command line, where they beat the script's directives.
+	Options []string
+	// Folder is where sbatch runs, or "" for this process's.
+	Folder string
+	// Variables are added to the cleaned environment, such as SBATCH_ACCOUNT=x.
+	Variables []string
+}
+
+// SubmitWith is Submit with more than the script. For an array it returns the id of the whole.
+func (c Client) SubmitWith(ctx context.Context, script string, with Submission) (JobID, error) {
 	script, err := filepath.Abs(script)
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", ErrRejected, err)
@@ -50,7 +66,7 @@ func (c Client) Submit(ctx context.Context, script string) (JobID, error) {
 	if c.NoHold {
 		args = args[1:]
 	}
-	out, err := c.run(ctx, "sbatch", args...)
+	out, err := c.runIn(ctx, with.Folder, with.Variables, "sbatch", slices.Concat(with.Options, args)...)
 	ids := submittedIDs(out)
 	var f *failure
 	switch {

@@ -28,10 +28,7 @@ func (job Job) directives(c component, memPerCPU bool) []string {
 	add("output", outputPattern(job.Log))
 	add("open-mode", "append")
 	lines = append(lines, "--no-requeue")
-	if job.Time > 0 {
-		seconds := wholeSeconds(job.Time)
-		add("time", fmt.Sprintf("%d-%02d:%02d:%02d", seconds/86400, seconds/3600%24, seconds/60%60, seconds%60))
-	}
+	add("time", timeLimit(job.Time))
 	add("begin", job.Begin)
 	add("deadline", job.Deadline)
 	if job.After != "" {
@@ -142,7 +139,14 @@ func (s step) srunOptions(sharesHost bool) []string {
 	return options
 }
 
-func wholeSeconds(d time.Duration) int64 { return int64((d-1)/time.Second) + 1 }
+// timeLimit writes a limit for --time, rounded up to seconds. It is empty for none.
+func timeLimit(limit time.Duration) string {
+	if limit <= 0 {
+		return ""
+	}
+	seconds := int64((limit-1)/time.Second) + 1
+	return fmt.Sprintf("%d-%02d:%02d:%02d", seconds/86400, seconds/3600%24, seconds/60%60, seconds%60)
+}
 
 // outputPattern keeps Slurm from expanding a path. A backslash anywhere turns expansion off, and
 // is then itself the escape character.

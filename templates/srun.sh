@@ -16,7 +16,7 @@ slurms_srun() {
 
 refuse() {
 	echo "fedsub: $1: inside a worker, srun runs one task with all that the worker has." \
-		"Leave the option out, and set resources in the spec. For several tasks, write count: N and gang: NAME, and no srun." >&2
+		"Leave the option out, and set resources in the spec. For several tasks, set resources.nodes or resources.tasks_per_node." >&2
 	exit 2
 }
 

@@ -18,31 +18,42 @@ import (
 // These are what jobs run. A run starts only its own copy of fedsub, so they may change freely.
 
 var _ = register(&cli.Command{
-	Name: "agent", Hidden: true, ArgsUsage: "HOME RUN JOB [OFFSET TASK]",
+	Name: "agent", Hidden: true, ArgsUsage: "HOME RUN JOB [ELEMENT | OFFSET TASK]",
 	Action: func(c *cli.Context) error {
 		a, r, job, err := openJob(c, false)
 		if err != nil {
 			return err
 		}
-		task := -1
-		if c.NArg() == 5 {
+		element, task := app.NoElement, -1
+		switch c.NArg() {
+		case 4:
+			element = number(c, 3)
+		case 5:
 			task = number(c, 3) + number(c, 4)
 		}
-		return a.Supervise(c.Context, r, job, task)
+		code, err := a.Supervise(c.Context, r, job, element, task)
+		if code != 0 {
+			return exitError{code: code}
+		}
+		return err
 	},
 })
 
 var _ = register(&cli.Command{
 	Name: "worker", Hidden: true, ArgsUsage: "HOME RUN JOB GROUP RANK RESTARTED",
 	Action: func(c *cli.Context) error {
-		watch := launch.Guard()
+		guard := launch.NewGuard()
 		orphans.Adopt()
 		a, r, job, err := openJob(c, false)
 		if err != nil {
 			return err
 		}
 		id := record.WorkerID{Group: c.Args().Get(3), Rank: number(c, 4)}
-		return a.Work(c.Context, r, job, id, c.Args().Get(5) == "true", watch)
+		failure, err := a.Work(c.Context, r, job, id, c.Args().Get(5) == "true", guard)
+		if failure != "" {
+			return exitError{launch.ExitWorkFailed, failure}
+		}
+		return err
 	},
 })
 

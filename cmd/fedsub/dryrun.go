@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -24,7 +25,11 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 	for _, p := range previews {
 		fmt.Fprintf(out, "# run %s, on backend %s\n", p.Run.ID, p.Run.Spec.Backend)
 		for _, job := range p.Jobs {
-			fmt.Fprintf(out, "# job %d, for %s: %s\n", job.N, job.DescribeWorkers(), prospect(job))
+			what, workers := fmt.Sprint("job ", job.N), job.DescribeWorkers()
+			if job.Array != 0 {
+				what, workers = fmt.Sprintf("job %d, an array of %d", job.N, len(job.Members)), record.DescribeWorkersOf(job.Members)
+			}
+			fmt.Fprintf(out, "# %s, for %s: %s\n", what, workers, prospect(job))
 			if err := printRequest(c, p.Run, job); err != nil {
 				return err
 			}
@@ -46,11 +51,14 @@ func printRequest(c *cli.Context, r *store.Run, job *record.Job) error {
 	out := c.App.Writer
 	switch job.Backend {
 	case spec.Slurm:
-		files, err := slurm.Render(r, job)
+		request, err := slurm.Render(r, job)
 		if err != nil {
 			return err
 		}
-		for _, file := range files {
+		if len(request.Options) > 0 {
+			fmt.Fprintf(out, "# sbatch also gets: %s\n", strings.Join(request.Options, " "))
+		}
+		for _, file := range request.Files {
 			fmt.Fprintf(out, "\n==> %s <==\n%s", r.JobPath(job.N, file.Name), file.Content)
 		}
 		fmt.Fprintln(out)

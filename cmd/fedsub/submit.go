@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -39,14 +40,15 @@ func setFlag() cli.Flag {
 }
 
 var _ = register(&cli.Command{
-	Name: "submit", Category: categoryRun, Usage: "Start a run from a spec or a command",
-	UsageText: "fedsub submit [flags] SPEC\nfedsub submit [flags] -- COMMAND...",
+	Name: "submit", Category: categoryRun, Usage: "Start a run from a spec, a batch script or a command",
+	UsageText: "fedsub submit [flags] SPEC\nfedsub submit [flags] SCRIPT [-- ARGUMENT...]\nfedsub submit [flags] -- COMMAND...",
 	Description: `Records the run, queues its jobs, and prints its id (one a line for a sweep).
 The spec is frozen at submit: later edits to its file do not reach the run.
 
 Examples:
   fedsub submit job.yaml --wait
   fedsub submit job.yaml --set federate.rounds=5 --dry-run
+  fedsub submit job.sbatch
   fedsub submit --gpus 1 --time 2h -- python train.py`,
 	Flags: func() []cli.Flag {
 		flags := []cli.Flag{
@@ -141,6 +143,15 @@ func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
 			return nil, err
 		}
 		return spec.FromCommand(args[1:], dir, options)
+	case len(args) > 0 && isBatchScript(args[0]):
+		dir, err := os.Getwd()
+		if err != nil {
+			return nil, err
+		}
+		if at := slices.Index(args, dashes); at >= 0 {
+			args = slices.Delete(args, at, at+1)
+		}
+		return spec.FromScript(args, dir, options)
 	case len(args) == 1 && strings.HasSuffix(args[0], ".py"):
 		return nil, usageError(c, "%s is no spec; to run it, write `fedsub submit -- python %[1]s`", args[0])
 	case len(args) == 1 && args[0] != dashes:
@@ -151,6 +162,11 @@ func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
 		return nil, usageError(c, "give one spec; to run a command, write it after --, as in `fedsub submit -- %s`", strings.Join(args, " "))
 	}
 	return nil, usageError(c, "give a spec, or a command after --")
+}
+
+// isBatchScript goes by the name too, so that a script with a mistake in its first line is told so.
+func isBatchScript(path string) bool {
+	return slices.Contains([]string{".sbatch", ".slurm", ".sh"}, filepath.Ext(path)) || spec.IsScript(path)
 }
 
 // start records and queues runs, and returns the app with its home made.

@@ -21,6 +21,7 @@ func (a *App) ResumeWith(ctx context.Context, r *store.Run, assignments []string
 		a.Log.Warn("--set changes nothing in the run's spec")
 		return r, a.Resume(r, rounds, budget)
 	}
+	next.Spec.ChooseSlots(a.Config.Slurm.MaxJobs)
 	if err := a.Vet(ctx, next); err != nil {
 		return nil, Refusal{err}
 	}

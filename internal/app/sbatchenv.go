@@ -30,6 +30,9 @@ func applySbatchVariables(s *spec.Spec, getenv func(string) string) error {
 	s.Groups = slices.Clone(s.Groups)
 	for i := range s.Groups {
 		g := &s.Groups[i]
+		if g.Script != nil {
+			continue // sbatch gets the variables themselves
+		}
 		if err := applySlurmDefaults(&g.Slurm, getenv); err != nil {
 			return err
 		}

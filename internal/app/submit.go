@@ -46,11 +46,15 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 				s.Backend = spec.Slurm
 			}
 		}
+		if err := s.CheckBackend(); err != nil {
+			return nil, Refusal{err}
+		}
 		if s.Backend == spec.Slurm {
 			if err := applySbatchVariables(&s, os.Getenv); err != nil {
 				return nil, Refusal{err}
 			}
 		}
+		s.ChooseSlots(config.Slurm.MaxJobs)
 		r := &store.Run{Home: a.Home, Run: record.Run{
 			ID: a.Home.NewID(s.Name), Host: a.Home.Self.Host, Spec: s, Build: build, Config: config, ConfigPath: spec.ConfigPath(os.Getenv),
 			Market: a.MarketURL, Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",

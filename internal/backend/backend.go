@@ -20,9 +20,10 @@ import (
 type Backend interface {
 	// Submit requests a job under the name that Home.JobName gives it, and returns its id. It is
 	// not safe to repeat. An error that is none of those below means that the job may exist; an
-	// id may come with it.
+	// id may come with it. A backend with arrays may be given a job with Members, and then returns
+	// the id of the whole array.
 	Submit(ctx context.Context, r *store.Run, job *record.Job) (id string, err error)
-	// Start lets a job whose id has been recorded do its work. It is safe to repeat.
+	// Start lets a job whose id has been recorded do its work, and the rest of its array too. It is safe to repeat.
 	Start(ctx context.Context, r *store.Run, job *record.Job) error
 	// Cancel ends a job, without waiting for that. It is safe to repeat, also once the job is gone.
 	Cancel(ctx context.Context, r *store.Run, job *record.Job) error
@@ -60,6 +61,8 @@ func (q Query) ListFromRecords(end func(*record.Job) (detail string, ended bool)
 var (
 	// ErrLater means that the same request may be taken later.
 	ErrLater = errors.New("try again later")
+	// ErrTooMany is ErrLater for an array of which a part might be taken now.
+	ErrTooMany = fmt.Errorf("too many jobs at once: %w", ErrLater)
 	// ErrUnauthorized is ErrLater for a key that may not make the request.
 	ErrUnauthorized = fmt.Errorf("not authorized: %w", ErrLater)
 	// ErrTaken means that the offer has gone, and that another may do.
@@ -95,7 +98,8 @@ type Cluster interface {
 	// FailedNodes lists the nodes of an ended job that were taken out of service because a job could not
 	// be launched there. The cluster reports such a job as cancelled.
 	FailedNodes(ctx context.Context, id string) ([]string, error)
-	// Recall asks the accounting database about jobs that have left the queue. It may know none,
+	// Recall asks the accounting database about jobs that have left the queue. It may know none, or know
+	// other jobs that had those ids,
 	// and a site that has no such database is no error.
 	Recall(ctx context.Context, ids []string) ([]listing.Seen, error)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/hashicorp/go-multierror"
 
@@ -67,18 +68,30 @@ func (t *tick) cancelJob(ctx context.Context, r *store.Run, action reconcile.Can
 	if b == nil {
 		return nil
 	}
-	if job.N == t.Own && r.ID == t.Runs[0] {
+	jobs := append([]*record.Job{job}, action.Others...)
+	own := slices.IndexFunc(jobs, func(job *record.Job) bool { return job.N == t.Own && r.ID == t.Runs[0] })
+	if own >= 0 {
 		// This would end the present process, so the rest of the tick comes first.
-		t.cancelOwnJob = func() { _ = b.Cancel(ctx, r, job) }
+		ownJob := jobs[own]
+		t.cancelOwnJob = func() { _ = b.Cancel(ctx, r, ownJob) }
+		jobs = slices.Delete(jobs, own, own+1)
+	}
+	if len(jobs) == 0 {
 		return nil
 	}
-	if err := b.Cancel(ctx, r, job); err != nil {
-		return fmt.Errorf("end %s: %w", job, err)
+	together := record.Together(jobs)
+	if err := b.Cancel(ctx, r, together); err != nil {
+		return fmt.Errorf("end %s: %w", together, err)
 	}
 	if action.Unrecorded {
 		return nil
 	}
-	return changeJob(r, job.N, func(job *record.Job) { job.MarkCancelled(t.Home.Now()) })
+	now := t.Home.Now()
+	return changeRequested(r, job.RequestNumber(), func(recorded *record.Job) {
+		if slices.ContainsFunc(jobs, func(ended *record.Job) bool { return ended.N == recorded.N }) {
+			recorded.MarkCancelled(now)
+		}
+	})
 }
 
 func (t *tick) startJob(ctx context.Context, r *store.Run, job *record.Job) error {
@@ -96,13 +109,13 @@ func (t *tick) startJob(ctx context.Context, r *store.Run, job *record.Job) erro
 	if job.Released {
 		return nil
 	}
-	return changeJob(r, job.N, (*record.Job).Release)
+	return changeRequested(r, job.RequestNumber(), (*record.Job).Release)
 }
 
-// changeJob changes a job's record, if that is still there.
-func changeJob(r *store.Run, n int, change func(*record.Job)) error {
+// changeRequested changes the records that are still there of job n, and of the rest of its array.
+func changeRequested(r *store.Run, n int, change func(*record.Job)) error {
 	_, err := r.Change(func(s *record.State) error {
-		if job := s.Job(n); job != nil {
+		for _, job := range s.Requested(n) {
 			change(job)
 		}
 		return nil

@@ -18,7 +18,11 @@ func (t *tick) cleanUp(r *store.Run, ended *record.State) (*record.State, error)
 			return nil, err
 		}
 	}
-	for _, id := range r.Workers() {
+	ids, err := r.WorkersWithCells()
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range ids {
 		if err := r.Worker(id).Trim(); err != nil {
 			return nil, err
 		}
@@ -60,7 +64,7 @@ func (t *tick) listLeftovers(r *store.Run, ended *record.State) (paths []string,
 		paths = append(paths, t.Home.Path("cache", name))
 	}
 	scratch := r.Data("work")
-	dirs := []string{scratch, r.Path(), r.Path("jobs")}
+	dirs := []string{scratch, r.Path(), r.Path("jobs"), r.Path("workers")}
 	if ended.Rounds != nil {
 		dirs = append(dirs, r.Models(ended.Rounds.Inbox))
 	}

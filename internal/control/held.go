@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 
+	"github.com/fedsub/fedsub/internal/backend/array"
 	"github.com/fedsub/fedsub/internal/reconcile"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
@@ -19,7 +20,9 @@ func (t *tick) withdrawHeldJob(ctx context.Context, r *store.Run, job *record.Jo
 		return err
 	}
 	t.withdrew = true
-	return t.cancelLateJob(ctx, r, job)
+	whole := *job
+	whole.ID = array.WholeID(job.ID)
+	return t.cancelLateJob(ctx, r, &whole)
 }
 
 // replaceWithdrawnJobs ticks once more if this tick has left workers without a job, since no other may come.

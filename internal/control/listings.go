@@ -123,7 +123,7 @@ func (t *tick) ask(ctx context.Context, at service, l *listing.Listing, query ba
 	jobs, err := at.backend.List(ctx, query)
 	switch {
 	case err == nil:
-		l.Began, l.Scopes, l.Jobs, l.Trouble = l.Asked, query.Scopes, jobs, ""
+		l.Began, l.Scopes, l.Jobs, l.Trouble = l.Asked, append(slices.Clone(query.Scopes), listing.WithScripts), jobs, ""
 	case ctx.Err() == nil: // otherwise this process is leaving, which says nothing about the backend
 		l.Trouble = fmt.Sprintf("%s cannot be reached: %v", at.kind.Service, err)
 	}

@@ -16,7 +16,7 @@ var memoryKill = regexp.MustCompile(`StepId=\S+ exceeded memory limit|Detected \
 func killedForMemory(r *store.Run, jobs []*record.Job) map[int]bool {
 	killed := map[int]bool{}
 	for _, job := range jobs {
-		log, err := sys.OpenFile(r.Home.FS, r.JobLog(job.N))
+		log, err := sys.OpenFile(r.Home.FS, r.LogOf(job))
 		if err != nil {
 			continue // its workers then count as lost, which spends no retry
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/array"
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/reconcile"
@@ -26,8 +27,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	if snapshot.State.Groups == nil {
 		return snapshot, fmt.Errorf("%s is %w: it is empty", r.Path("state"), store.ErrDamaged)
 	}
-	snapshot.Workers, err = r.ReadWorkers()
-	if err != nil {
+	if err := readWorkers(r, &snapshot); err != nil {
 		return snapshot, err
 	}
 	snapshot.RequesterDied = t.deadRequesters(snapshot.State)
@@ -37,7 +37,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	snapshot.FailedNodes = t.failedNodes(ctx, snapshot.JobsCancelledByOthers())
 	if snapshot.AnyJobEnded() {
 		// Its agents may have recorded their ends since the workers were read.
-		snapshot.Workers, err = r.ReadWorkers()
+		err = readWorkers(r, &snapshot)
 		if err == nil {
 			snapshot.KilledForMemory = killedForMemory(r, snapshot.JobsEndedAbruptly())
 		}
@@ -45,10 +45,18 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	return snapshot, err
 }
 
+func readWorkers(r *store.Run, snapshot *reconcile.Snapshot) error {
+	workers, err := r.ReadWorkers()
+	if err == nil {
+		snapshot.SetWorkers(workers)
+	}
+	return err
+}
+
 func (c *Controller) newSnapshot(r *store.Run, s *record.State) reconcile.Snapshot {
 	return reconcile.Snapshot{
 		Run: &r.Run, State: s, Config: r.Settings(c.Config),
-		Installation: c.Home.Installation, Host: c.Home.Self.Host, JobLog: r.JobLog,
+		Installation: c.Home.Installation, Host: c.Home.Self.Host, JobLog: r.LogOf,
 	}
 }
 
@@ -101,20 +109,16 @@ func (t *tick) recall(ctx context.Context, r *store.Run, snapshot reconcile.Snap
 	}
 	var ids []string
 	for _, job := range jobs {
-		ids = append(ids, job.ID)
+		if id := array.WholeID(job.ID); !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
 	}
 	answers, err := t.Cluster.Recall(ctx, ids)
 	if err != nil {
 		t.Log.WithError(err).Debug("accounting does not answer")
 		return nil, true
 	}
-	recalled = map[int]listing.Seen{}
-	for _, seen := range answers {
-		if run, n, _ := t.Home.ParseJobName(seen.Name); run == r.ID {
-			recalled[n] = seen
-		}
-	}
-	return recalled, false
+	return snapshot.MatchRecalled(jobs, answers), false
 }
 
 // failedNodes asks whether a failed launch explains the cancel of any of the jobs. Without an answer

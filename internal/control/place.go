@@ -12,7 +12,7 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// newJob is a job that is on record and has yet to be requested.
+// newJob is a job, or an array of them, that is on record and has yet to be requested.
 type newJob struct {
 	run *store.Run
 	job *record.Job
@@ -73,8 +73,8 @@ func (t *tick) place(ctx context.Context, posted *claims) ([]newJob, error) {
 		r := all.runs[outcome.Run.ID]
 		_, err := r.Change(func(s *record.State) error { return outcome.Record(s, load, t.Home.Self, t.Home.Now()) })
 		if err == nil {
-			for _, job := range outcome.Jobs {
-				jobs = append(jobs, newJob{r, job})
+			for _, request := range outcome.Requests() {
+				jobs = append(jobs, newJob{r, request})
 			}
 		} else if !errors.Is(err, place.ErrOutdated) {
 			problems = multierror.Append(problems, err)

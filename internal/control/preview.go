@@ -20,7 +20,8 @@ import (
 type Preview struct {
 	Run   *store.Run
 	State *record.State
-	Jobs  []*record.Job
+	// Jobs has one for each request.
+	Jobs []*record.Job
 	// Waits say why workers would get no job yet.
 	Waits []string
 }
@@ -51,14 +52,16 @@ func (c *Controller) fillPreview(p *Preview, outcomes []*place.Outcome, now time
 		if outcome.Run != &p.Run.Run {
 			continue
 		}
-		for _, job := range outcome.Jobs {
-			place.AddJob(p.State, job, c.Home.Self, now)
-		}
+		outcome.AddJobs(p.State, c.Home.Self, now)
 		if outcome.Reason != "" {
 			p.Waits = append(p.Waits, outcome.Want.Group()+": "+outcome.Reason)
 		}
 	}
-	p.Jobs = p.State.Jobs
+	for _, job := range p.State.Jobs {
+		if job.N == job.RequestNumber() {
+			p.Jobs = append(p.Jobs, record.Request(p.State.Requested(job.N)))
+		}
+	}
 	for _, g := range p.Run.Spec.Groups {
 		startsLater := p.State.Groups[g.Name].Ready.IsZero() || p.Run.Evaluates(g.Name)
 		if startsLater {
@@ -72,10 +75,7 @@ func (c *Controller) fillPreview(p *Preview, outcomes []*place.Outcome, now time
 func (c *Controller) firstSnapshot(r *store.Run) reconcile.Snapshot {
 	r.Home = c.Home
 	snapshot := c.newSnapshot(r, reconcile.FirstState(&r.Run, c.Home.Self.Host, c.Home.Now()))
-	snapshot.Workers = record.Workers{}
-	for _, id := range r.Workers() {
-		snapshot.Workers[id] = &record.Worker{}
-	}
+	snapshot.SetWorkers(r.UnstartedWorkers())
 	if f := r.Spec.Federate; f != nil {
 		snapshot.State.Rounds = &record.Rounds{Target: f.Rounds}
 	}

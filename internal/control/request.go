@@ -24,7 +24,11 @@ func (t *tick) requestAll(ctx context.Context, jobs []newJob) error {
 		at := t.serviceFor(next.run, next.job.Kind())
 		answer, saidLater := later[at.name]
 		if !saidLater {
-			answer = t.request(ctx, next.run, next.job)
+			next.job, answer = t.requestWhatFits(ctx, next.run, next.job)
+		}
+		if next.job == nil {
+			problems = multierror.Append(problems, answer.Failure)
+			continue
 		}
 		if errors.Is(answer.Failure, backend.ErrLater) {
 			later[at.name] = answerOf("", answer.Failure)
@@ -32,6 +36,33 @@ func (t *tick) requestAll(ctx context.Context, jobs []newJob) error {
 		problems = multierror.Append(problems, t.recordAnswer(ctx, next.run, next.job, answer))
 	}
 	return problems.ErrorOrNil()
+}
+
+// requestWhatFits halves an array for as long as the backend finds it too large, and returns the last
+// request with its answer. It returns no request if a halving could not be recorded.
+func (t *tick) requestWhatFits(ctx context.Context, r *store.Run, job *record.Job) (*record.Job, reconcile.Answer) {
+	for {
+		answer := t.request(ctx, r, job)
+		if answer.Refusal != reconcile.TooMany || !reconcile.MayBeHalved(&r.Run, job) {
+			return job, answer
+		}
+		s, err := t.changeByAnswer(r, job, answer)
+		if err != nil {
+			return nil, reconcile.Answer{Failure: err}
+		}
+		kept := s.Requested(job.N)
+		if len(kept) == 0 || kept[0].Step() != record.JobRequested {
+			return nil, reconcile.Answer{} // another tick has given the request up
+		}
+		job = record.Request(kept)
+	}
+}
+
+func (t *tick) changeByAnswer(r *store.Run, job *record.Job, answer reconcile.Answer) (*record.State, error) {
+	return r.Change(func(s *record.State) error {
+		*s = *reconcile.RecordAnswer(&r.Run, s, job.N, answer, t.Config, t.Home.Now())
+		return nil
+	})
 }
 
 func (t *tick) request(ctx context.Context, r *store.Run, job *record.Job) reconcile.Answer {
@@ -60,6 +91,8 @@ func answerOf(id string, err error) reconcile.Answer {
 		answer.Refusal = reconcile.Never
 	case errors.Is(err, backend.ErrUnauthorized):
 		answer.Refusal = reconcile.Unauthorized
+	case errors.Is(err, backend.ErrTooMany):
+		answer.Refusal = reconcile.TooMany
 	case errors.Is(err, backend.ErrLater):
 		answer.Refusal = reconcile.TryLater
 	}
@@ -68,10 +101,7 @@ func answerOf(id string, err error) reconcile.Answer {
 
 // recordAnswer records how a request went. It then lets the job start, or ends it if the run has no record of it.
 func (t *tick) recordAnswer(ctx context.Context, r *store.Run, job *record.Job, answer reconcile.Answer) error {
-	s, err := r.Change(func(s *record.State) error {
-		*s = *reconcile.RecordAnswer(&r.Run, s, job.N, answer, t.Config, t.Home.Now())
-		return nil
-	})
+	s, err := t.changeByAnswer(r, job, answer)
 	if answer.ID == "" {
 		return err
 	}
@@ -84,14 +114,14 @@ func (t *tick) recordAnswer(ctx context.Context, r *store.Run, job *record.Job, 
 	} else if err != nil {
 		return err // a later tick finds it by its name
 	}
-	recorded := s.Job(job.N)
+	recorded := s.Requested(job.N)
 	switch {
-	case recorded == nil || !listing.SameID(recorded.ID, answer.ID):
+	case len(recorded) == 0 || !listing.SameRequest(recorded[0].ID, answer.ID):
 		return t.cancelLateJob(ctx, r, &made)
-	case recorded.Halted():
+	case recorded[0].Halted():
 		return nil
 	}
-	return t.startJob(ctx, r, recorded)
+	return t.startJob(ctx, r, recorded[0])
 }
 
 // cancelLateJob ends a job whose request was given up before the answer came. If that fails, sweeps look for it.

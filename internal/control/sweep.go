@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/array"
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental"
@@ -138,7 +139,7 @@ func (t *tick) runFolderIsGone(id string) bool {
 }
 
 func (t *tick) endStray(ctx context.Context, at service, seen listing.Seen) error {
-	job := &record.Job{Backend: at.kind.Name, ID: seen.ID}
+	job := &record.Job{Backend: at.kind.Name, ID: array.WholeID(seen.ID)}
 	if err := at.backend.Cancel(ctx, nil, job); err != nil {
 		return fmt.Errorf("end stray %s: %w", job, err)
 	}

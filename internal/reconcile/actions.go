@@ -21,12 +21,14 @@ type (
 	// CancelJob asks a job's backend to end it.
 	CancelJob struct {
 		Job *record.Job
+		// Others are further elements of its array, which the same call ends.
+		Others []*record.Job
 		// Unrecorded means that there is no room on the disk to note the cancel.
 		Unrecorded bool
 	}
 	// RemoveJobFiles removes the folder of a job that never started.
 	RemoveJobFiles struct{ Job *record.Job }
-	// StartJob releases a job that is on hold, or sees to it that a remote one has a ferry.
+	// StartJob releases a job that is on hold, with the rest of its array, or sees to it that a remote one has a ferry.
 	StartJob struct{ Job *record.Job }
 	// TendRound does for the open round what the agents normally have done already: it closes the
 	// round if that is due, and removes files that are no longer needed.
@@ -56,18 +58,22 @@ func (CleanUp) isAction()        {}
 
 func (d *draft) actions() []Action {
 	actions := d.bans()
+	var toCancel []*record.Job
 	for _, job := range d.State.Jobs {
 		if d.cancelIsDue(job) && !d.backendWouldBlock(job) {
-			actions = append(actions, CancelJob{Job: job})
+			toCancel = append(toCancel, job)
 		}
 	}
+	actions = append(actions, cancelActions(toCancel)...)
 	for _, job := range d.dropped {
 		if declined(job) {
 			actions = append(actions, RemoveJobFiles{job})
 		}
 	}
+	started := map[int]bool{}
 	for _, job := range d.State.Jobs {
-		if d.startIsDue(job) {
+		if d.startIsDue(job) && !started[job.RequestNumber()] {
+			started[job.RequestNumber()] = true
 			actions = append(actions, StartJob{job})
 		}
 	}

@@ -28,6 +28,8 @@ const (
 	NotRefused Refusal = iota
 	// TryLater means that the same request may be taken later.
 	TryLater
+	// TooMany is TryLater for a request of which a part might be taken now.
+	TooMany
 	// Unauthorized is TryLater for a key that may not make the request.
 	Unauthorized
 	// OfferTaken means that the offer has gone, and that another may do.
@@ -39,23 +41,30 @@ const (
 // RecordAnswer returns the state after the answer to the request for job n.
 func RecordAnswer(r *record.Run, before *record.State, n int, answer Answer, config spec.Config, now time.Time) *record.State {
 	s := before.Clone()
-	job := s.Job(n)
+	jobs := s.Requested(n)
 	switch {
-	case job == nil || job.HasID():
+	case len(jobs) == 0 || jobs[0].HasID():
 		// Another tick has given the request up, or has found the job by its name.
 	case answer.ID != "":
-		acceptJob(s, job, answer, now)
+		acceptJobs(s, jobs, answer, now)
+	case answer.Refusal == TooMany && MayBeHalved(r, record.Request(jobs)):
+		halveArray(s, jobs, jobs[0].Kind().PollInterval(config), now)
 	case answer.Refusal != NotRefused:
-		dropRefusedJob(r, s, job, answer, config, now)
+		dropRefusedJobs(r, s, jobs, answer, config, now)
 	default:
-		job.MarkUnanswered(now)
-		s.Log(now, "job", "%s got no clear answer, and will be looked for by name: %v", job, answer.Failure)
+		for _, job := range jobs {
+			job.MarkUnanswered(now)
+		}
+		s.Log(now, "job", "%s got no clear answer, and will be looked for by name: %v", jobs[0], answer.Failure)
 	}
 	return s
 }
 
-func acceptJob(s *record.State, job *record.Job, answer Answer, now time.Time) {
-	job.Accept(answer.ID, now)
+func acceptJobs(s *record.State, jobs []*record.Job, answer Answer, now time.Time) {
+	for _, job := range jobs {
+		job.Accept(job.OwnID(answer.ID), now)
+	}
+	job := jobs[0]
 	switch can := job.Kind(); {
 	case can.Billed:
 		s.NoteSearch("", false)
@@ -63,7 +72,8 @@ func acceptJob(s *record.State, job *record.Job, answer Answer, now time.Time) {
 	case can.NamedHosts:
 		// A host may turn out busy again and again, which would fill the journal.
 	default:
-		s.Log(now, "job", "submitted %s for %s", job, job.DescribeWorkers())
+		what, workers := describeRequest(jobs)
+		s.Log(now, "job", "submitted %s for %s", what, workers)
 	}
 	if answer.Failure != nil {
 		job.Halt(now, "%s was refused, and created all the same: %v", job, answer.Failure)
@@ -71,8 +81,11 @@ func acceptJob(s *record.State, job *record.Job, answer Answer, now time.Time) {
 	}
 }
 
-func dropRefusedJob(r *record.Run, s *record.State, job *record.Job, answer Answer, config spec.Config, now time.Time) {
-	s.Drop(job.N)
+func dropRefusedJobs(r *record.Run, s *record.State, jobs []*record.Job, answer Answer, config spec.Config, now time.Time) {
+	for _, job := range jobs {
+		s.Drop(job.N)
+	}
+	job := jobs[0]
 	can := job.Kind()
 	poll := cmp.Or(can.PollInterval(config), config.Beat())
 	reason := answer.Failure.Error()
@@ -84,10 +97,11 @@ func dropRefusedJob(r *record.Run, s *record.State, job *record.Job, answer Answ
 		s.Pause(now, job.Backend, record.Hold{Until: now.Add(10 * poll), Reason: reason})
 	case answer.Refusal == Never && can.Billed:
 		s.Pause(now, job.Backend, record.FinalHold(now, reason))
-	case answer.Refusal == TryLater || job.After != 0: // the run can do without a successor
+	case answer.Refusal == TryLater || answer.Refusal == TooMany || job.After != 0: // the run can do without a successor
 		s.Pause(now, job.Backend, record.Hold{Until: now.Add(poll), Reason: reason})
 	default:
-		s.Enter(now, record.Errored, fmt.Sprintf("the job for %s was not accepted: %s", job.DescribeWorkers(), reason))
+		_, workers := describeRequest(jobs)
+		s.Enter(now, record.Errored, fmt.Sprintf("the job for %s was not accepted: %s", workers, reason))
 	}
 }
 

@@ -22,6 +22,7 @@ func wantElsewhere(d *draft, g *spec.Group, cover cover) {
 	leavers := d.leavers(g, cover)
 	want := &record.Want{Backend: record.Elsewhere, To: d.Run.Burst().To, Min: 1}
 	ranks := leavers.all()
+	ranks = ranks[:min(len(ranks), d.roomElsewhere(g))]
 	if d.Run.Trains(g.Name) {
 		ranks, want.Min = d.trainersWorthSending(g, cover, leavers)
 	}
@@ -33,6 +34,9 @@ func wantElsewhere(d *draft, g *spec.Group, cover cover) {
 }
 
 func (d *draft) leavers(g *spec.Group, cover cover) (l leavers) {
+	if d.Run.Spec.Burst == nil && !d.Run.Trains(g.Name) {
+		return l // only a trainer's pin sends it elsewhere without a burst section
+	}
 	room := d.Run.Burst().MaxWorkers - len(cover.remote)
 	for _, want := range d.State.Wants {
 		if want.Backend == record.Elsewhere {
@@ -130,43 +134,8 @@ func (d *draft) queuedSince(id record.WorkerID) time.Time {
 	return since
 }
 
-// leavesAtOnce reports whether a worker is among the min_workers highest ranks, which go elsewhere
-// without being queued. They return to the queue when the money has run out. In a federated run
-// only trainers count.
 func (d *draft) leavesAtOnce(id record.WorkerID) bool {
-	counts := func(group string) bool { return d.Run.Spec.Federate == nil || d.Run.Trains(group) }
-	places := d.Run.Burst().MinWorkers
-	if places == 0 || d.State.OutOfMoney() || !counts(id.Group) {
-		return false
-	}
-	for _, g := range slices.Backward(d.Run.Spec.Groups) {
-		if !counts(g.Name) {
-			continue
-		}
-		for rank := g.Count - 1; rank >= 0 && places > 0; rank-- {
-			other := record.WorkerID{Group: g.Name, Rank: rank}
-			if !d.mayLeave(other) {
-				continue
-			}
-			if other == id {
-				return true
-			}
-			places--
-		}
-	}
-	return false
+	return clients.LeavesAtOnce(d.Run, d.State, id)
 }
 
-// mayLeave reports whether any host or rental could take the worker.
-func (d *draft) mayLeave(id record.WorkerID) bool {
-	s := &d.Run.Spec
-	inGang := s.Group(id.Group).Gang != ""
-	evaluatesAtHome := d.Run.Evaluates(id.Group) && !d.Run.Kind().Remote
-	switch {
-	case inGang || evaluatesAtHome:
-		return false
-	case clients.WorkerPinned(d.Run, id):
-		return s.PinLetsLeave(id.Rank)
-	}
-	return s.Burst != nil
-}
+func (d *draft) mayLeave(id record.WorkerID) bool { return clients.MayLeave(d.Run, id) }

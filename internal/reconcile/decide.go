@@ -34,11 +34,13 @@ type draft struct {
 	Snapshot
 	now     time.Time
 	dropped []*record.Job
+	// unstarted keeps the results of unstartedRanks, by group.
+	unstarted map[string][]int
 }
 
 func newDraft(snapshot Snapshot, now time.Time) *draft {
 	snapshot.State = snapshot.State.Clone()
-	return &draft{Snapshot: snapshot, now: now}
+	return &draft{Snapshot: snapshot, now: now, unstarted: map[string][]int{}}
 }
 
 // Decide brings a run's state in line with its workers and its backends, and says what to do next.

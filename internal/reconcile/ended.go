@@ -21,13 +21,17 @@ func dropEndedJob(d *draft, job *record.Job, fate fate) {
 	delete(d.State.Troubles, job.String())
 	switch {
 	case declined(job):
+	case job.Halted() && !job.HasStarted() && !speaksForRequest(job):
 	case job.Halted():
 		d.State.Log(d.now, "job", "%s is gone: %s", job, job.Stop)
 	default:
 		d.State.Log(d.now, "job", "%s %s", job, fate.Detail)
 	}
-	unexpected := !job.Halted() && slices.ContainsFunc(job.Workers(), d.hasWorkLeft)
-	if phase, reason := d.runEndedBy(job, fate, unexpected); phase != "" {
+	unexpected := !job.Halted() && d.workIsLeftFor(job)
+	phase, reason := d.runEndedBy(job, fate, unexpected)
+	if phase == record.Aborted && d.cancelsOneElement(job) {
+		noteCancelledElement(d, job)
+	} else if phase != "" {
 		d.State.Enter(d.now, phase, reason)
 	}
 	countFalseStarts(d, job, fate, unexpected)
@@ -69,11 +73,20 @@ func countFalseStarts(d *draft, job *record.Job, fate fate, unexpected bool) {
 			reason := fmt.Sprintf("%d rentals in a row were of no use; the last because %s", maxRentalFalseStarts, job.Stop)
 			d.State.Pause(d.now, job.Backend, record.FinalHold(d.now, reason))
 		}
-	case diedEarly && slices.ContainsFunc(job.Workers(), d.isPending):
+	case diedEarly && job.Array != 0 && !d.failsAsAWhole(job):
+	case diedEarly && (job.Slot || slices.ContainsFunc(job.Workers(), d.isPending)):
 		if group.AddFalseStart(job.Backend) >= maxFalseStarts {
 			d.State.Enter(d.now, record.Errored, fmt.Sprintf(
 				"%d jobs in a row ended before a worker started; the last, %s, %s. Its output is in %s, and `fedsub doctor --submit` tests the nodes",
-				maxFalseStarts, job, fate.Detail, d.JobLog(job.N)))
+				maxFalseStarts, job, fate.Detail, d.JobLog(job)))
 		}
 	}
+}
+
+// failsAsAWhole reports that an element which died early counts against its group. One bad node can
+// swallow many elements in a moment, so only one counts in a tick, and none while others run.
+func (d *draft) failsAsAWhole(job *record.Job) bool {
+	sibling := func(other *record.Job) bool { return other != job && other.Group() == job.Group() }
+	othersRun := slices.ContainsFunc(d.State.Jobs, func(other *record.Job) bool { return sibling(other) && other.HasStarted() })
+	return !othersRun && !slices.ContainsFunc(d.dropped, sibling)
 }

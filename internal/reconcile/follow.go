@@ -29,7 +29,7 @@ func followJobs(d *draft) {
 			noteMissing(d, job)
 		}
 		attempts := d.attemptsIn(job)
-		job.Spent = attempts.live == 0 && attempts.count == len(job.Workers())
+		job.Spent = d.isSpent(job)
 		attemptsSettled := attempts.live == 0 && !attempts.anyEnded(record.Signalled)
 		if fate := d.fateOf(job); fate.ended && attemptsSettled {
 			dropEndedJob(d, job, fate)
@@ -41,7 +41,9 @@ func followJobs(d *draft) {
 func followListedJob(d *draft, job *record.Job, seen listing.Seen) {
 	if !job.HasID() {
 		job.Accept(seen.ID, d.now)
-		d.State.Log(d.now, "job", "found %s by its name", job)
+		if speaksForRequest(job) {
+			d.State.Log(d.now, "job", "found %s by its name", job)
+		}
 	}
 	job.Missing = time.Time{}
 	if seen.Stage != listing.Held {
@@ -118,7 +120,9 @@ func followMissingRequest(d *draft, job *record.Job) {
 		}
 	}
 	d.State.Drop(job.N)
-	d.State.Log(d.now, "job", "%s never arrived", job)
+	if speaksForRequest(job) {
+		d.State.Log(d.now, "job", "%s never arrived", job)
+	}
 }
 
 // followMissingJob stops a job that two listings lack, on a backend where one proves nothing.

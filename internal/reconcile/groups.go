@@ -119,6 +119,9 @@ func settleBatch(d *draft, g *spec.Group) {
 			reason = fmt.Sprintf("%d of %d workers failed; %s", failed, len(members), reason)
 		}
 		endGroup(d, g, record.Errored, reason)
+	case allEnded && len(d.State.Groups[g.Name].Cancelled) > 0:
+		cancelled := len(d.State.Groups[g.Name].Cancelled)
+		endGroup(d, g, record.Aborted, fmt.Sprintf("%d of %d elements of %s were cancelled outside fedsub", cancelled, len(members), g.Name))
 	case allEnded:
 		endGroup(d, g, record.Finished, g.Name+" finished")
 	}

@@ -13,6 +13,8 @@ func WithdrawHeldJob(s *record.State, n int, refusal error, now time.Time) {
 	if job == nil || job.Step() != record.JobAccepted {
 		return
 	}
-	s.Drop(n)
+	for _, member := range s.Requested(job.RequestNumber()) {
+		s.Drop(member.N)
+	}
 	s.Log(now, "job", "%s is withdrawn, and jobs are now submitted without a hold: %v", job, refusal)
 }

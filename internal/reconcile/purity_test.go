@@ -19,12 +19,12 @@ const module = "github.com/fedsub/fedsub/"
 // pure lists the packages that decide, and those of values that they may use, under internal.
 var pure = []string{
 	"reconcile", "reconcile/place", "reconcile/rent", "round/closing", "round/clients",
-	"record", "backend/listing", "backend/kind", "backend/rental/money", "backend/rental/offer", "sys/identity",
+	"record", "backend/array", "backend/listing", "backend/kind", "backend/rental/money", "backend/rental/offer", "sys/identity",
 }
 
 // mayImport is all else that they may import. They use only the types of spec and weights.
 var mayImport = []string{
-	"cmp", "encoding/binary", "errors", "fmt", "iter", "maps", "math", "slices", "strconv", "strings", "time",
+	"cmp", "encoding/binary", "errors", "fmt", "iter", "maps", "math", "reflect", "regexp", "slices", "strconv", "strings", "time",
 	"github.com/dustin/go-humanize/english", "github.com/zeebo/xxh3", "gonum.org/v1/gonum/stat",
 	module + "allocate", module + "aggregate/weights", module + "internal/spec",
 }

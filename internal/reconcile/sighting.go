@@ -23,10 +23,8 @@ func (s Snapshot) sight(job *record.Job) sighting {
 	if l == nil {
 		return sighting{}
 	}
-	for _, seen := range l.Named(record.JobName(s.Installation, s.Run.ID, job.N)) {
-		if !job.HasID() || listing.SameID(seen.ID, job.ID) {
-			return sighting{Seen: seen, listed: true}
-		}
+	if seen, listed := l.Find(record.JobName(s.Installation, s.Run.ID, job.RequestNumber()), job); listed {
+		return sighting{Seen: seen, listed: true}
 	}
 	requestEnded := job.Recorded
 	if !job.HasID() {
@@ -34,7 +32,8 @@ func (s Snapshot) sight(job *record.Job) sighting {
 	}
 	askedSince := !requestEnded.IsZero() && l.Began.After(requestEnded.Add(record.ClockSlack))
 	askedItsCluster := slices.Contains(l.Scopes, listing.Scope(job.ID))
-	return sighting{absent: askedSince && askedItsCluster}
+	wouldShowIt := s.Run.Spec.Group(job.Group()).Script == nil || slices.Contains(l.Scopes, listing.WithScripts)
+	return sighting{absent: askedSince && askedItsCluster && wouldShowIt}
 }
 
 // listedAt is when the listing of a job's backend began. There must be one.
@@ -67,7 +66,7 @@ func (s Snapshot) fateOf(job *record.Job) fate {
 }
 
 func (s Snapshot) hadWorkerOn(job *record.Job, node string) bool {
-	return slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool {
+	return slices.ContainsFunc(s.workersOf(job), func(id record.WorkerID) bool {
 		a := s.Workers[id].In(job.N)
 		return a != nil && a.Host == node
 	})
@@ -118,7 +117,8 @@ func (s Snapshot) awaitsAccounting(job *record.Job) bool {
 	if !s.AccountingSilent || !job.Kind().ForgetsEndedJobs || job.Halted() {
 		return false
 	}
-	return !s.LastChanceToRecall(job) && slices.ContainsFunc(job.Workers(), s.hasWorkLeft)
+	mayHaveBeenCutShort := job.Slot && !job.Spent || slices.ContainsFunc(s.workersOf(job), s.hasWorkLeft)
+	return !s.LastChanceToRecall(job) && mayHaveBeenCutShort
 }
 
 // LastChanceToRecall reports that an absent job is dropped now, whether or not accounting answers.
@@ -142,6 +142,27 @@ func (s Snapshot) JobsToRecall() (jobs []*record.Job) {
 	return jobs
 }
 
+// MatchRecalled finds the jobs among accounting's answers, and returns what it says of them by their
+// numbers. Ids are reused, so an answer must bear the job's name, unless that is a script's own.
+func (s Snapshot) MatchRecalled(jobs []*record.Job, answers []listing.Seen) map[int]listing.Seen {
+	unnamed := slices.Clone(answers)
+	for i := range unnamed {
+		unnamed[i].Name = ""
+	}
+	index := listing.NewIndex(listing.Listing{Jobs: slices.Concat(answers, unnamed)})
+	recalled := map[int]listing.Seen{}
+	for _, job := range jobs {
+		name := record.JobName(s.Installation, s.Run.ID, job.RequestNumber())
+		if s.Run.Spec.Group(job.Group()).Script != nil {
+			name = ""
+		}
+		if seen, found := index.Find(name, job); found {
+			recalled[job.N] = seen
+		}
+	}
+	return recalled
+}
+
 // Awaited is the time of the last event that should soon show in a backend's listing, such as a
 // job's end or a request with no answer. It is zero if there is none.
 func (s Snapshot) Awaited(backend string) (since time.Time) {
@@ -162,12 +183,14 @@ func (s Snapshot) awaitedOf(job *record.Job) time.Time {
 		return job.Cancelled
 	case job.Kind().Billed:
 		return time.Time{} // a rental does not end until it is cancelled
+	case job.Slot && !job.Spent && (attempts.lastCause == record.Done || attempts.lastCause == record.Failed):
+		return time.Time{} // it is between two ranks
 	case attempts.allLeft():
 		return attempts.lastEnd
 	case job.Halted() && attempts.count == 0:
 		return job.Stopped // its cancel waits for a query that works
-	case s.predecessor(job) != nil:
-		return job.Started // a successor starts when its predecessor ends
+	case job.Spent, s.predecessor(job) != nil:
+		return job.Started // one that found no work ends at once, and a successor starts when its predecessor ends
 	}
 	return time.Time{}
 }

@@ -12,15 +12,17 @@ import (
 
 // Snapshot is all that a decision about one run rests on.
 type Snapshot struct {
-	Run     *record.Run
-	State   *record.State
+	Run    *record.Run
+	State  *record.State
+	Config spec.Config
+	// Workers and taken are set by SetWorkers.
 	Workers record.Workers
-	Config  spec.Config
+	taken   map[int][]record.WorkerID
 
 	// Installation is the mark in the names of this home's jobs, and Host is where the tick runs.
 	Installation, Host string
 	// JobLog only builds the path of a job's log, for messages.
-	JobLog func(job int) string
+	JobLog func(*record.Job) string
 
 	// Listings are by backend, and lack those that were not asked. Workers are read after any
 	// listing that shows an end, so a job's last record is at hand whenever its end is.
@@ -46,7 +48,7 @@ type Snapshot struct {
 // And a tick that read the workers earlier must not undo what a later tick has concluded from them.
 func SameJobs(a, b *record.State) bool {
 	sameJob := func(a, b *record.Job) bool {
-		return a.N == b.N && a.ID == b.ID && a.HasStarted() == b.HasStarted() && a.Spent == b.Spent
+		return a.N == b.N && a.ID == b.ID && a.HasStarted() == b.HasStarted() && a.Spent == b.Spent && len(a.Left) == len(b.Left)
 	}
 	sameRun := a.Life == b.Life && a.LastJob == b.LastJob && a.Clean == b.Clean && a.Phase == b.Phase
 	return sameRun && slices.EqualFunc(a.Jobs, b.Jobs, sameJob) && slices.EqualFunc(a.Wants, b.Wants, (*record.Want).Same)
@@ -105,9 +107,11 @@ func (s Snapshot) makesQuorum(crew clients.Crew) bool {
 type jobAttempts struct {
 	count, live int
 	// ended has one attempt for each cause with which any has ended.
-	ended    map[record.Cause]*record.Attempt
-	lastEnd  time.Time
-	lastBeat time.Time // of those that are live
+	ended   map[record.Cause]*record.Attempt
+	lastEnd time.Time
+	// lastCause is that of the attempt that ended last.
+	lastCause record.Cause
+	lastBeat  time.Time // of those that are live
 }
 
 func (a jobAttempts) anyEnded(cause record.Cause) bool { return a.ended[cause] != nil }
@@ -117,7 +121,7 @@ func (a jobAttempts) allLeft() bool { return a.count > 0 && a.live == 0 }
 
 func (s Snapshot) attemptsIn(job *record.Job) jobAttempts {
 	attempts := jobAttempts{ended: map[record.Cause]*record.Attempt{}}
-	for _, id := range job.Workers() {
+	for _, id := range s.workersOf(job) {
 		a := s.Workers[id].In(job.N)
 		if a == nil {
 			continue
@@ -128,10 +132,19 @@ func (s Snapshot) attemptsIn(job *record.Job) jobAttempts {
 			attempts.lastBeat = record.Latest(attempts.lastBeat, a.Beat)
 		} else {
 			attempts.ended[a.Cause] = a
-			attempts.lastEnd = record.Latest(attempts.lastEnd, a.End)
+			if !a.End.Before(attempts.lastEnd) {
+				attempts.lastEnd, attempts.lastCause = a.End, a.Cause
+			}
 		}
 	}
 	return attempts
+}
+
+// isSpent reports that all of a job's workers have left it.
+func (s Snapshot) isSpent(job *record.Job) bool {
+	attempts := s.attemptsIn(job)
+	allHaveEnded := !job.Slot && attempts.count == len(job.Workers())
+	return attempts.live == 0 && (job.AllHaveLeft() || allHaveEnded)
 }
 
 // awaitsSignalsCause reports that a worker of the job was sent SIGTERM, and that the backend has yet
@@ -156,7 +169,8 @@ func (d *draft) mayStillRun(job *record.Job, id record.WorkerID) bool {
 	if a := worker.In(job.N); a != nil {
 		return a.Live() || a.Cause == record.Signalled
 	}
-	if !d.Run.Suits(d.State, job, id, worker) {
+	hasLeft := slices.Contains(job.Left, id.Rank)
+	if hasLeft || job.Slot && worker.HasStarted() || !d.Run.Suits(d.State, job, id, worker) {
 		return false
 	}
 	began := record.Latest(job.Started, job.Running)
@@ -172,5 +186,5 @@ func (d *draft) mayStillRun(job *record.Job, id record.WorkerID) bool {
 		began = record.Latest(began, last.End)
 	}
 	// An agent that has not claimed a free rank in all this time never started.
-	return d.now.Sub(began) <= 2*d.Config.HeartbeatTimeout.D()+record.ClockSlack
+	return d.now.Sub(began) <= d.timeToClaim()
 }

@@ -34,7 +34,7 @@ func stopJobIfUseless(d *draft, job *record.Job) {
 	case d.awaitsSignalsCause(job):
 	case job.Remote != nil:
 		stopRemoteJobIfUseless(d, job, attempts)
-	case !job.HasStarted() && d.overtaken(job):
+	case !job.HasStarted() && !job.Slot && d.overtaken(job):
 		job.Halt(d.now, "some of its workers have started in another job")
 	case d.predecessor(job) != nil:
 		if failed, _ := d.failures(job.Workers()); failed > 0 || d.overtaken(job) {
@@ -54,6 +54,9 @@ func stopJobIfUseless(d *draft, job *record.Job) {
 
 // anyWorkerNeeds reports that a job with no live attempt may yet have one.
 func (d *draft) anyWorkerNeeds(job *record.Job) bool {
+	if job.Slot {
+		return d.slotIsNeeded(job)
+	}
 	return slices.ContainsFunc(job.Workers(), func(id record.WorkerID) bool {
 		// A trainer that runs elsewhere moves back to a job on the run's own backend. No other worker moves.
 		mayMoveHere := job.Remote == nil && d.Run.Trains(id.Group)

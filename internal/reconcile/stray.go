@@ -24,11 +24,11 @@ func MayBeStray(backend *kind.Kind, seen listing.Seen) bool {
 // Disowns reports that a run has no use for the listed job that bears the name of its job n.
 // The state must have been read after the listing, since every job is recorded before it is requested.
 func Disowns(s *record.State, n int, seen listing.Seen) bool {
-	job := s.Job(n)
-	if job == nil {
+	jobs := s.Requested(n)
+	if len(jobs) == 0 {
 		return n <= s.LastJob // a later number means that this state is stale
 	}
-	return job.HasID() && !listing.SameID(job.ID, seen.ID)
+	return jobs[0].HasID() && !listing.SameRequest(jobs[0].ID, seen.ID)
 }
 
 // LeaseHasLapsed reports a rental whose lease is over or nearly so. It is ended whatever its run's files say.

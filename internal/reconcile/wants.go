@@ -29,6 +29,9 @@ func findWants(d *draft) {
 			wantGang(d, g)
 		default:
 			wantAtHome(d, g, cover)
+			if g.Slots {
+				wantSlots(d, g)
+			}
 			wantElsewhere(d, g, cover)
 		}
 	}
@@ -40,6 +43,9 @@ func findWants(d *draft) {
 		}
 	}
 	applyNeeds(d)
+	for i := range d.Run.Spec.Groups {
+		throttleWants(d, &d.Run.Spec.Groups[i])
+	}
 	for _, want := range d.State.Wants {
 		// A want that was planned before keeps the result, so that it is not planned at every tick.
 		if i := slices.IndexFunc(earlier, want.Same); i >= 0 {
@@ -80,7 +86,7 @@ func (d *draft) cover() cover {
 		// A successor is of no use to a rank while its predecessor has hours to run.
 		predecessor := d.predecessor(job)
 		farOff := predecessor != nil && d.keepsRunning(predecessor)
-		if job.Halted() || farOff {
+		if job.Halted() || farOff || job.Slot {
 			continue
 		}
 		for _, id := range job.Workers() {
@@ -124,6 +130,9 @@ func wantAtHome(d *draft, g *spec.Group, cover cover) {
 	}
 	ranksAfter := map[int][]int{} // by the job that they must wait for, or zero
 	for _, id := range record.Members(g) {
+		if g.Slots && !d.Workers[id].HasStarted() {
+			continue
+		}
 		// A trainer that works elsewhere keeps a place in the queue, to move back to.
 		needsPlace := d.needsStart(id) || trains && d.isLiveRemotely(id)
 		if needsPlace && cover.home[id] == nil && d.mayRunAtHome(id) {

@@ -43,7 +43,7 @@ func newWorld(t *testing.T, yaml string) *world {
 	r := &record.Run{ID: "run", Submission: "run", Spec: specs[0], Config: spec.DefaultConfig()}
 	w := &world{listed: map[string]*listing.Listing{}, Snapshot: Snapshot{
 		Run: r, State: FirstState(r, "login", ago(time.Minute)), Workers: record.Workers{}, Config: r.Config,
-		Installation: "home", Host: "login", JobLog: func(int) string { return "job.log" },
+		Installation: "home", Host: "login", JobLog: func(*record.Job) string { return "job.log" },
 	}}
 	for _, id := range r.Workers() {
 		w.Workers[id] = &record.Worker{}
@@ -147,6 +147,7 @@ func (w *world) snapshot() Snapshot {
 	for backend, l := range w.listed {
 		w.Listings[backend] = listing.NewIndex(*l)
 	}
+	w.SetWorkers(w.Workers)
 	return w.Snapshot
 }
 

@@ -37,6 +37,7 @@ func (g *Group) clone() *Group {
 	c := *g
 	c.FalseStarts = maps.Clone(g.FalseStarts)
 	c.Resting = maps.Clone(g.Resting)
+	c.Cancelled = slices.Clone(g.Cancelled)
 	return &c
 }
 
@@ -44,6 +45,7 @@ func (j *Job) clone() *Job {
 	c := *j
 	c.Parts = cloneEach(j.Parts, Part.clone)
 	c.Peers = slices.Clone(j.Peers)
+	c.Left = slices.Clone(j.Left)
 	if j.Remote != nil {
 		c.Remote = new(*j.Remote)
 		c.Remote.Cards = slices.Clone(j.Remote.Cards)

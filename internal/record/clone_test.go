@@ -22,7 +22,7 @@ func fill(v reflect.Value) {
 		v.SetMapIndex(reflect.Zero(v.Type().Key()), value)
 	case reflect.Struct:
 		for field, value := range v.Fields() {
-			if field.IsExported() {
+			if field.IsExported() && field.Tag.Get("json") != "-" {
 				fill(value)
 			}
 		}
@@ -46,7 +46,7 @@ func shared(path string, a, b reflect.Value) (paths []string) {
 		return shared(path, a.MapIndex(a.MapKeys()[0]), b.MapIndex(a.MapKeys()[0]))
 	case reflect.Struct:
 		for field, value := range a.Fields() {
-			if field.IsExported() {
+			if field.IsExported() && field.Tag.Get("json") != "-" {
 				paths = append(paths, shared(path+"."+field.Name, value, b.FieldByIndex(field.Index))...)
 			}
 		}

@@ -10,19 +10,14 @@ import (
 // leaves the run alone, where it would otherwise drop the fields that it does not know. So each
 // feature with state of its own raises the result here, and only for the runs that use it.
 func (r *Run) NeededFormat() int {
-	const first = 1
+	const first, second = 1, 2
 	// An older build's ferry would send the edited project in place of the code snapshot.
-	const withCodeSnapshot = 2
-	const withRevisions = 2
-	if r.Revision != "" {
-		return max(withRevisions, r.Kind().RunFormat)
-	}
-	const withMaxMemory = 2
-	if slices.ContainsFunc(r.Spec.Groups, func(g spec.Group) bool { return g.Resources.MaxMemoryMiB > 0 }) {
-		return max(withMaxMemory, r.Kind().RunFormat)
-	}
-	if r.Spec.Snapshot != nil {
-		return max(withCodeSnapshot, r.Kind().RunFormat)
+	if r.Spec.Snapshot != nil || r.Revision != "" || slices.ContainsFunc(r.Spec.Groups, needsFormat2) {
+		return max(second, r.Kind().RunFormat)
 	}
 	return max(first, r.Kind().RunFormat)
+}
+
+func needsFormat2(g spec.Group) bool {
+	return g.OwnsJob() || g.MaxParallel > 0 || g.Resources.MaxMemoryMiB > 0
 }

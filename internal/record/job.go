@@ -57,6 +57,19 @@ type Job struct {
 	Port  int      `json:"port,omitempty"`
 
 	Remote *Remote `json:"remote,omitempty"`
+
+	// Array is the number of the first job of those that were requested together with this one, as one
+	// array. Element is this one's index there.
+	Array   int `json:"array,omitempty" format:"2"`
+	Element int `json:"element,omitempty" format:"2"`
+	// Slot means that it runs only ranks that have never started: those in Parts if it can, and then others.
+	Slot bool `json:"slot,omitempty" format:"2"`
+	// Left has the ranks in Parts whose agents have left a job that is not packed.
+	Left []int `json:"left,omitempty" format:"2"`
+	// Repeats counts the like jobs that follow this one. It is set only on the disk: see State.Folded.
+	Repeats int `json:"repeats,omitempty" format:"2"`
+	// Members are set only in the request for an array: see Request.
+	Members []*Job `json:"-"`
 }
 
 // Part is the workers of one group in a job or a want.

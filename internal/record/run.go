@@ -44,6 +44,16 @@ func (r *Run) Workers() []WorkerID {
 	return ids
 }
 
+// UnstartedWorkers returns the run's workers as they are before any has started. They share one value.
+func (r *Run) UnstartedWorkers() Workers {
+	ids, unstarted := r.Workers(), &Worker{}
+	workers := make(Workers, len(ids))
+	for _, id := range ids {
+		workers[id] = unstarted
+	}
+	return workers
+}
+
 // Trains reports whether a group is the one that trains in rounds.
 func (r *Run) Trains(group string) bool {
 	return r.Spec.Federate != nil && r.Spec.Federate.Group == group

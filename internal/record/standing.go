@@ -2,6 +2,7 @@ package record
 
 import (
 	"fmt"
+	"slices"
 )
 
 // Attempts without progress weigh this much each, and stallLimit stops the worker: five time
@@ -21,6 +22,9 @@ func (r *Run) Standing(s *State, id WorkerID, w *Worker) (Phase, string) {
 	if r.Batch(id.Group) && last != nil && last.Cause == Done && r.Spec.Group(id.Group).Gang == "" {
 		return Finished, ""
 	}
+	if _, cancelled := slices.BinarySearch(group.Cancelled, id.Rank); cancelled {
+		return Aborted, "its element of the array was cancelled outside fedsub"
+	}
 	if reason := r.givenUp(s, id, w); reason != "" {
 		return Errored, reason
 	}
@@ -35,6 +39,9 @@ func (r *Run) Standing(s *State, id WorkerID, w *Worker) (Phase, string) {
 
 // givenUp says why a worker gets no further attempt in this life, if that is so.
 func (r *Run) givenUp(s *State, id WorkerID, w *Worker) string {
+	if !w.HasStarted() {
+		return ""
+	}
 	g := r.Spec.Group(id.Group)
 	failures, stalls, interruptions := 0, 0, 0
 	var failure *Attempt
@@ -51,6 +58,8 @@ func (r *Run) givenUp(s *State, id WorkerID, w *Worker) string {
 		case a.earnsMoreMemory(g.Resources):
 		case a.Cause == Failed:
 			failures, failure = failures+1, a
+		case a.Cause == Limit && a.ShortOfTime:
+			// It had only what was left of its slot's time. Its next job is all its own.
 		case a.Cause == Limit && r.Batch(id.Group) && !g.Checkpoint:
 			return fmt.Sprintf("%s reached its time limit; raise `time`, or set `checkpoint: true` if the command can continue", id)
 		case a.Progress || !r.Batch(id.Group) && s.Rounds.Committed() > a.Round:

@@ -87,6 +87,16 @@ type Group struct {
 	Resting map[int]Rest `json:"resting,omitempty"`
 	// Whole asks for all ranks in one job, because parts of the group sat idle.
 	Whole bool `json:"whole,omitempty"`
+	// Ceiling is how many of its jobs the backend took when it last refused more.
+	Ceiling Ceiling `json:"ceiling,omitzero" format:"2"`
+	// Cancelled are the ranks, ascending, of a script's array whose elements the user has cancelled.
+	Cancelled []int `json:"cancelled,omitempty" format:"2"`
+}
+
+// Ceiling limits a group's jobs for a while.
+type Ceiling struct {
+	Jobs  int       `json:"jobs"`
+	Until time.Time `json:"until"`
 }
 
 // Ended reports whether the group has an outcome.
@@ -134,6 +144,9 @@ type Notice struct {
 
 // Job returns the live job with that number, or nil.
 func (s *State) Job(n int) *Job {
+	if n == 0 {
+		return nil
+	}
 	if i := slices.IndexFunc(s.Jobs, func(j *Job) bool { return j.N == n }); i >= 0 {
 		return s.Jobs[i]
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
+	"github.com/fedsub/fedsub/internal/spec"
 )
 
 // CurrentPhase says which phase a run is in, and why, given its workers as they are now. here is
@@ -63,6 +64,8 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker, here string) string {
 	switch {
 	case s.Groups[id.Group].Ready.IsZero() && len(r.Before(id.Group)) > 0:
 		return "it comes after " + strings.Join(r.Before(id.Group), " and ")
+	case last != nil && last.Cause == Signalled && r.Spec.Group(id.Group).Script != nil:
+		return "it was sent SIGTERM, and its job is ending or has been requeued"
 	case last != nil && last.Cause == Signalled:
 		return "it was sent SIGTERM, and the scheduler has yet to say why"
 	case s.Groups[id.Group].Resting[id.Rank] != Rest{}:
@@ -72,9 +75,12 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker, here string) string {
 	case r.Evaluates(id.Group) && s.Rounds.Unscored() == nil:
 		return "there is no model to evaluate"
 	}
+	if g := r.Spec.Group(id.Group); g.Slots && !w.HasStarted() {
+		return r.whyRankHasNoSlot(s, g, here)
+	}
 	var reasons []string
 	for _, job := range s.Jobs {
-		if !job.Halted() && w.In(job.N) == nil && job.Holds(id) {
+		if !job.Halted() && !job.Slot && w.In(job.N) == nil && job.Holds(id) {
 			reasons = append(reasons, r.whyJobWaits(job))
 		}
 	}
@@ -83,10 +89,43 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker, here string) string {
 			reasons = append(reasons, whyWantWaits(s, want, here)...)
 		}
 	}
-	if len(reasons) == 0 {
-		return "the next tick will place it"
+	if len(reasons) > 0 {
+		return strings.Join(reasons, "; ")
 	}
-	return strings.Join(reasons, "; ")
+	if limit := r.Spec.Group(id.Group).MaxParallel; limit > 0 {
+		return fmt.Sprintf("it waits its turn, as max_parallel is %d", limit)
+	}
+	return "the next tick will place it"
+}
+
+// whyRankHasNoSlot gives one reason for all of a group's ranks that have never started.
+func (r *Run) whyRankHasNoSlot(s *State, g *spec.Group, here string) string {
+	var reasons []string
+	running, queued := false, false
+	for _, job := range s.Jobs {
+		switch {
+		case job.Group() != g.Name || job.Halted() || job.Spent:
+		case job.HasStarted():
+			running = true
+		case !queued || job.Remote != nil:
+			queued = true
+			reasons = append(reasons, r.whyJobWaits(job))
+		}
+	}
+	for _, want := range s.Wants {
+		if want.Group() == g.Name {
+			reasons = append(reasons, whyWantWaits(s, want, here)...)
+		}
+	}
+	switch {
+	case running && g.MaxParallel > 0:
+		return fmt.Sprintf("it waits its turn, as max_parallel is %d", g.MaxParallel)
+	case len(reasons) > 0:
+		return strings.Join(reasons, "; ")
+	case running:
+		return "it waits for a slot to finish its present rank"
+	}
+	return "the next tick will place it"
 }
 
 // HasBeginTime reports that a job is not to start before a time that the spec names.

@@ -16,6 +16,8 @@ type Want struct {
 	// Whole asks for all of them in one job, if that can be had at all.
 	Whole bool `json:"whole,omitempty"`
 	After int  `json:"after,omitempty"` // the job that this one is to succeed
+	// Slot means that its ranks have never started, and are to get slots.
+	Slot bool `json:"slot,omitempty" format:"2"`
 	// Unfit nodes must be left out, and Suspect ones should be.
 	Unfit   []string `json:"unfit,omitempty"`
 	Suspect []string `json:"suspect,omitempty"`
@@ -30,7 +32,7 @@ const Elsewhere = "elsewhere"
 
 // Same reports whether both ask for the same workers in the same place.
 func (w *Want) Same(other *Want) bool {
-	return w.Backend == other.Backend && w.After == other.After &&
+	return w.Backend == other.Backend && w.After == other.After && w.Slot == other.Slot &&
 		slices.EqualFunc(w.Parts, other.Parts, func(a, b Part) bool {
 			return a.Group == b.Group && a.MemoryMiB == b.MemoryMiB && slices.Equal(a.Ranks, b.Ranks)
 		})

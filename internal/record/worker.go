@@ -54,6 +54,10 @@ type Attempt struct {
 	ExitCode *int      `json:"exit_code,omitempty"`
 	// Final means a failure that no retry would mend.
 	Final bool `json:"final,omitempty"`
+	// InPlaceOf is the rank that its slot was requested for, if that is another one.
+	InPlaceOf *int `json:"in_place_of,omitempty" format:"2"`
+	// ShortOfTime means that other ranks had used some of its slot's time.
+	ShortOfTime bool `json:"short_of_time,omitempty" format:"2"`
 	// MemoryMiB is what it had, if its group has a max_memory. OutOfMemory means that this was too little.
 	MemoryMiB   int  `json:"memory_mib,omitempty" format:"2"`
 	OutOfMemory bool `json:"out_of_memory,omitempty" format:"2"`
@@ -104,6 +108,9 @@ func (a *Attempt) Phase() Phase {
 	}
 	return Aborted
 }
+
+// HasStarted reports that the rank has had an attempt, in any life.
+func (w *Worker) HasStarted() bool { return len(w.Attempts) > 0 }
 
 // Last returns the newest attempt, or nil.
 func (w *Worker) Last() *Attempt {

@@ -9,8 +9,9 @@ import (
 
 // otherWords are what Slurm and other tools call our keys.
 var otherWords = map[string]string{
-	"cmd": "command", "run": "command", "script": "command", "entrypoint": "command",
-	"workers": "count", "replicas": "count", "nodes": "count", "ntasks": "count", "num_nodes": "count",
+	"cmd": "command", "run": "command", "entrypoint": "command",
+	"workers": "count", "replicas": "count", "ntasks": "count", "num_nodes": "nodes", "ntasks_per_node": "tasks_per_node",
+	"sbatch": "script", "throttle": "max_parallel", "parallelism": "max_parallel",
 	"mem": "memory", "ram": "memory", "cpus_per_task": "cpus", "cores": "cpus", "gres": "gpus", "gpu": "gpus",
 	"walltime": "time", "time_limit": "time", "job_name": "name", "queue": "partition",
 	"environment": "env", "envs": "env", "cwd": "workdir", "chdir": "workdir", "depends_on": "after",

@@ -44,6 +44,20 @@ func (c cursor) given() bool { return c.node.given() }
 // own reports a value that the spec gives itself, rather than the site's defaults.
 func (c cursor) own() bool { return c.given() && !c.node.at.config }
 
+// withoutDefaults returns the cursor as it would be if the site had no defaults.
+func (c cursor) withoutDefaults() cursor {
+	if !c.given() || c.node.kind != mapNode {
+		if !c.own() {
+			c.node = nil
+		}
+		return c
+	}
+	for _, name := range c.names() {
+		c.node = c.node.with(name, c.at(name).withoutDefaults().node)
+	}
+	return c
+}
+
 // bad reports a value that has been refused, or an absent one in a section that has.
 func (c cursor) bad() bool { return c.node != nil && c.node.bad }
 

@@ -204,7 +204,7 @@ func TestFilesThatAreNoSpec(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                        "command: missing",
 		"- a":                     "not a spec",
-		"#!/bin/bash\nsrun a\n":   "fedsub init --from",
+		"#!/bin/bash\nsrun a\n":   "script: job.sbatch",
 		"\xff\xfea\x00:":          "damaged UTF-16",
 		"\x7fELF\x02\x01\x01\x00": "control character",
 	} {

@@ -34,6 +34,8 @@ var runKeys = []key{
 var groupShape = section(
 	key{"count", whole(1, maxWorkers), "1", "The number of workers."},
 	key{"command", command, "", "What a worker runs. Text goes to bash (else sh), a list to no shell."},
+	key{"script", command, "", "A script for sbatch, run unchanged in place of command. A list gives its arguments too."},
+	key{"max_parallel", whole(1, maxWorkers), "", "The most workers of a batch group that run at one time. By default all."},
 	key{"setup", anyText, "", "Shell lines that run before the command."},
 	key{"workdir", line, ".", "The folder that the command starts in."},
 	key{"env", variables, "", "Variables for the command, kept as typed."},
@@ -59,6 +61,8 @@ var resourcesShape = section(
 	key{"max_memory", size, "", "A worker that is killed for lack of memory gets twice as much, up to this."},
 	key{"gpus", gpus, "0", "GPUs per worker: a whole number, or a fraction below 1 to share one."},
 	key{"gpu_type", gpuType, "", "The GPU type, as Slurm or Ray names it. By default any."},
+	key{"nodes", whole(1, 65_536), "", "The nodes that one worker spans. Its other resources are then for each node."},
+	key{"tasks_per_node", whole(1, 65_536), "", "How many tasks srun and mpirun start on each of those nodes. By default 1."},
 )
 
 var containerShape = sectionOr("image",

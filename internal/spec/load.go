@@ -1,11 +1,15 @@
 package spec
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/fedsub/fedsub/internal/spec/batchscript"
 )
 
 // Options are what a spec is read with.
@@ -42,7 +46,7 @@ func Parse(name string, data []byte, dir string, opts Options) ([]Spec, error) {
 		if oddSpace.MatchString(tree.text) {
 			advice = oddSpaceAdvice
 		} else if strings.HasPrefix(string(data), "#!") {
-			advice = "convert a batch script with fedsub init --from FILE"
+			advice = "name a batch script under script, as in script: job.sbatch"
 		}
 		ps.add(tree.at, "", "not a spec: it holds %s; %s", tree.describe(), advice)
 		return nil, ps.err()
@@ -52,17 +56,47 @@ func Parse(name string, data []byte, dir string, opts Options) ([]Spec, error) {
 
 // FromCommand makes the spec of a program and its arguments, run in dir with no shell.
 func FromCommand(argv []string, dir string, opts Options) ([]Spec, error) {
+	return fromWords("command", argv, dir, opts)
+}
+
+// FromScript makes the spec of a batch script and its arguments, submitted from dir.
+func FromScript(argv []string, dir string, opts Options) ([]Spec, error) {
+	return fromWords("script", argv, dir, opts)
+}
+
+// fromWords makes a spec whose only key has a list from the command line.
+func fromWords(key string, words []string, dir string, opts Options) ([]Spec, error) {
 	at := position{source: &source{name: "command line"}}
 	list, program := &node{kind: listNode, at: at, keyAt: at}, ""
-	for _, arg := range argv {
-		list.items = append(list.items, newText(at, arg))
+	for _, word := range words {
+		list.items = append(list.items, newText(at, word))
 	}
-	if len(argv) > 0 {
-		program = argv[0]
+	if len(words) > 0 {
+		program = words[0]
 	}
 	tree := newMap(at)
-	tree.put("command", list)
+	tree.put(key, list)
 	return new(problems).specs(tree, program, dir, opts)
+}
+
+// IsScript reports whether the file at path is a batch script and not a spec. A spec may start with
+// #! too, but then it has the keys of one.
+func IsScript(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return false // a pipe can be read only once
+	}
+	text, err := readFile(path)
+	if err != nil || !bytes.HasPrefix(text, []byte("#!")) {
+		return false
+	}
+	if filepath.Ext(path) == ".py" {
+		return len(batchscript.Read(text)) > 0
+	}
+	var ignored problems
+	tree := ignored.parse(&source{name: path}, text)
+	hasWork := tree != nil && tree.kind == mapNode && (tree.get("command") != nil || tree.get("groups") != nil || tree.get("script") != nil)
+	return !hasWork
 }
 
 func (ps *problems) specs(tree *node, file, dir string, opts Options) ([]Spec, error) {

@@ -67,6 +67,7 @@ func resolve(top cursor, name, dir string) Spec {
 	if top.at("burst").given() || r.remote() {
 		r.burst(top.at("burst"))
 	}
+	r.checkOwnJobs()
 	r.checkPins(top.at("federate").at("pin"))
 	return r.Spec
 }
@@ -92,7 +93,7 @@ func (r *resolver) groups() {
 		if i := slices.IndexFunc(r.Groups, func(g Group) bool { return strings.EqualFold(g.Name, name) }); i >= 0 {
 			groups.at(name).fail("differs from the group %s only in case; rename one", r.Groups[i].Name)
 		}
-		r.addGroup(name, groups.at(name).over(r.top.node))
+		r.addGroup(name, groups.at(name).over(inheritable(r.top.node, groups.at(name))))
 	}
 	if total := r.workers(); total > maxWorkers {
 		groups.fail("%d workers are more than the limit of %d", total, maxWorkers)
@@ -107,8 +108,22 @@ func (r *resolver) groups() {
 	}
 }
 
+// inheritable leaves out the top level's command for a group with a script of its own, and the other way round.
+func inheritable(top *node, group cursor) *node {
+	if group.at("command").own() {
+		return top.with("script", nil)
+	}
+	if group.at("script").own() {
+		for _, other := range scriptAlternatives {
+			top = top.with(other.key, nil)
+		}
+	}
+	return top
+}
+
 func (r *resolver) addGroup(name string, c cursor) {
-	if !c.at("command").given() {
+	runsScript := c.at("script").given()
+	if !c.at("command").given() && !runsScript {
 		c.at("command").fail(`missing; add what to run, such as "command: python train.py"`)
 	}
 	r.sources[name] = c
@@ -133,7 +148,12 @@ func (r *resolver) addGroup(name string, c cursor) {
 		After:      distinct(c.at("after").texts()),
 		Gang:       c.at("gang").text(),
 		Leader:     c.at("leader").bool(),
+
+		MaxParallel: c.at("max_parallel").int(),
 	})
+	if runsScript {
+		r.addScript(&r.Groups[len(r.Groups)-1], c)
+	}
 }
 
 // precheck refuses a word that was meant as a switch. As a command it would fail on every node.
@@ -149,6 +169,13 @@ func resources(c cursor) Resources {
 	res.MaxMemoryMiB = maxMemory(c, res.MemoryMiB)
 	if res.GPUs > 0 {
 		res.GPUType = c.at("gpu_type").text()
+	}
+	res.Nodes, res.TasksPerNode = c.at("nodes").int(), c.at("tasks_per_node").int()
+	if res.TasksPerNode > 0 {
+		res.Nodes = max(res.Nodes, 1)
+		if !c.at("cpus").given() {
+			res.CPUs = res.TasksPerNode
+		}
 	}
 	return res
 }

@@ -29,6 +29,12 @@ func Revise(s Spec, assignments []string) (Spec, []Change, error) {
 	if err := ps.err(); err != nil {
 		return Spec{}, nil, err
 	}
+	for i, g := range s.Groups {
+		leftToScript := g.Script != nil && !top.at("groups").at(g.Name).at("resources").at("cpus").given()
+		if leftToScript {
+			resolved.Groups[i].Resources.CPUs = 0
+		}
+	}
 	revised := s.withOwnSections()
 	changes := revised.takeSettingsOf(&resolved)
 	return revised, changes, nil
@@ -156,6 +162,8 @@ func (s *Spec) whyFixedInGroups(groups []*Group, key string) string {
 	switch {
 	case isVariable && isSwept, key == "env" && len(s.Sweep) > 0:
 		return "cannot change on a resume, since the sweep's variables tell its runs apart; submit anew"
+	case key == "count" && slices.ContainsFunc(groups, func(g *Group) bool { return g.Script != nil }):
+		return "a script has one worker for each index of its array; change that, and submit anew"
 	case !isVariable && !hasSetting(groups[0].settings(), key):
 		return s.fixedAdvice()
 	}

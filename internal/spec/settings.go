@@ -37,6 +37,7 @@ func (g *Group) settings() []setting {
 	return append(g.Resources.settings(),
 		env,
 		wholeSetting("count", &g.Count),
+		wholeSetting("max_parallel", &g.MaxParallel).unlessZero(),
 		durationSetting("time", &g.Time).unlessZero(),
 		switchSetting("checkpoint", &g.Checkpoint),
 		wholeSetting("retries", &g.Retries),
@@ -57,7 +58,9 @@ func (g *Group) settings() []setting {
 
 func (r *Resources) settings() []setting {
 	return []setting{
-		wholeSetting("resources.cpus", &r.CPUs),
+		wholeSetting("resources.cpus", &r.CPUs).unlessZero(),
+		wholeSetting("resources.nodes", &r.Nodes).unlessZero(),
+		wholeSetting("resources.tasks_per_node", &r.TasksPerNode).unlessZero(),
 		sizeSetting("resources.memory", &r.MemoryMiB),
 		sizeSetting("resources.max_memory", &r.MaxMemoryMiB),
 		numberSetting("resources.gpus", &r.GPUs),

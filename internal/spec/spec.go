@@ -57,6 +57,12 @@ type Group struct {
 	After      []string          `json:"after,omitempty"`
 	Gang       string            `json:"gang,omitempty"`
 	Leader     bool              `json:"leader,omitempty"`
+
+	// Script is run in place of Command.
+	Script      *Script `json:"script,omitempty" format:"2"`
+	MaxParallel int     `json:"max_parallel,omitempty" format:"2"` // zero: all
+	// Slots means that each of its jobs takes rank after rank, and that a rank has no record until it starts.
+	Slots bool `json:"slots,omitempty" format:"2"`
 }
 
 // Unbound reports whether a group's workers see all of the group's GPUs on their node and pick
@@ -95,6 +101,9 @@ type Resources struct {
 	MemoryMiB int     `json:"memory_mib,omitempty"` // zero: the site's default
 	GPUs      float64 `json:"gpus"`                 // a whole number, or a fraction below 1
 	GPUType   string  `json:"gpu_type,omitempty"`
+	// With Nodes a worker has a job to itself, and the figures above are for each of its nodes.
+	Nodes        int `json:"nodes,omitempty" format:"2"`
+	TasksPerNode int `json:"tasks_per_node,omitempty" format:"2"`
 	// MaxMemoryMiB is how far MemoryMiB is doubled after kills for lack of memory. Zero is not at all.
 	MaxMemoryMiB int `json:"max_memory_mib,omitempty" format:"2"`
 }

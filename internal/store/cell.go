@@ -43,6 +43,29 @@ type Cell[T any] struct {
 	run string
 	// accept, if set, can refuse a value that has been read.
 	accept func(*T) error
+	// madeOnWrite means that the cell has the zero value for as long as its folder does not exist.
+	madeOnWrite bool
+}
+
+// foldable is a value that is stored in a shorter form.
+type foldable[T any] interface {
+	Folded() *T
+	Unfold()
+}
+
+func encode[T any](value *T) ([]byte, error) {
+	if f, folds := any(value).(foldable[T]); folds {
+		value = f.Folded()
+	}
+	return json.Marshal(value)
+}
+
+func decode[T any](data []byte, value *T) error {
+	err := json.Unmarshal(data, value)
+	if f, folds := any(value).(foldable[T]); folds && err == nil {
+		f.Unfold()
+	}
+	return err
 }
 
 // Version is a value as it was read from a cell.
@@ -158,6 +181,9 @@ func (c Cell[T]) readSettled(last Version[T]) (Version[T], error) {
 
 func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 	v.names, err = c.reader().List(c.dir)
+	if c.madeOnWrite && errors.Is(err, fs.ErrNotExist) && last.head.n == 0 {
+		v.names, err = []string{head{}.name()}, nil
+	}
 	if err != nil {
 		return v, err
 	}
@@ -185,7 +211,7 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 	if checksum(v.data) != v.head.sum {
 		return v, fmt.Errorf("%s is %w: its checksum does not match", path, ErrDamaged)
 	}
-	if err := json.Unmarshal(v.data, v.Value); err != nil {
+	if err := decode(v.data, v.Value); err != nil {
 		return v, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	}
 	return v, nil
@@ -199,16 +225,21 @@ func (v Version[T]) Newer(other Version[T]) bool {
 // Copy returns the version with a value of its own, as it was read.
 func (v Version[T]) Copy() Version[T] {
 	v.Value = new(T)
-	_ = json.Unmarshal(v.data, v.Value) // these bytes were decoded or encoded before
+	_ = decode(v.data, v.Value) // these bytes were decoded or encoded before
 	return v
 }
 
 // Write commits v.Value, provided that the cell is still at the version that v was read from.
 // Writing an unchanged value does nothing. After any error but ErrConflict the outcome is unknown.
 func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
-	data, err := json.Marshal(v.Value)
+	data, err := encode(v.Value)
 	if err != nil || bytes.Equal(data, v.data) {
 		return v, err
+	}
+	if c.madeOnWrite && v.head.n == 0 {
+		if err := c.Init(); err != nil {
+			return v, err
+		}
 	}
 	next := head{v.head.n + 1, c.sys.Nonce(), checksum(data)}
 	file := filepath.Join(c.dir, next.file())

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/fedsub/fedsub/internal/record"
@@ -42,6 +43,8 @@ type Home struct {
 	offset, synced atomic.Int64
 	// adrift is why Sync has failed, for as long as it has never succeeded.
 	adrift atomic.Pointer[error]
+	// finished has the workers that are known never to change again, by the folders of their cells.
+	finished sync.Map
 }
 
 type homeFile struct {

@@ -98,7 +98,7 @@ func (r *Run) Stage(next *Run) error {
 		return err
 	}
 	for _, id := range next.Workers() {
-		if id.Rank < r.Spec.Group(id.Group).Count {
+		if id.Rank < r.Spec.Group(id.Group).Count || next.hasCellsOnDemand(id.Group) {
 			continue
 		}
 		if err := r.Worker(id).Init(); err != nil {

@@ -75,6 +75,9 @@ func (h *Home) AddContext(ctx context.Context, r *Run, env []string, prepare fun
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if r.hasCellsOnDemand(id.Group) {
+			continue
+		}
 		cell := r.Worker(id)
 		if err := cell.lay(cell.dir, head{}); err != nil {
 			return err
@@ -170,6 +173,14 @@ func (r *Run) JobPath(n int, parts ...string) string {
 // JobLog is the file with what a job's agents, or its ferry, have to say.
 func (r *Run) JobLog(n int) string { return r.JobPath(n, "job.log") }
 
+// LogOf is JobLog for any job. The elements of an array have their files in the folder of the first.
+func (r *Run) LogOf(job *record.Job) string {
+	if job.Array == 0 {
+		return r.JobLog(job.N)
+	}
+	return fmt.Sprint(r.JobLog(job.Array), ".", job.Element)
+}
+
 // Agent is the path of the run's copy of fedsub.
 func (r *Run) Agent() string { return r.Home.Path("bin", r.Build, "fedsub") }
 
@@ -184,26 +195,6 @@ func (r *Run) State() Cell[record.State] {
 	cell := NewCell[record.State](r.Home.System, r.Path("state"))
 	cell.run, cell.accept = r.ID, r.checkRevision
 	return cell
-}
-
-// Worker is the cell that says who owns a rank.
-func (r *Run) Worker(id record.WorkerID) Cell[record.Worker] {
-	cell := NewCell[record.Worker](r.Home.System, r.Path("workers", id.String()))
-	cell.run = r.ID
-	return cell
-}
-
-// ReadWorkers reads every worker of the run.
-func (r *Run) ReadWorkers() (record.Workers, error) {
-	workers := record.Workers{}
-	for _, id := range r.Workers() {
-		v, err := r.Worker(id).Read()
-		if err != nil {
-			return nil, err
-		}
-		workers[id] = v.Value
-	}
-	return workers, nil
 }
 
 // Served reports whether a live ferry serves a remote job.

@@ -49,6 +49,8 @@ type Kind struct {
 	SubmitsOnHold bool
 	// Successors means that a job can be queued to start when another ends.
 	Successors bool
+	// Arrays means that like jobs can be requested together, and be throttled together.
+	Arrays bool
 	// Suspends means that it may stop a job's processes for a while, which does not count toward its time limit.
 	Suspends bool
 	// BlocksWhenDown means that calls hang until they time out while the service is down.
@@ -79,7 +81,7 @@ const (
 var All = []Kind{
 	{
 		Name: spec.Slurm, Service: "Slurm", JobNoun: "Slurm job", ShowsJobID: true, ShortJobID: true, Placement: OnNodes,
-		AbsenceMeansEnded: true, ForgetsEndedJobs: true, SubmitsOnHold: true, Successors: true, Suspends: true, BlocksWhenDown: true,
+		AbsenceMeansEnded: true, ForgetsEndedJobs: true, SubmitsOnHold: true, Successors: true, Arrays: true, Suspends: true, BlocksWhenDown: true,
 		pollInterval: func(c spec.Config) spec.Duration { return c.Slurm.PollInterval },
 	},
 	{

@@ -67,21 +67,3 @@ func (l *Listing) MayHaveStrays() bool {
 	unansweredLately := !l.Sought.IsZero() && l.Began.Sub(l.Sought) < strayPatience
 	return unansweredLately || slices.ContainsFunc(l.Jobs, func(seen Seen) bool { return seen.Stage == Held })
 }
-
-// Index is a listing whose jobs can be looked up by name. One serves all the runs of a tick.
-type Index struct {
-	Listing
-	byName map[string][]Seen
-}
-
-// NewIndex indexes a listing.
-func NewIndex(l Listing) *Index {
-	index := &Index{Listing: l, byName: make(map[string][]Seen, len(l.Jobs))}
-	for _, seen := range l.Jobs {
-		index.byName[seen.Name] = append(index.byName[seen.Name], seen)
-	}
-	return index
-}
-
-// Named returns the jobs with that name. A request that was repeated by mistake leaves several.
-func (i *Index) Named(name string) []Seen { return i.byName[name] }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/array"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
@@ -21,7 +22,9 @@ import (
 func (s Backend) noHoldMark() string { return s.Home.Path("cache", "no-hold.mark") }
 
 // unheldMark is a file that says that a job was submitted free to start.
-func unheldMark(r *store.Run, job *record.Job) string { return r.JobPath(job.N, "unheld") }
+func unheldMark(r *store.Run, job *record.Job) string {
+	return r.JobPath(job.RequestNumber(), "unheld")
+}
 
 // skipsHold reports whether to submit a job free to start, and if so marks the job.
 func (s Backend) skipsHold(r *store.Run, job *record.Job) bool {
@@ -34,10 +37,10 @@ func (s Backend) skipsHold(r *store.Run, job *record.Job) bool {
 
 // Start implements backend.Backend.
 func (s Backend) Start(ctx context.Context, r *store.Run, job *record.Job) error {
-	if s.isMarked(unheldMark(r, job)) {
+	if s.isMarked(unheldMark(r, job)) || staysOnHold(r.Spec.Group(job.Group())) {
 		return nil
 	}
-	id := slurm.JobID(job.ID)
+	id := slurm.JobID(array.WholeID(job.ID))
 	refusal := s.Client.Release(ctx, id)
 	if !errors.Is(refusal, slurm.ErrReleaseRefused) {
 		return refusal
@@ -48,7 +51,7 @@ func (s Backend) Start(ctx context.Context, r *store.Run, job *record.Job) error
 	}
 	// An administrator's hold is theirs to lift, and a new job must not get round it.
 	hasOwnHold := func(queued slurm.Job) bool {
-		return listing.SameID(string(queued.ID), job.ID) && queued.State == slurm.Pending && queued.Reason == "JobHeldUser"
+		return listing.SameRequest(string(queued.ID), job.ID) && queued.State == slurm.Pending && queued.Reason == "JobHeldUser"
 	}
 	if !slices.ContainsFunc(jobs, hasOwnHold) {
 		return nil

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/fedsub/fedsub/internal/backend"
@@ -13,6 +15,7 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/slurm"
+	"github.com/fedsub/fedsub/templates"
 )
 
 // Backend runs jobs on the cluster. A job is submitted on hold and released once its id is
@@ -24,17 +27,11 @@ type Backend struct {
 
 // Submit implements backend.Backend.
 func (s Backend) Submit(ctx context.Context, r *store.Run, job *record.Job) (string, error) {
-	files, err := Render(r, job)
+	request, err := Render(r, job)
 	if err != nil {
 		return "", backend.Classify(err, backend.ErrRefused)
 	}
-	err = os.MkdirAll(r.JobPath(job.N), 0o700)
-	for _, file := range files {
-		if err == nil {
-			err = os.WriteFile(r.JobPath(job.N, file.Name), file.Content, 0o600)
-		}
-	}
-	if err != nil {
+	if err := writeFiles(r.JobPath(job.N), request.Files); err != nil {
 		return "", backend.Classify(err, backend.ErrLater)
 	}
 	frozen, err := r.Env()
@@ -46,14 +43,45 @@ func (s Backend) Submit(ctx context.Context, r *store.Run, job *record.Job) (str
 		client = sending(client, r.ID, frozen)
 	}
 	client.NoHold = s.skipsHold(r, job)
-	id, err := client.Submit(ctx, r.JobPath(job.N, files[0].Name))
+	with := slurm.Submission{Options: request.Options}
+	g := r.Spec.Group(job.Group())
+	if g.Script != nil {
+		with.Folder, with.Variables = g.Workdir, g.Script.Variables
+		if _, err := os.Stat(g.Workdir); errors.Is(err, os.ErrNotExist) {
+			return "", backend.Classify(fmt.Errorf("the folder that its script is submitted from has gone: %w", err), backend.ErrRefused)
+		}
+	}
+	id, err := client.SubmitWith(ctx, r.JobPath(job.N, request.Files[0].Name), with)
+	ownArray := job.Array != 0 && g.Script == nil
 	switch {
+	case ownArray && (errors.Is(err, slurm.ErrLimit) || errors.Is(err, slurm.ErrRejected) && arrayTooLarge.MatchString(err.Error())):
+		err = backend.Classify(err, backend.ErrTooMany)
 	case errors.Is(err, slurm.ErrLimit), errors.Is(err, slurm.ErrUnreachable):
 		err = backend.Classify(err, backend.ErrLater)
 	case errors.Is(err, slurm.ErrRejected):
 		err = backend.Classify(s.advise(ctx, err), backend.ErrRefused)
 	}
 	return string(id), err
+}
+
+// arrayTooLarge matches the refusal of an array beyond the site's MaxArraySize or max_array_tasks.
+var arrayTooLarge = regexp.MustCompile(`(?i)invalid job array specification`)
+
+func writeFiles(dir string, files templates.Files) error {
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return err
+		}
+		mode := os.FileMode(0o600)
+		if file.Name == ScriptCopy {
+			mode = 0o700
+		}
+		if err := os.WriteFile(path, file.Content, mode); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // advise lists the partitions when sbatch does not know one. That is not checked sooner, since a
@@ -94,7 +122,11 @@ func (s Backend) Recall(ctx context.Context, ids []string) ([]listing.Seen, erro
 	if errors.Is(err, slurm.ErrNoAccounting) {
 		return nil, nil
 	}
-	return s.ours(jobs), err
+	var seen []listing.Seen
+	for _, job := range jobs {
+		seen = append(seen, readJob(job))
+	}
+	return seen, err
 }
 
 // Inventory implements backend.Cluster.
@@ -111,7 +143,8 @@ func (s Backend) Inventory(ctx context.Context) ([]slurm.Node, []slurm.Partition
 func (s Backend) ours(jobs []slurm.Job) []listing.Seen {
 	var seen []listing.Seen
 	for _, job := range jobs {
-		if _, _, ok := s.Home.ParseJobName(job.Name); ok {
+		if name, ours := nameOf(s.Home, job); ours {
+			job.Name = name
 			seen = append(seen, readJob(job))
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/array"
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental"
@@ -159,7 +160,7 @@ func (s *stop) cancelJobs(ctx context.Context, where search, jobs []listing.Seen
 			continue
 		}
 		_, n, _ := s.Run.Home.ParseJobName(seen.Name)
-		job := &record.Job{N: n, Backend: where.Name, ID: seen.ID}
+		job := &record.Job{N: n, Backend: where.Name, ID: array.WithoutThrottle(seen.ID)}
 		if err := s.Backends[where.Name].Cancel(ctx, s.Run, job); err != nil {
 			failures = append(failures, fmt.Errorf("end %s: %w", job, err))
 		}

@@ -51,13 +51,22 @@ func (l *Load) addJob(r *record.Run, job *record.Job) {
 
 func (l *Load) addClusterJob(r *record.Run, job *record.Job) {
 	l.cluster.Jobs++
+	if r.Spec.Group(job.Group()).Script != nil {
+		return // only Slurm knows what its directives ask for
+	}
 	queued := !job.HasStarted() && job.Running.IsZero() && !job.Halted()
 	for _, part := range job.Parts {
 		tasks := clusterPart(r, part)
 		l.cluster.GPUs += tasks.Tasks * tasks.Shape.GPUs
-		if queued {
-			l.claims = append(l.claims, allocate.Claim{Request: requestID(r, job.Group()), Shape: tasks.Shape, Tasks: tasks.Tasks, Nodes: part.Nodes})
+		if !queued {
+			continue
 		}
+		claim := allocate.Claim{Shape: tasks.Shape, Tasks: tasks.Tasks, Nodes: part.Nodes}
+		// The allocator rations a request's queued jobs. An array's elements are rationed when they are wanted.
+		if !r.Spec.Group(part.Group).OwnsJob() {
+			claim.Request = requestID(r, job.Group())
+		}
+		l.claims = append(l.claims, claim)
 	}
 }
 

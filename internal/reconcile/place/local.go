@@ -45,6 +45,10 @@ func placeOnLocalGPUs(outcomes []*Outcome, cardsByRun map[string][]string, load 
 		switch {
 		case len(o.Want.Unfit) > 0:
 			o.Refusal = errors.New("this machine failed the GPU check; `fedsub status` has the details")
+		case (o.allGPUs() == 0 || len(cards) == 0) && o.group().Slots:
+			for task := range o.allTasks() {
+				o.addOwnJob(task)
+			}
 		case o.allGPUs() == 0 || len(cards) == 0:
 			o.addJob(o.tasks())
 		case o.fewestGPUs() > len(cards):

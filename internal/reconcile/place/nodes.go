@@ -29,7 +29,7 @@ func NeedsNodes(demands []Demand, load Load, limits allocate.Limits) bool {
 	return mayPlace && slices.ContainsFunc(demands, func(d Demand) bool {
 		// A successor asks for what its predecessor has, unless there are nodes to avoid.
 		choosesNodes := d.Want.After == 0 || len(d.Want.Suspect) > 0
-		return d.Kind().Placement == kind.OnNodes && choosesNodes
+		return d.Kind().Placement == kind.OnNodes && choosesNodes && d.group().Script == nil
 	})
 }
 
@@ -52,7 +52,7 @@ func placeOnNodes(outcomes []*Outcome, cluster Cluster, load *Load, now time.Tim
 	snapshot.Used = load.cluster
 	byRequest := map[string]*Outcome{}
 	for _, o := range outcomes {
-		if o.Want.After != 0 {
+		if o.Want.After != 0 || o.group().Script != nil {
 			continue
 		}
 		o.Refusal = o.refusalBy(snapshot)
@@ -66,22 +66,49 @@ func placeOnNodes(outcomes []*Outcome, cluster Cluster, load *Load, now time.Tim
 		}
 	}
 	plan := allocate.Decide(snapshot, now)
-	for _, planned := range plan.Jobs {
-		o := byRequest[planned.Request]
-		load.addJob(o.Run, o.addPlannedJob(planned))
-	}
 	for _, wait := range plan.Waits {
 		byRequest[wait.Request].Reason = wait.Reason
+	}
+	for rest := plan.Jobs; len(rest) > 0; {
+		o, count := byRequest[rest[0].Request], 1
+		for count < len(rest) && rest[count].Request == rest[0].Request {
+			count++
+		}
+		o.addPlannedJobs(rest[:count], snapshot.Limits, load)
+		rest = rest[count:]
 	}
 	for _, o := range outcomes {
 		if o.Want.After != 0 {
 			placeSuccessor(o, snapshot, load)
+		} else if o.group().Script != nil {
+			placeScript(o, snapshot.Limits, load)
 		}
+	}
+}
+
+// addPlannedJobs checks the limits again, since the allocator counts several own jobs as one.
+func (o *Outcome) addPlannedJobs(planned []allocate.Job, limits allocate.Limits, load *Load) {
+	if o.group().OwnsJob() {
+		o.addOwnJobs(planned, limits, load)
+		return
+	}
+	for _, job := range planned {
+		if reason := load.whyFull(limits, 0); reason != "" {
+			o.Reason = reason
+			return
+		}
+		load.addJob(o.Run, o.addPlannedJob(job))
 	}
 }
 
 // refusalBy says why the cluster could never run the demand, if that is so.
 func (d Demand) refusalBy(snapshot allocate.Snapshot) error {
+	if d.group().Script != nil {
+		return nil
+	}
+	if err := d.refuseNodes(snapshot); err != nil {
+		return err
+	}
 	err := allocate.Refuse(snapshot, d.request(d.Want.Unfit, d.fewestTasks()))
 	if err != nil && len(d.Want.Unfit) > 0 {
 		return fmt.Errorf("%w, as %s failed the GPU check", err, strings.Join(d.Want.Unfit, ", "))
@@ -143,7 +170,7 @@ func placeSuccessor(o *Outcome, snapshot allocate.Snapshot, load *Load) {
 // request describes the demand to the allocator. No job gets fewer than fewestTasks.
 func (d Demand) request(exclude []string, fewestTasks int) allocate.Request {
 	group := d.Want.Group()
-	request := allocate.Request{ID: requestID(d.Run, group), Priority: d.Run.Spec.Priority, Since: d.State.Since, Min: fewestTasks}
+	request := allocate.Request{ID: requestID(d.Run, group), Priority: d.Run.Spec.Priority, Since: d.State.Since, Min: fewestTasks * nodesEach(d.group())}
 	if d.State.Groups[group].Replans < maxReplans {
 		request.Placement = allocate.Placement(d.Run.Spec.Group(group).Slurm.Placement)
 	}
@@ -158,8 +185,9 @@ func (d Demand) request(exclude []string, fewestTasks int) allocate.Request {
 func requestID(r *record.Run, group string) string { return r.ID + "/" + group }
 
 func clusterPart(r *record.Run, part record.Part) allocate.Part {
-	shape, options := part.Shape(&r.Spec), r.Spec.Group(part.Group).Slurm
-	return allocate.Part{Tasks: shape.Tasks, Shape: allocate.Shape{
+	g := r.Spec.Group(part.Group)
+	shape, options := part.Shape(&r.Spec), g.Slurm
+	return allocate.Part{Tasks: shape.Tasks * nodesEach(g), Shape: allocate.Shape{
 		CPUs: shape.CPUs, MemoryMiB: shape.MemoryMiB, GPUs: shape.GPUs, GPUType: shape.GPUType,
 		Partition: options.Partition, Constraint: options.Constraint, Nodelist: options.Nodelist, Exclude: options.Exclude,
 		Time: r.JobTime([]record.Part{part}).D(),

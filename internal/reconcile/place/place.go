@@ -127,7 +127,7 @@ func (d Demand) fewestTasks() int {
 
 // addJob makes a job of the next tasks of each part that have none yet.
 func (o *Outcome) addJob(tasks []int) *record.Job {
-	job := &record.Job{Backend: o.Want.Backend, After: o.Want.After}
+	job := &record.Job{Backend: o.Want.Backend, After: o.Want.After, Slot: o.Want.Slot}
 	for i, part := range o.Want.Parts {
 		placed := 0
 		for _, earlier := range o.Jobs {
@@ -164,6 +164,6 @@ func giveEachWorkerAJob(o *Outcome) {
 	}
 	for _, rank := range o.Want.Parts[0].Ranks {
 		part := record.Part{Group: o.Want.Group(), Ranks: []int{rank}, MemoryMiB: o.Want.Parts[0].MemoryMiB}
-		o.Jobs = append(o.Jobs, &record.Job{Backend: o.Want.Backend, Parts: []record.Part{part}})
+		o.Jobs = append(o.Jobs, &record.Job{Backend: o.Want.Backend, Slot: o.Want.Slot, Parts: []record.Part{part}})
 	}
 }

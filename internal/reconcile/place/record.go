@@ -24,16 +24,22 @@ func (o *Outcome) Record(s *record.State, load Load, by identity.Process, now ti
 	if o.Postponed {
 		want.Planned = time.Time{} // the next tick plans it again, and nothing is rented for it before that
 	}
+	o.AddJobs(s, by, now)
+	if o.Refusal != nil {
+		s.Enter(now, record.Errored, o.NeverRuns().Error())
+	}
+	return nil
+}
+
+// AddJobs puts the outcome's jobs on record in s.
+func (o *Outcome) AddJobs(s *record.State, by identity.Process, now time.Time) {
 	for _, job := range o.Jobs {
 		AddJob(s, job, by, now)
 		if o.Run.Spec.Group(job.Group()).Gang != "" {
 			succeedEndingJob(s, job)
 		}
 	}
-	if o.Refusal != nil {
-		s.Enter(now, record.Errored, o.NeverRuns().Error())
-	}
-	return nil
+	o.formArray()
 }
 
 // succeedEndingJob makes a gang's new job the successor of the one that its members have just left, as at
@@ -58,9 +64,7 @@ func AddJob(s *record.State, job *record.Job, by identity.Process, now time.Time
 			continue
 		}
 		part := &want.Parts[0]
-		part.Ranks = slices.DeleteFunc(slices.Clone(part.Ranks), func(rank int) bool {
-			return job.Holds(record.WorkerID{Group: part.Group, Rank: rank})
-		})
+		part.Ranks = without(part.Ranks, job.Parts[0].Ranks)
 		if job.Remote != nil {
 			want.Min = max(want.Min-1, 1)
 		}
@@ -70,5 +74,17 @@ func AddJob(s *record.State, job *record.Job, by identity.Process, now time.Time
 
 func serves(job *record.Job, want *record.Want) bool {
 	samePlace := (want.Backend == record.Elsewhere) == (job.Remote != nil)
-	return samePlace && want.After == job.After && want.Group() == job.Group()
+	return samePlace && want.After == job.After && want.Slot == job.Slot && want.Group() == job.Group()
+}
+
+// without returns the ranks that are not taken, and changes neither list. Both ascend.
+func without(ranks, taken []int) []int {
+	// Each of an array's many jobs takes the first of the ranks that are left.
+	if len(taken) <= len(ranks) && slices.Equal(ranks[:len(taken)], taken) {
+		return ranks[len(taken):]
+	}
+	return slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool {
+		_, isTaken := slices.BinarySearch(taken, rank)
+		return isTaken
+	})
 }

@@ -156,7 +156,7 @@ func publicID(backend, id string) string {
 }
 
 func describeJob(r *store.Run, job *record.Job) Job {
-	out := Job{Backend: job.Backend, ID: publicID(job.Backend, job.ID), State: "queued", Reason: job.Wait, Log: r.JobLog(job.N)}
+	out := Job{Backend: job.Backend, ID: publicID(job.Backend, job.ID), State: "queued", Reason: job.Wait, Log: r.LogOf(job)}
 	if job.Remote != nil && job.Remote.Doing != "" {
 		out.Reason = job.Remote.Doing
 	}

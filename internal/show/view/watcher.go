@@ -118,7 +118,17 @@ func (w *Watcher) Read() (*Status, error) {
 // readWorkers does the reading whose cost grows with the number of workers, or that can wait.
 func (w *Watcher) readWorkers(s *record.State) error {
 	r := w.run
-	for _, id := range r.Workers() {
+	ids, err := r.WorkersWithCells()
+	if err != nil {
+		return err
+	}
+	if len(w.workers) == 0 {
+		w.workers = r.UnstartedWorkers()
+	}
+	for _, id := range ids {
+		if last := w.workers[id].Last(); last != nil && last.Cause == record.Done && r.Spec.Group(id.Group).Slots {
+			continue // it never changes again, and there may be very many
+		}
 		v, err := r.Worker(id).Refresh(w.versions[id])
 		if err != nil {
 			return err

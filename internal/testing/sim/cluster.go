@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
+	"github.com/fedsub/fedsub/internal/backend/array"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -19,10 +20,11 @@ import (
 
 // Slurm's defaults, and the size of a node.
 const (
-	killWait    = 30 * time.Second
-	minJobAge   = 5 * time.Minute
-	defaultTime = 2 * time.Hour
-	nodeGPUs    = 2
+	killWait     = 30 * time.Second
+	minJobAge    = 5 * time.Minute
+	defaultTime  = 2 * time.Hour
+	nodeGPUs     = 2
+	largestArray = 4
 )
 
 // cluster is a Slurm on which every task takes one GPU.
@@ -63,25 +65,44 @@ type slurmJob struct {
 
 func (j *slurmJob) live() bool { return j.stage != listing.Ending && j.stage != listing.Ended }
 
-func (c *cluster) find(id string) *slurmJob {
-	if n, err := strconv.Atoi(id); err == nil && n >= 1 && n <= len(c.jobs) {
-		return c.jobs[n-1]
+// named returns the jobs that an id stands for: one, a whole array, or some of its elements.
+func (c *cluster) named(id string) (jobs []*slurmJob) {
+	whole, elements := array.SplitID(id)
+	indexes, _ := array.Parse(elements)
+	for _, j := range c.jobs {
+		if array.WholeID(j.id) == whole && (elements == "" || indexes.Contains(j.record.Element)) {
+			jobs = append(jobs, j)
+		}
 	}
-	return nil
+	return jobs
 }
 
-func (c *cluster) accept(r *store.Run, job record.Job) *slurmJob {
-	j := &slurmJob{
-		id: strconv.Itoa(len(c.jobs) + 1), name: r.Home.JobName(r.ID, job.N), run: c.w.runOf(r), record: job,
-		after: c.find(job.AfterID), stage: listing.Held, limit: defaultTime,
+// accept queues the jobs of one request, and returns its id.
+func (c *cluster) accept(r *store.Run, jobs []record.Job) string {
+	id, name := strconv.Itoa(len(c.jobs)+1), r.Home.JobName(r.ID, jobs[0].N)
+	c.w.requested(name)
+	c.w.logf("Slurm accepts %s as %s", name, id)
+	for _, job := range jobs {
+		j := &slurmJob{id: job.OwnID(id), name: name, run: c.w.runOf(r), record: job, stage: listing.Held, limit: defaultTime}
+		if predecessors := c.named(job.AfterID); len(predecessors) > 0 {
+			j.after = predecessors[0]
+		}
+		if limit := r.JobTime(job.Parts).D(); limit > 0 {
+			j.limit = limit
+		}
+		c.jobs = append(c.jobs, j)
 	}
-	if limit := r.JobTime(job.Parts).D(); limit > 0 {
-		j.limit = limit
+	return id
+}
+
+// throttled reports that as many elements of a job's array run as its group allows.
+func (c *cluster) throttled(j *slurmJob) bool {
+	limit := j.run.Spec.Group(j.record.Group()).MaxParallel
+	if limit == 0 || j.record.Array == 0 {
+		return false
 	}
-	c.w.requested(j.name)
-	c.w.logf("Slurm accepts %s as %s", j.name, j.id)
-	c.jobs = append(c.jobs, j)
-	return j
+	running := slices.DeleteFunc(c.named(array.WholeID(j.id)), func(other *slurmJob) bool { return other.nodes == nil })
+	return len(running) >= limit
 }
 
 // schedule starts every job that can start.
@@ -91,7 +112,7 @@ func (c *cluster) schedule() {
 		due := j.stage == listing.Queued && j.eligible <= w.now
 		awaitsPredecessor := j.after != nil && j.after.stage != listing.Ended
 		clusterUp := w.now >= c.downUntil
-		mayStart := due && clusterUp && !awaitsPredecessor
+		mayStart := due && clusterUp && !awaitsPredecessor && !c.throttled(j)
 		if !mayStart || !c.place(j) {
 			continue
 		}
@@ -221,39 +242,47 @@ func (c slurmClient) call(risk float64, do func()) error {
 }
 
 func (c slurmClient) Submit(_ context.Context, r *store.Run, job *record.Job) (id string, err error) {
-	w, record := c.w, *job
+	w, jobs := c.w, []record.Job{*job}
+	for _, member := range job.Members[min(1, len(job.Members)):] {
+		jobs = append(jobs, *member)
+	}
+	if len(jobs) > largestArray {
+		return "", fmt.Errorf("the array is too large: %w", backend.ErrTooMany)
+	}
 	if w.now < c.fullUntil || w.now < w.weather.fullUntil {
 		return "", fmt.Errorf("the limit on submitted jobs is reached: %w", backend.ErrLater)
 	}
 	if w.mishap(w.weather.unclear) {
 		w.logf("FAULT the submit of job %d gets no answer", job.N)
 		if w.chance(w.weather.arrives) {
-			w.after(w.between(0, pick(&w.scheduler, time.Second, 40*time.Second)), func() { c.accept(r, record) })
+			w.after(w.between(0, pick(&w.scheduler, time.Second, 40*time.Second)), func() { c.accept(r, jobs) })
 		}
 		c.p.pause(10 * time.Second)
 		return "", errTimeout
 	}
-	if err := c.call(40, func() { id = c.accept(r, record).id }); err != nil {
+	if err := c.call(40, func() { id = c.accept(r, jobs) }); err != nil {
 		return "", err
 	}
 	return id, nil
 }
 
 func (c slurmClient) Start(_ context.Context, _ *store.Run, job *record.Job) error {
-	j := c.find(job.ID)
+	jobs := c.named(array.WholeID(job.ID))
 	return c.call(10, func() {
-		if j != nil && j.stage == listing.Held {
-			wait := c.w.between(0, pick(&c.w.scheduler, 3*time.Second, c.w.weather.queue))
-			j.stage, j.eligible = listing.Queued, c.w.now+wait
-			c.w.after(wait, c.schedule)
+		for _, j := range jobs {
+			if j.stage == listing.Held {
+				wait := c.w.between(0, pick(&c.w.scheduler, 3*time.Second, c.w.weather.queue))
+				j.stage, j.eligible = listing.Queued, c.w.now+wait
+				c.w.after(wait, c.schedule)
+			}
 		}
 	})
 }
 
 func (c slurmClient) Cancel(_ context.Context, _ *store.Run, job *record.Job) error {
-	j := c.find(job.ID)
+	jobs := c.named(job.ID)
 	return c.call(10, func() {
-		if j != nil {
+		for _, j := range jobs {
 			c.end(j, record.Cancelled)
 		}
 	})
@@ -276,15 +305,17 @@ func (c slurmClient) Recall(_ context.Context, ids []string) (seen []listing.See
 	if c.w.weather.accounting && c.w.mishap(c.w.weather.unclear) {
 		c.w.logf("FAULT accounting does not answer")
 		for _, id := range ids {
-			if j := c.find(id); j != nil {
+			for _, j := range c.named(id) {
 				j.unrecalled = append(j.unrecalled, c.w.now)
 			}
 		}
 		return nil, errTimeout
 	}
 	for _, id := range ids {
-		if j := c.find(id); j != nil && c.w.weather.accounting {
-			seen = append(seen, j.seenBy(c.p))
+		for _, j := range c.named(id) {
+			if c.w.weather.accounting {
+				seen = append(seen, j.seenBy(c.p))
+			}
 		}
 	}
 	return seen, nil

@@ -92,10 +92,10 @@ func (w *world) supervise(h *host, run *run, n, task int) *process {
 			return
 		}
 		var waits []func()
-		for _, slot := range launch.Slots(r, job, task) {
+		for _, assignment := range launch.Assignments(r, job, task) {
 			waits = append(waits, p.Go(func() {
 				for restarted := false; p.ctx.Err() == nil; restarted = true {
-					child := w.work(p, run, n, slot.ID, restarted)
+					child := w.work(p, run, n, assignment.ID, restarted)
 					w.agents[p] = append(w.agents[p], child)
 					p.atExit = append(p.atExit, child.kill)
 					w.join(child.main)
@@ -159,7 +159,7 @@ func (w *world) work(supervisor *process, run *run, n int, id record.WorkerID, r
 			machine.unfit = machine.unfit || n.host == p.host && n.unfit
 		}
 		p.atExit = append(p.atExit, func() { w.powerOff(machine) })
-		worker.Machine = workerMachine{p: p, run: run, id: id, box: machine}
+		worker.Machine = workerMachine{p: p, run: run, agent: worker, box: machine}
 		worker.Work(p.ctx)
 	})
 }
@@ -167,14 +167,14 @@ func (w *world) work(supervisor *process, run *run, n int, id record.WorkerID, r
 // workerMachine is the executor.Machine of an agent on its own host.
 type workerMachine struct {
 	executor.Attached
-	p   *process
-	run *run
-	id  record.WorkerID
-	box *box
+	p     *process
+	run   *run
+	agent *agent.Agent
+	box   *box
 }
 
 func (m workerMachine) Open(attempt *record.Attempt) executor.Executor {
-	return &runner{p: m.p, run: m.run, id: m.id, attempt: *attempt, box: m.box}
+	return &runner{p: m.p, run: m.run, id: m.agent.ID, attempt: *attempt, box: m.box}
 }
 
 // localBackend is local.Backend with simulated processes.

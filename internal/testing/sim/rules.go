@@ -30,6 +30,7 @@ func (w *world) began(c *command) {
 			w.fail(RunsOnce, "%s runs %s, which has finished under %s", c.by, c.id, other.by)
 		}
 	}
+	w.checkMaxParallel(c)
 	if v, err := r.Worker(c.id).Read(); err == nil && once && slices.ContainsFunc(v.Value.Attempts, func(a *record.Attempt) bool { return a.Cause == record.Done && a.N < c.attempt.N }) {
 		w.fail(RunsOnce, "%s runs %s, which is recorded as finished", c.by, c.id)
 	}
@@ -37,6 +38,20 @@ func (w *world) began(c *command) {
 		if holder := r.state.Value.Job(c.attempt.Job); holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt)) {
 			w.fail(Scancel, "%s runs %s after the user cancelled job %d", c.by, c.id, j.record.N)
 		}
+	}
+}
+
+// checkMaxParallel counts the commands of a group that run beside one that is about to start.
+func (w *world) checkMaxParallel(c *command) {
+	limit, beside := c.run.Spec.Group(c.id.Group).MaxParallel, 0
+	for _, other := range w.commands {
+		sameGroup := other.run == c.run && other.id.Group == c.id.Group && other.id != c.id
+		if sameGroup && other.end > w.now && !w.silenced(other) {
+			beside++
+		}
+	}
+	if limit > 0 && beside >= limit && !w.silenced(c) {
+		w.fail(Throttled, "%s runs %s beside %d others, and max_parallel is %d", c.by, c.id, beside, limit)
 	}
 }
 

@@ -70,7 +70,11 @@ func (w *world) drawSpec(name string) string {
 	pinned := false
 	switch kind {
 	case "batch":
+		if home != spec.SSH && home != spec.Vast && w.chance(0.4) {
+			count += 4 // more than the cluster has room for, or takes in one array
+		}
 		line(1, "count: %d", count)
+		line(0.3, "max_parallel: %d", 1+w.rng.IntN(2))
 		line(0.3, "on_failure: continue")
 		line(0.4, "checkpoint: true\ntime: 2m")
 	case "stages":
@@ -116,6 +120,10 @@ func (w *world) drawRun(name string) *run {
 	specs, err := spec.Parse(name+".yaml", []byte(text), "/", spec.Options{})
 	if err != nil {
 		panic(fmt.Sprintf("%v\n%s", err, text))
+	}
+	// Runs that an older build submitted have no slots.
+	if w.chance(0.7) || specs[0].Groups[0].MaxParallel > 0 {
+		specs[0].ChooseSlots(0)
 	}
 	r := &run{
 		Run:  &store.Run{Home: w.home, Run: record.Run{Spec: specs[0], Config: w.config}},

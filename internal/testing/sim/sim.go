@@ -36,6 +36,7 @@ type Rule string
 const (
 	OneOwner    Rule = "a rank's command never runs beside itself"
 	RunsOnce    Rule = "a finished command does not run again"
+	Throttled   Rule = "no more workers run than max_parallel"
 	OneRequest  Rule = "a job is requested once, and a rank has one rental"
 	CommitsOnce Rule = "a round commits once"
 	WholeModels Rule = "kept models are whole and exact"

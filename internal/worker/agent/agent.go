@@ -3,11 +3,13 @@
 //
 // Work shows the steps in order: join.go, claim.go, attempt.go, finish.go and leave.go. An attempt
 // is one of batch.go, train.go and evaluate.go, with heartbeat.go running beside it.
+// In a slot, slot.go repeats the steps from the claim on for rank after rank.
 package agent
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -37,6 +39,8 @@ type Agent struct {
 	GPUs []string
 	// Restarted means that an agent for this worker and job was killed, and its command with it.
 	Restarted bool
+	// Requeued means that the backend has started this job over, as a script may ask it to.
+	Requeued bool
 
 	Machine executor.Machine
 	Weights round.Weights
@@ -53,6 +57,10 @@ type Agent struct {
 	cancel      context.CancelCauseFunc
 
 	ticking, tidying backgroundWork
+	// slot is nil unless the job is one. The agent then changes the rank of its ID as it goes.
+	slot *slot
+	// failure is why the last of its workers to fail for good did so.
+	failure string
 
 	// mu guards the fields below, which the heartbeat and the state's poller share with Work.
 	// suspension belongs to the goroutine that keeps the heartbeat.
@@ -95,7 +103,9 @@ func (a *Agent) Work(ctx context.Context) {
 		return
 	}
 	var end ending
-	if a.claim() {
+	if a.inSlot() {
+		end = a.workSlot()
+	} else if a.claim() {
 		end = a.runAttempts()
 	}
 	a.tidying.wait()
@@ -149,10 +159,23 @@ func (a *Agent) runAttempts() ending {
 		retrying := a.finish(end)
 		if !retrying {
 			stopHeartbeat()
+			a.noteFailure(end)
 			return end
 		}
 	}
 }
+
+// noteFailure remembers an ending that should show in the backend's record of the job.
+func (a *Agent) noteFailure(end ending) {
+	continuesInNextJob := !a.Run.Batch(a.ID.Group) || a.group().Checkpoint || a.currentAttempt().ShortOfTime
+	ranOutOfTime := end.cause == record.Limit && !continuesInNextJob
+	if end.cause == record.Failed || end.cause == record.Unfit || ranOutOfTime {
+		a.failure = fmt.Sprintf("%s failed: %s", a.ID, end.reason)
+	}
+}
+
+// Failure says, after Work, why a worker failed in this job. One that a retry in the same job made good does not count.
+func (a *Agent) Failure() string { return a.failure }
 
 // halt makes the agent leave. The first reason stands.
 func (a *Agent) halt(end ending) {

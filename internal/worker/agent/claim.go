@@ -61,6 +61,7 @@ func (a *Agent) tryClaim(s *record.State, token string) (claimed bool, err error
 func (a *Agent) asClaimant(token string) claimant {
 	return claimant{
 		run: &a.Run.Run, id: a.ID, job: a.Job, token: token,
+		inSlot: a.slot != nil, requeued: a.Requeued, ownRank: a.ownRank(),
 		restarted: a.Restarted, halted: a.halted(),
 		outlivesAgent: a.Machine.OutlivesAgent(), remote: a.Machine.Remote(),
 	}
@@ -79,6 +80,11 @@ func (a *Agent) applyClaim(s *record.State, w *record.Worker, token string) erro
 	case endKilledAttempt:
 		last.Finish(a.now(), record.Lost, "its agent was killed")
 		a.retryInPlace(s, w, token)
+	case beginAgain:
+		if last.Live() || last.Cause == record.Signalled {
+			last.Finish(a.now(), record.Stopped, "its job was requeued")
+		}
+		a.appendAttempt(s, w, token)
 	case standBy:
 		return errStandBy
 	case notNeeded:
@@ -104,6 +110,12 @@ func (a *Agent) appendAttempt(s *record.State, w *record.Worker, token string) {
 	firstInJob := w.In(a.Job) == nil
 	if firstInJob {
 		attempt.Queued, attempt.Booted = job.Created, job.Running
+	}
+	if a.slot != nil {
+		attempt.ShortOfTime = a.slot.shortOfTime
+		if a.ID.Rank != a.slot.ownRank {
+			attempt.InPlaceOf = new(a.slot.ownRank)
+		}
 	}
 	if s.Rounds != nil {
 		attempt.Round = s.Rounds.Committed()

@@ -1,6 +1,9 @@
 package agent
 
-import "github.com/fedsub/fedsub/internal/record"
+import (
+	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
+)
 
 // claimant is all that the rule for claims knows of an agent.
 type claimant struct {
@@ -12,6 +15,9 @@ type claimant struct {
 	// restarted and halted are the agent's, and outlivesAgent and remote its machine's.
 	restarted, halted     bool
 	outlivesAgent, remote bool
+	// inSlot and requeued are its job's. ownRank is the one that the agent was started for.
+	inSlot, requeued bool
+	ownRank          int
 }
 
 // verdict is what a claimant is to do about a rank.
@@ -26,6 +32,8 @@ const (
 	takeUpAttempt
 	// endKilledAttempt means that the job's last agent was killed, and its command with it.
 	endKilledAttempt
+	// beginAgain means that the job has been started over, which ended its last attempt.
+	beginAgain
 	// standBy means that the rank may come free.
 	standBy
 	// notNeeded means that the rank needs nothing from this job.
@@ -38,14 +46,21 @@ func (c claimant) decide(s *record.State, w *record.Worker) verdict {
 	liveInThisJob := last.Live() && last.Job == c.job
 	// A training rank that has burst to a remote machine moves back once the cluster has room for it.
 	comesBack := last.Live() && last.Kind().Remote && !c.remote && c.run.Trains(c.id.Group)
+	interruptedByRequeue := c.requeued && last != nil && last.Job == c.job && (last.Live() || c.rankIsPending(s, w))
 	switch {
 	case last.Live() && last.Token == c.token:
 		return alreadyOwner
 	case liveInThisJob && c.outlivesAgent:
 		return takeUpAttempt
-	case liveInThisJob && c.restarted:
+	case liveInThisJob && c.restarted && c.wasPredecessors(last):
 		return endKilledAttempt
+	case c.inSlot && w.HasStarted():
+		return notNeeded
+	case interruptedByRequeue && !c.halted:
+		return beginAgain
 	case w.In(c.job) != nil || c.halted:
+		return notNeeded
+	case c.inSlot && clients.LeavesAtOnce(c.run, s, c.id):
 		return notNeeded
 	case comesBack:
 		return standBy
@@ -59,13 +74,24 @@ func (c claimant) decide(s *record.State, w *record.Worker) verdict {
 	return beginAttempt
 }
 
+// wasPredecessors reports that an attempt of this job was made by the agent in whose place this one runs.
+// The agents of a slot that share a GPU may take each other's own ranks.
+func (c claimant) wasPredecessors(attempt *record.Attempt) bool {
+	madeFor := c.id.Rank
+	if attempt.InPlaceOf != nil {
+		madeFor = *attempt.InPlaceOf
+	}
+	return !c.inSlot || madeFor == c.ownRank
+}
+
 // mayRetryInPlace reports that a new attempt may follow, in the same job, the one that has just
 // ended. A job keeps the GPU of a task that has ended, so a retry that went to the queue could wait
 // on its own job for ever. A gang starts again together, in a new job, and so does a worker that
-// needs more memory or another node.
+// needs more memory or another node, or that may have left steps running.
 func (c claimant) mayRetryInPlace(s *record.State, w *record.Worker) bool {
-	inGang := c.run.Spec.Group(c.id.Group).Gang != ""
-	return c.rankIsPending(s, w) && !inGang && !c.halted && c.jobSuits(s, w)
+	g := c.run.Spec.Group(c.id.Group)
+	needsNewJob := g.Gang != "" || g.MayStartSteps()
+	return c.rankIsPending(s, w) && !needsNewJob && !c.halted && c.jobSuits(s, w)
 }
 
 func (c claimant) jobSuits(s *record.State, w *record.Worker) bool {

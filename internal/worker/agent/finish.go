@@ -40,7 +40,7 @@ func (a *Agent) finish(end ending) (retrying bool) {
 // recordEnd returns the worker's record after the change, or nil if that could not be made.
 func (a *Agent) recordEnd(s *record.State, mine record.Attempt, end ending) *record.Worker {
 	if end.cause != record.Done {
-		a.Log.Infof("attempt %d ended: %s", mine.N, end.reason)
+		a.Log.WithField("worker", a.ID.String()).Infof("attempt %d ended: %s", mine.N, end.reason)
 	}
 	// Losing this record could run the command again, so a full disk is waited out. An agent that
 	// has been halted waits only to record a finished batch command.

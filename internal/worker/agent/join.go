@@ -15,7 +15,11 @@ func (a *Agent) join() bool {
 	err := a.retry(a.untilHalted, "record the job's start", func() error {
 		return a.changeState(func(s *record.State) {
 			job := s.Job(a.Job)
-			if job != nil && !job.HasStarted() && a.whyUnwanted(s) == nil {
+			switch {
+			case job == nil || job.HasStarted() || a.whyUnwanted(s) != nil:
+			case groupIsFull(&a.Run.Run, s, job):
+				job.Halt(a.now(), "max_parallel workers of %s run already", job.Group())
+			default:
 				markStarted(s, job, a.JobID, a.now())
 			}
 		})

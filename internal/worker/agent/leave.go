@@ -15,15 +15,24 @@ func (a *Agent) leave(end ending) {
 	if s == nil {
 		return
 	}
-	wentWrong := end.cause == record.Failed || end.cause == record.Unfit || end.cause == record.Lost
-	needsTick := wentWrong || a.group().Leader || a.mayBeLastOfJob(s)
-	if !needsTick {
+	if a.Run.Batch(a.ID.Group) && a.group().OwnsJob() && !a.Machine.Remote() {
+		if !a.leaveOwnJob(end) {
+			a.startTick(false)
+			a.ticking.wait()
+			return
+		}
+	} else if !a.leavingPackedJobNeedsTick(s, end) {
 		return
 	}
 	a.tickThroughFaults(a.untilGone)
 	if end.cause == record.Signalled && a.Run.Kind().ForgetsEndedJobs {
 		a.explainSignal(a.untilGone, s)
 	}
+}
+
+func (a *Agent) leavingPackedJobNeedsTick(s *record.State, end ending) bool {
+	wentWrong := end.cause == record.Failed || end.cause == record.Unfit || end.cause == record.Lost
+	return wentWrong || a.group().Leader || a.mayBeLastOfJob(s)
 }
 
 // tickThroughFaults repeats, for a while, a tick that the filesystem fails. No other may ever come.
@@ -73,7 +82,7 @@ func (a *Agent) signalIsExplained() bool {
 // worker after its own, and so seldom reads more than a few.
 func (a *Agent) mayBeLastOfJob(s *record.State) bool {
 	job := s.Job(a.Job)
-	if job == nil {
+	if job == nil || job.Slot {
 		return true
 	}
 	ids := job.Workers()

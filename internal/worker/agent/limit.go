@@ -24,6 +24,9 @@ func scheduleOf(r *record.Run, job *record.Job, group string, tasksOver bool) sc
 	if job.Remote != nil && (wouldContinue || tasksOver) {
 		return schedule{}
 	}
+	if r.Spec.Group(group).Script != nil {
+		return schedule{} // Slurm keeps its time, and warns it as its directives say
+	}
 	limit := effectiveLimit(r.JobTime(job.Parts).D(), job.Time.D())
 	if limit == 0 {
 		return schedule{}

@@ -51,7 +51,7 @@ func (a *Agent) whyUnwanted(s *record.State) *ending {
 // false if the agent is halted. Polls slow down with the time since lastActive.
 func (a *Agent) awaitState(lastActive, deadline time.Time, done func(*record.State) bool) bool {
 	// A large group polls more slowly, so that together they leave the closer its share of the filesystem.
-	shortestPause := max(500*time.Microsecond, time.Duration(a.group().Count)*125*time.Microsecond)
+	shortestPause := max(500*time.Microsecond, time.Duration(min(a.group().Count, 4000))*125*time.Microsecond)
 	for {
 		s := a.readState()
 		if a.halted() {

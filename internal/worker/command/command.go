@@ -40,6 +40,8 @@ type Setup struct {
 	GPUs bool `json:"gpus,omitempty"`
 	// Log is the file that standard output and error are appended to.
 	Log string `json:"log"`
+	// Streams, if set, are the command's standard input, output and error, in place of Log.
+	Streams []*os.File `json:"-"`
 	// Grace is the time between a stop's signal and SIGKILL.
 	Grace time.Duration `json:"grace"`
 	// Rounds offers the resident protocol.

@@ -54,7 +54,9 @@ func startProcess(s Setup, task map[string]string, agent string, meter Meter) (*
 		return nil, err
 	}
 	p := &process{exited: make(chan struct{}), meter: meter}
-	if s.Log != "" {
+	if s.Streams != nil {
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = s.Streams[0], s.Streams[1], s.Streams[2]
+	} else if s.Log != "" {
 		var pipe *os.File
 		p.relay, pipe, err = startRelay(s.Log)
 		if err != nil {

@@ -29,7 +29,7 @@ var scriptVariables = []string{slurmbackend.FrozenMark, "PWD", "OLDPWD", "SHLVL"
 // Equip makes an agent run its commands on this machine. frozen is the environment of submit.
 func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 	r, g := a.Run, a.Run.Spec.Group(a.ID.Group)
-	a.Host, a.FreePort = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.Home.Self.Host), freePort
+	a.Host, a.FreePort = nodeName(r), freePort
 	if r.Kind().BoundToHost {
 		supervisor, _ := sys.Find(os.Getppid())
 		a.Host, a.JobID = r.Home.Self.Host, local.JobID(supervisor)
@@ -37,7 +37,11 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 	base := slices.Concat(frozen, granted(r, g))
 	// Pyxis starts the command with Slurm's srun, which sets the variables of a step of its own.
 	usesPyxis := g.Container != nil && g.Container.Runtime == "pyxis"
-	inSlurmStep := r.Kind().Placement == kind.OnNodes && !usesPyxis
+	onSlurm, hasWholeJob := r.Kind().Placement == kind.OnNodes, g.OwnsJob() && g.Resources.Sharing() == 1
+	if onSlurm && g.OwnsJob() {
+		base = asOwnJob(base, g, a.Host)
+	}
+	inSlurmStep := onSlurm && !usesPyxis && !hasWholeJob
 	if inSlurmStep {
 		base = reshape(base, g)
 	}
@@ -45,12 +49,28 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 		a.Host, a.JobID = r.Home.Self.Host, r.Home.JobName(r.ID, a.Job)
 		base = ray.Environment(os.Environ(), frozen)
 	}
-	for _, name := range gpuVariables {
-		if cards := os.Getenv(name); cards != "" && a.GPUs == nil && g.Resources.GPUs > 0 {
-			a.GPUs = strings.Split(cards, ",")
-		}
+	if g.Resources.GPUs > 0 {
+		a.GPUs = visibleGPUs()
 	}
 	a.Machine = &thisMachine{agent: a, env: base, watch: watch, inSlurmStep: inSlurmStep}
+}
+
+func nodeName(r *store.Run) string { return cmp.Or(os.Getenv("SLURMD_NODENAME"), r.Home.Self.Host) }
+
+func visibleGPUs() []string {
+	for _, name := range gpuVariables {
+		if cards := os.Getenv(name); cards != "" {
+			return strings.Split(cards, ",")
+		}
+	}
+	return nil
+}
+
+func outputPaths(r *store.Run, g *spec.Group) (paths []string) {
+	for _, output := range g.Outputs {
+		paths = append(paths, filepath.Join(r.Spec.Dir, output))
+	}
+	return paths
 }
 
 // thisMachine runs commands as children of the agent.
@@ -60,7 +80,7 @@ type thisMachine struct {
 	// env is the environment under the worker's own variables.
 	env   []string
 	watch func(pgid int)
-	// inSlurmStep means that the command would share the agent's own step.
+	// inSlurmStep means that the command would share the agent's own step, or its job with other workers.
 	inSlurmStep bool
 }
 
@@ -80,9 +100,7 @@ func (m *thisMachine) open(attempt *record.Attempt) executor.Executor {
 	if m.agent.GPUs == nil && r.Kind().Placement == kind.OnLocalGPUs {
 		plan.Cards, plan.GPUs = 0, false // this machine has none
 	}
-	for _, output := range g.Outputs {
-		plan.Outputs = append(plan.Outputs, filepath.Join(r.Spec.Dir, output))
-	}
+	plan.Outputs = outputPaths(r, g)
 	build := filepath.Dir(r.Agent())
 	plan.Mounts = []string{r.Data(), build}
 	addCodeSnapshot(&plan, r, id.Group)

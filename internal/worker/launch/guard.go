@@ -1,30 +1,51 @@
 package launch
 
 import (
+	"bufio"
 	"fmt"
-	"io"
 	"os"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 )
 
-// Guard is the agent's side of runAgent. It returns the function to tell of process groups. If the
-// supervisor dies, ticks take the job for gone, so the agent kills its command and dies too.
-func Guard() (watch func(pgid int)) {
-	const fd = 3
-	syscall.CloseOnExec(fd)
-	supervisor := os.NewFile(fd, "supervisor")
-	var group atomic.Int64
+// supervisorSocket is the descriptor of the agent's end of the socket that runAgent makes.
+const supervisorSocket = 3
+
+// Guard is the agent's side of runAgent. If the supervisor dies, ticks take the job for gone, so the
+// agent kills its command and dies too.
+type Guard struct {
+	supervisor *os.File
+	group      atomic.Int64
+	// signals are those that the supervisor of a script has passed on.
+	signals chan syscall.Signal
+}
+
+// NewGuard starts watching the supervisor.
+func NewGuard() *Guard {
+	syscall.CloseOnExec(supervisorSocket)
+	g := &Guard{supervisor: os.NewFile(supervisorSocket, "supervisor"), signals: make(chan syscall.Signal, 64)}
 	go func() {
-		_, _ = io.Copy(io.Discard, supervisor)
-		killGroup(int(group.Load()))
+		for lines := bufio.NewScanner(g.supervisor); lines.Scan(); {
+			number, _ := strconv.Atoi(lines.Text())
+			select {
+			case g.signals <- syscall.Signal(number):
+			default: // nothing may keep this loop from seeing the supervisor's end
+			}
+		}
+		killGroup(g.command())
 		os.Exit(1)
 	}()
-	return func(pgid int) {
-		group.Store(int64(pgid))
-		_, _ = fmt.Fprintln(supervisor, pgid)
-	}
+	return g
 }
+
+// Watch is to be told of each command's process group, and of 0 when that is gone.
+func (g *Guard) Watch(pgid int) {
+	g.group.Store(int64(pgid))
+	_, _ = fmt.Fprintln(g.supervisor, pgid)
+}
+
+func (g *Guard) command() int { return int(g.group.Load()) }
 
 // killGroup does nothing for group 0, which stands for no command.
 func killGroup(group int) {

@@ -57,6 +57,22 @@ func reshape(env []string, g *spec.Group) []string {
 	return shaped // all that the job has is this worker's, which under --exclusive is more than it asked for
 }
 
+// arrayVariable matches what tells of the array of slots that a worker runs in, and says nothing of the worker.
+var arrayVariable = regexp.MustCompile(`^SLURM_(ARRAY_\w+|OPEN_MODE)=`)
+
+// asOwnJob returns the environment of a batch step on host as the worker that has that job is to see it.
+func asOwnJob(env []string, g *spec.Group, host string) []string {
+	env = slices.DeleteFunc(slices.Clone(env), arrayVariable.MatchString)
+	// From 22.05 until 23.11 srun does not inherit this, and would bind each task to one CPU.
+	if cpus := executor.Getenv(env, "SLURM_CPUS_PER_TASK"); cpus != "" {
+		env = append(env, "SRUN_CPUS_PER_TASK="+cpus)
+	}
+	if g.Resources.Nodes > 0 {
+		env = append(env, "MASTER_ADDR="+host, fmt.Sprint("MASTER_PORT=", freePort()))
+	}
+	return env
+}
+
 // memoryVariable tells a worker's memory as sbatch would. The job's script has unset Slurm's own.
 func memoryVariable(g *spec.Group) string {
 	if g.Slurm.MemPerCPU {

@@ -15,7 +15,7 @@ import (
 // number in SLURM_WAIT, so it prints this text and exits. SLURM_IMMEDIATE has no effect on 22.05, and
 // SLURM_OVERLAP would hand out the GPUs of other workers.
 const srunRefusal = "fedsub: Slurm's own srun would wait for ever inside a worker. " +
-	"Leave srun out, or for several tasks write count: N and gang: NAME. In another job, unset SLURM_WAIT."
+	"Leave srun out, or for several tasks set resources.nodes or resources.tasks_per_node. In another job, unset SLURM_WAIT."
 
 // srunVariables keep an srun in the command from waiting for ever. env is the command's environment
 // so far, and folder holds fedsub's srun.

@@ -17,29 +17,55 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/fedsub/fedsub/internal/worker/gpu"
+	"github.com/fedsub/fedsub/templates"
 )
 
 // maxRestarts bounds how often in a row an agent that dies at once is started again.
 const maxRestarts = 10
 
-// Supervise runs an agent for each slot until all have left. argv is the agent's command, to which
-// the worker is appended. Cancelling ctx passes SIGTERM on, and kills what is left after grace.
-func Supervise(ctx context.Context, argv []string, slots []Slot, grace time.Duration, log logrus.FieldLogger) error {
+// ExitWorkFailed is the exit code of an agent that has left in good order after a worker of its own failed.
+const ExitWorkFailed = 3
+
+// ErrWorkFailed means that some agent exited with ExitWorkFailed. That agent has logged why.
+var ErrWorkFailed = errors.New("a worker of this job failed")
+
+// Supervisor runs the agents of a task.
+type Supervisor struct {
+	// Argv is the agents' command, to which the worker is appended.
+	Argv []string
+	// Grace is how long an agent may take to leave after SIGTERM.
+	Grace time.Duration
+	Log   logrus.FieldLogger
+	// Signals is set in the job of a script: see CatchSignals.
+	Signals <-chan os.Signal
+
+	// streams are the standard streams of a script's job.
+	streams []*os.File
+}
+
+// Run runs an agent for each assignment until all have left. Cancelling ctx passes SIGTERM on.
+func (s Supervisor) Run(ctx context.Context, assignments []Assignment) error {
+	if s.Signals != nil {
+		s.streams = scriptStreams(templates.ScriptInput)
+	}
 	var wg sync.WaitGroup
-	failures := make([]error, len(slots))
-	for i, slot := range slots {
-		wg.Go(func() { failures[i] = keepAgentRunning(ctx, argv, slot, grace, log) })
+	failures := make([]error, len(assignments))
+	for i, assignment := range assignments {
+		wg.Go(func() { failures[i] = s.keepAgentRunning(ctx, assignment) })
 	}
 	wg.Wait()
 	return errors.Join(failures...)
 }
 
-// keepAgentRunning starts a slot's agent again each time that it dies, until it leaves in good order.
-func keepAgentRunning(ctx context.Context, argv []string, slot Slot, grace time.Duration, log logrus.FieldLogger) error {
+// keepAgentRunning starts an agent again each time that it dies, until it leaves in good order.
+func (s Supervisor) keepAgentRunning(ctx context.Context, assignment Assignment) error {
 	earlyFailures := 0
 	for restarted := false; ; restarted = true {
 		start := time.Now()
-		err := runAgent(ctx, argv, slot, restarted, grace)
+		err := s.runAgent(ctx, assignment, restarted)
+		if exit, exited := errors.AsType[*exec.ExitError](err); exited && exit.ExitCode() == ExitWorkFailed {
+			return ErrWorkFailed
+		}
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
@@ -53,7 +79,7 @@ func keepAgentRunning(ctx context.Context, argv []string, slot Slot, grace time.
 		if earlyFailures > maxRestarts {
 			return err
 		}
-		log.WithError(err).Warnf("the agent of %s died, and is started again", slot.ID)
+		s.Log.WithError(err).Warnf("the agent of %s died, and is started again", assignment.ID)
 		time.Sleep(time.Duration(earlyFailures) * 100 * time.Millisecond)
 	}
 }
@@ -78,27 +104,30 @@ func socketPair() (ours, theirs *os.File, err error) {
 }
 
 // runAgent gives the agent one end of a socket. It writes there the process group of each command
-// that it starts, and reads from it only to learn that the supervisor has died.
-func runAgent(ctx context.Context, argv []string, slot Slot, restarted bool, grace time.Duration) error {
+// that it starts, and reads from it a script's signals, and that the supervisor has died.
+func (s Supervisor) runAgent(ctx context.Context, assignment Assignment, restarted bool) error {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return err
 	}
 	defer ours.Close()
-	args := slices.Concat(argv[1:], []string{slot.ID.Group, strconv.Itoa(slot.ID.Rank), strconv.FormatBool(restarted)})
-	cmd := exec.CommandContext(ctx, argv[0], args...)
+	args := slices.Concat(s.Argv[1:], []string{assignment.ID.Group, strconv.Itoa(assignment.ID.Rank), strconv.FormatBool(restarted)})
+	cmd := exec.CommandContext(ctx, s.Argv[0], args...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.ExtraFiles = append([]*os.File{theirs}, s.streams...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	cmd.WaitDelay = grace
-	if slot.GPUs != nil {
-		cmd.Env = append(os.Environ(), gpu.Visible(slot.GPUs)...)
+	cmd.WaitDelay = s.Grace
+	if assignment.GPUs != nil {
+		cmd.Env = append(os.Environ(), gpu.Visible(assignment.GPUs)...)
 	}
 	err = cmd.Start()
 	_ = theirs.Close()
 	if err != nil {
 		return err
 	}
+	passing, stopPassing := context.WithCancel(ctx)
+	defer stopPassing()
+	go passSignalsOn(passing, s.Signals, ours)
 	// The stream ends when the agent does, and its last line names the command that it has left, if any.
 	group := 0
 	for lines := bufio.NewScanner(ours); lines.Scan(); {

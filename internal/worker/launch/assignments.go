@@ -5,16 +5,16 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// Slot is a worker that a supervisor starts an agent for.
-type Slot struct {
+// Assignment is a worker that a supervisor starts an agent for.
+type Assignment struct {
 	ID record.WorkerID
 	// GPUs are the local cards that it may see. On Slurm they are in the environment already.
 	GPUs []string
 }
 
-// Slots lists the workers of a job's task, or with a negative task those of all its tasks.
-func Slots(r *store.Run, job *record.Job, task int) []Slot {
-	var slots []Slot
+// Assignments lists the workers of a job's task, or with a negative task those of all its tasks.
+func Assignments(r *store.Run, job *record.Job, task int) []Assignment {
+	var assignments []Assignment
 	index := 0
 	for _, part := range job.Parts {
 		g := r.Spec.Group(part.Group)
@@ -26,11 +26,11 @@ func Slots(r *store.Run, job *record.Job, task int) []Slot {
 			}
 			for _, rank := range ranks {
 				if task < 0 || task == index {
-					slots = append(slots, Slot{record.WorkerID{Group: part.Group, Rank: rank}, cards})
+					assignments = append(assignments, Assignment{record.WorkerID{Group: part.Group, Rank: rank}, cards})
 				}
 			}
 			index++
 		}
 	}
-	return slots
+	return assignments
 }
