@@ -364,3 +364,25 @@ func TestAPackedRunWithoutItsRecordIsDamaged(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// An absent cell of such a group means that the rank has never started.
+func TestAPackedRankOfAGroupWithSlotsHasStarted(t *testing.T) {
+	t.Parallel()
+	forEachCall(t, func(p *packable, n int) bool {
+		p.must(os.RemoveAll(p.Path("workers", "main.1")))
+		p.pack()
+		r, reached := p.atCall(n, func() error {
+			p.unpack()
+			return nil
+		})
+		r.Spec.Groups[0].Slots = true
+		workers, err := r.ReadWorkers()
+		p.must(err)
+		unstarted, err := r.Worker(record.WorkerID{Group: "main", Rank: 1}).Read()
+		p.must(err)
+		if len(workers[firstWorker].Attempts) != 1 || len(unstarted.Value.Attempts) != 0 {
+			t.Errorf("with call %d, the ranks have %+v and %+v", n, workers[firstWorker], unstarted.Value)
+		}
+		return reached()
+	})
+}
