@@ -15,6 +15,8 @@ type Snapshot struct {
 	// Nodes and Partitions are empty where the site hides them. Jobs are then left to Slurm.
 	Nodes      []slurm.Node
 	Partitions []slurm.Partition
+	// Policy has the site's limits. Decide and Refuse leave it to their caller, who can set a Request's Max by it.
+	Policy slurm.Policy
 	// Claims are the jobs that were submitted but that Nodes does not show yet, oldest first.
 	Claims []Claim
 	Limits Limits
@@ -85,8 +87,10 @@ type Request struct {
 	// Several Parts are a gang, and go in one job.
 	Parts []Part
 	// Min is the fewest tasks with which a job is of use if it starts alone: 1 for batch work,
-	// the missing quorum for a federated group, all of them for a gang. No job is smaller.
-	Min       int
+	// the missing quorum for a federated group, all of them for a gang. No job is smaller, unless Max is.
+	Min int
+	// Max is the most tasks that one job may have, or 0 for any number. It must be 0 for a gang.
+	Max       int
 	Placement Placement
 }
 
@@ -132,6 +136,14 @@ func (r *Request) tasks() (n int) {
 		n += r.Parts[i].Tasks
 	}
 	return n
+}
+
+// capped lowers a number of tasks to what one job may have.
+func (r *Request) capped(tasks int) int {
+	if r.Max > 0 {
+		return min(tasks, r.Max)
+	}
+	return tasks
 }
 
 // smallest returns the parts of the smallest job that the request allows.

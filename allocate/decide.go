@@ -19,7 +19,7 @@ const (
 	mostPieces = 64
 )
 
-// Decide plans the requests, by priority and then by age. What fits now becomes one job. The rest
+// Decide plans the requests, by priority and then by age. What fits now becomes one job, or as few as Max allows. The rest
 // is submitted too, to gain age in Slurm's queue, in pieces that can each start alone. Tasks wait
 // in fedsub's own queue if Limits say so, if they are too few to make a job of Min, if their request
 // already has 64 jobs queued, or if Refuse would refuse it.
@@ -104,16 +104,15 @@ func (p *planner) serve(r *Request) {
 		return
 	}
 	shape, least, left := r.Parts[0].Shape, smallest[0].Tasks, r.Parts[0].Tasks
+	if r.capped(least) < least {
+		least = 1 // no job is of use alone, so each counts on the others
+	}
 	if p.limits.MaxGPUs > 0 && shape.GPUs > 0 {
 		left = min(left, (p.limits.MaxGPUs-p.used.GPUs)/shape.GPUs)
 	}
 	overLimit := r.Parts[0].Tasks - left
 
-	if found := p.find(shape, least, left, r.Placement); len(found) > 0 {
-		hosts := p.take(found)
-		p.submit(r, Job{Tasks: []int{len(hosts)}, Nodes: [][]string{hosts}, Fits: true})
-		left -= len(hosts)
-	}
+	left = p.start(r, least, left)
 	left = p.queue(r, least, left)
 	if left+overLimit == 0 {
 		return
@@ -129,6 +128,24 @@ func (p *planner) serve(r *Request) {
 		reason = fmt.Sprintf("%d more tasks follow once some of its %d queued jobs start", left+overLimit, mostPieces)
 	}
 	p.wait(r, left+overLimit, reason)
+}
+
+// start submits those of left tasks that fit now, and returns how many remain.
+func (p *planner) start(r *Request, least, left int) int {
+	for {
+		want := r.capped(left)
+		found := p.find(r.Parts[0].Shape, least, want, r.Placement)
+		if len(found) == 0 {
+			return left
+		}
+		hosts := p.take(found)
+		p.submit(r, Job{Tasks: []int{len(hosts)}, Nodes: [][]string{hosts}, Fits: true})
+		left -= len(hosts)
+		outOfJobs := p.limits.MaxJobs > 0 && p.used.Jobs >= p.limits.MaxJobs
+		if len(hosts) < want || left < least || outOfJobs {
+			return left
+		}
+	}
 }
 
 // held returns why the limits leave no room for a job of these parts, or "".
@@ -169,10 +186,15 @@ func (p *planner) queue(r *Request, least, left int) int {
 	}
 	shape := r.Parts[0].Shape
 	perNode, whole := p.capacity(shape)
+	quarter := whole / 4
+	perNode, whole = r.capped(perNode), r.capped(whole)
 	// A piece stays within one node, unless there would be too many. Even then it takes no more
 	// than a quarter of the cluster, or it would hardly ever start.
-	largest := max(least, min(whole, max(perNode, whole/4)))
+	largest := max(least, min(whole, max(perNode, quarter)))
 	size := min(ceilDiv(left, fewPieces), perNode)
+	if r.Max > 0 && r.Max < r.Min {
+		size = largest // they must all run at once, so smaller pieces would gain nothing
+	}
 	size = max(least, min(largest, max(size, ceilDiv(left, slots))))
 	pieces := min(slots, ceilDiv(left, size), left/least)
 	if least > 1 { // better a larger piece than a remainder that is too small for a job

@@ -80,6 +80,12 @@ type Job struct {
 	// End of a running job is its time limit.
 	Start time.Time `json:"start,omitzero"`
 	End   time.Time `json:"end,omitzero"`
+	// QOS, Account and Partition are what the job is under, and TRES what it has or asks for, such as
+	// "cpu=4,mem=2G,gres/gpu=1". Only Queue sets them. The TRES of a heterogeneous job lists each component's.
+	QOS       string `json:"qos,omitempty"`
+	Account   string `json:"account,omitempty"`
+	Partition string `json:"partition,omitempty"`
+	TRES      string `json:"tres,omitempty"`
 }
 
 // Stuck reports whether a pending job cannot start as it stands. Slurm does not check the size of a
@@ -88,16 +94,17 @@ type Job struct {
 func (j Job) Stuck() bool { return j.State == Pending && stuckReason.MatchString(j.Reason) }
 
 var stuckReason = regexp.MustCompile(`^(BadConstraints|PartitionConfig|Partition(Time|Node)Limit|DependencyNeverSatisfied|` +
-	`Invalid(Account|QOS)|(Account|QOS)NotAllowed|MaxMemPerLimit|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?)$`)
+	`Invalid(Account|QOS)|(Account|QOS)NotAllowed|MaxMemPerLimit|QOSMin\w+|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?)$`)
 
 // absorb folds in another component of a heterogeneous job. The job is live while any is.
 func (j *Job) absorb(part Job) {
 	if j.State.Ended() && (!part.State.Ended() || slices.Index(endings, part.State) > slices.Index(endings, j.State)) {
 		j.State, j.Reason = part.State, part.Reason
 	}
-	if j.State == part.State && (j.Reason == "" || part.Stuck()) {
+	if j.State == part.State && (j.Reason == "" || part.Stuck() || part.AtLimit() && !j.Stuck()) {
 		j.Reason = part.Reason
 	}
+	j.absorbRequest(part)
 	j.Preempted = j.Preempted || part.Preempted
 	if j.KilledStep == "" {
 		j.KilledStep = part.KilledStep

@@ -15,6 +15,8 @@ type Node struct {
 	State string `json:"state"`
 	// Reason is the administrator's note, which can outlive the fault.
 	Reason string `json:"reason,omitempty"`
+	// Arch is what `uname -m` says there, or "" for a node that has not been up yet.
+	Arch string `json:"arch,omitempty"`
 	// Usable is whether the node takes new jobs. If not, nothing on it is free.
 	Usable bool `json:"usable"`
 	// CPUs and MemoryMiB leave out what is set aside for the system. MemoryMiB is 0 where the
@@ -55,6 +57,7 @@ func parseNodes(out string) []Node {
 			Name:           r["NodeName"],
 			State:          r["State"],
 			Reason:         r["Reason"],
+			Arch:           r["Arch"],
 			Usable:         usable(r["State"]),
 			CPUs:           number(cmp.Or(r["CPUEfctv"], r["CPUTot"])),
 			ThreadsPerCore: max(1, number(r["ThreadsPerCore"])),

@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"context"
+	"strings"
 	"time"
 )
 
@@ -17,6 +18,10 @@ type Partition struct {
 	MaxNodes int `json:"max_nodes,omitempty"`
 	// DefaultMemoryPerCPUMiB is for a job that asks for none. A cluster-wide default does not show here.
 	DefaultMemoryPerCPUMiB int `json:"default_memory_per_cpu_mib,omitempty"`
+	// MaxMemoryPerCPUMiB is the most that a job gets for each CPU. See also Policy.MaxMemoryPerCPUMiB.
+	MaxMemoryPerCPUMiB int `json:"max_memory_per_cpu_mib,omitempty"`
+	// QOS is one whose limits apply to every job in the partition.
+	QOS string `json:"qos,omitempty"`
 }
 
 // Partitions lists the local cluster's partitions, hidden ones too. The list is empty where the
@@ -27,6 +32,21 @@ func (c Client) Partitions(ctx context.Context) ([]Partition, error) {
 		return nil, err
 	}
 	return parsePartitions(out), nil
+}
+
+// NamedPartitions picks those of a list with commas, or the default one for "". Of one that is not
+// among all, only the name is known.
+func NamedPartitions(all []Partition, list string) (named []Partition) {
+	for name := range strings.SplitSeq(list, ",") {
+		partition := Partition{Name: name}
+		for _, p := range all {
+			if p.Name == name || name == "" && p.Default {
+				partition = p
+			}
+		}
+		named = append(named, partition)
+	}
+	return named
 }
 
 func parsePartitions(out string) []Partition {
@@ -43,6 +63,8 @@ func parsePartitions(out string) []Partition {
 			DefaultTime:            defaultTime,
 			MaxNodes:               number(r["MaxNodes"]),
 			DefaultMemoryPerCPUMiB: number(r["DefMemPerCPU"]),
+			MaxMemoryPerCPUMiB:     number(r["MaxMemPerCPU"]),
+			QOS:                    r["QoS"],
 		})
 	}
 	return partitions

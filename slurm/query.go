@@ -13,7 +13,8 @@ import (
 var ErrNoAccounting = errors.New("the cluster has no job accounting")
 
 var (
-	queueColumns      = []string{"JobArrayID", "State", "exit_code", "StartTime", "EndTime", "PreemptTime", "NodeList", "Reason", "Name"}
+	queueColumns = []string{"JobArrayID", "State", "exit_code", "StartTime", "EndTime", "PreemptTime", "NodeList", "Reason",
+		"QOS", "Account", "Partition", "tres-alloc", "Name"}
 	accountingColumns = []string{"JobID", "State", "ExitCode", "Start", "End", "NodeList", "JobName"}
 
 	queueHeader   = regexp.MustCompile(`(?m)^JOBID\|STATE\|`)

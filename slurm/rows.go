@@ -101,6 +101,14 @@ func parseRow(line string, columns []string, cluster string) (r row, ok bool) {
 			r.Name = value
 		case "Reason":
 			r.Reason = present(value)
+		case "QOS":
+			r.QOS = present(value)
+		case "Account":
+			r.Account = present(value)
+		case "Partition":
+			r.Partition = present(value)
+		case "tres-alloc":
+			r.TRES = present(value)
 		case "NodeList":
 			r.Nodes = present(value)
 		case "exit_code", "ExitCode":

@@ -84,6 +84,7 @@ func OpenRun(ctx context.Context, log logrus.FieldLogger, dir, id string, remote
 	if err != nil {
 		config = r.Config
 	}
+	r.Home.OtherArchitecture = architectureOfCopy(r, os.Args[0])
 	a := assemble(r.Home, config, log, remote)
 	a.Reload = func() (spec.Config, error) { return configAt(r.ConfigPath) }
 	return a, r, nil
@@ -134,6 +135,7 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 	if a.Slurm != nil {
 		cluster := slurmbackend.Backend{Home: home, Client: *a.Slurm}
 		a.Backends[spec.Slurm], a.Cluster = cluster, cluster
+		a.Policy, a.Architectures = cluster.PolicyReader(), a.architectures()
 	} else if reachRemote {
 		a.Absent[spec.Slurm] = "Slurm cannot be reached: " + noSlurm.Error()
 	}

@@ -34,7 +34,7 @@ func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
 	case slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Pinned }):
 		return "only a tick can plan a pinned job again if it does not start"
 	}
-	return ""
+	return a.noRoomForNextJob(r, s)
 }
 
 // exceedsSlurmLimits reports that max_jobs or max_gpus leave a job no room to submit the one after it.

@@ -75,7 +75,10 @@ func (a *App) Install() (string, error) {
 	}
 	// The new time tells gc that a run is about to use it. A missing folder is made below.
 	_ = a.Home.FS.Freshen(a.Home.Path("bin", build))
-	return build, a.installAs(build)
+	if err := a.installAs(build); err != nil {
+		return build, err
+	}
+	return build, a.installOtherArchitectures(build)
 }
 
 // installAs writes each file of this build's copy that is missing or damaged. A file is replaced

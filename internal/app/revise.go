@@ -22,6 +22,7 @@ func (a *App) ResumeWith(ctx context.Context, r *store.Run, assignments []string
 		return r, a.Resume(r, rounds, budget)
 	}
 	next.Spec.ChooseSlots(a.Config.Slurm.MaxJobs)
+	a.raiseCPUsForMemory(ctx, []*store.Run{next})
 	if err := a.Vet(ctx, next); err != nil {
 		return nil, Refusal{err}
 	}

@@ -25,7 +25,7 @@ func (a *App) ReachWorker(ctx context.Context, r *store.Run, id record.WorkerID,
 	if a.Slurm == nil {
 		return nil, errors.New(a.Absent[spec.Slurm])
 	}
-	step := shell.Step{Client: *a.Slurm, Job: slurm.JobID(attempt.JobID), Node: attempt.Host, Program: r.Agent(), Socket: address.Socket}
+	step := shell.Step{Client: *a.Slurm, Job: slurm.JobID(attempt.JobID), Node: attempt.Host, Program: r.AgentForNodes(), Socket: address.Socket}
 	return step.Open(ctx)
 }
 

@@ -68,6 +68,7 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 	if why := a.Absent[first.Spec.Backend]; why != "" {
 		return nil, Refusal{fmt.Errorf("backend %s: %s", first.Spec.Backend, why)}
 	}
+	a.raiseCPUsForMemory(ctx, runs)
 	if err := a.Vet(ctx, first); err != nil {
 		return nil, Refusal{err}
 	}

@@ -86,6 +86,9 @@ func (a *App) keepFreshWhile(ctx context.Context, r *store.Run) {
 // Another build is never put in its place: a run's processes start each other with hidden
 // commands that may differ between builds.
 func (a *App) mendCopy(r *store.Run) {
+	if a.Home.OtherArchitecture != "" {
+		return // this program is not the one that the build's name stands for
+	}
 	// Reading the whole copy is rationed. That it is there at all is cheap to see each time.
 	thorough := a.chores.due("copy "+r.Build, checkCopyEvery)
 	if !thorough && (!a.chores.due("glance "+r.Build, time.Second) || copyIsThere(filepath.Dir(r.Agent()))) {

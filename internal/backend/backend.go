@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/record"
@@ -112,5 +113,9 @@ type Market interface {
 
 // AgentArgv is the command that starts a job's agents.
 func AgentArgv(r *store.Run, job *record.Job) []string {
-	return []string{r.Agent(), "agent", r.Home.Dir, r.ID, strconv.Itoa(job.N)}
+	program := r.Agent()
+	if job.Kind().Placement == kind.OnNodes {
+		program = r.AgentForNodes()
+	}
+	return []string{program, "agent", r.Home.Dir, r.ID, strconv.Itoa(job.N)}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/slurm"
 )
 
 // Controller ticks for one home.
@@ -42,6 +43,10 @@ type Controller struct {
 	// LocalGPUs lists the cards that a run's local workers may have.
 	LocalGPUs func(*store.Run) ([]string, error)
 	Weights   round.Weights
+	// Policy, if set, returns the cluster's limits as far as they can be read.
+	Policy func(context.Context) slurm.Policy
+	// Architectures, if set, lists those of the nodes on which a run's agent can run, or none if that is unknown.
+	Architectures func(*store.Run) []string
 	// Notify, if set, starts delivering a run's notices and does not wait for that.
 	Notify func(*store.Run)
 	// Upkeep, if set, sees to a run's files before the run is driven.

@@ -66,10 +66,12 @@ func (c *Controller) readCapacity(ctx context.Context, all demands, others []all
 	if all.anyPlaced(kind.OnNodes) {
 		limits := c.Latest().Slurm
 		inventory := allocate.Snapshot{Claims: others, Limits: allocate.Limits{MaxJobs: limits.MaxJobs, MaxGPUs: limits.MaxGPUs}}
+		cluster := &capacity.Cluster
+		cluster.Inventory = inventory
 		if place.NeedsNodes(all.wants, all.load, inventory.Limits) {
-			inventory.Nodes, inventory.Partitions, capacity.Cluster.Unreachable = c.Cluster.Inventory(ctx)
+			cluster.Inventory.Nodes, cluster.Inventory.Partitions, cluster.Unreachable = c.Cluster.Inventory(ctx)
+			c.readSite(ctx, all, cluster)
 		}
-		capacity.Cluster.Inventory = inventory
 	}
 	if all.anyPlaced(kind.OnHostSlots) {
 		capacity.Hosts, capacity.Unknown[kind.OnHostSlots] = c.Hosts()

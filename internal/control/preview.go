@@ -89,8 +89,12 @@ func (c *Controller) Vet(ctx context.Context, r *store.Run) error {
 	capacity := c.readLocalGPUs(all)
 	if all.anyPlaced(kind.OnNodes) {
 		inventory := &capacity.Cluster.Inventory
-		inventory.Nodes, inventory.Partitions, _ = c.Cluster.Inventory(ctx)
+		inventory.Nodes, inventory.Partitions, capacity.Cluster.Unreachable = c.Cluster.Inventory(ctx)
 		inventory.Limits.MaxGPUs = c.Config.Slurm.MaxGPUs
+		c.readSite(ctx, all, &capacity.Cluster)
+		for _, doubt := range place.Doubts(all.wants, capacity.Cluster) {
+			c.Log.Warn(doubt)
+		}
 	}
 	problems := multierror.Append(noProblems(), place.VetPins(&r.Spec))
 	return multierror.Append(problems, place.Refusals(all.wants, capacity)...).ErrorOrNil()

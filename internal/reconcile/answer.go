@@ -65,6 +65,9 @@ func acceptJobs(s *record.State, jobs []*record.Job, answer Answer, now time.Tim
 		job.Accept(job.OwnID(answer.ID), now)
 	}
 	job := jobs[0]
+	if job.Kind().Successors {
+		s.Trouble(now, nextJobSubject, "")
+	}
 	switch can := job.Kind(); {
 	case can.Billed:
 		s.NoteSearch("", false)
@@ -99,6 +102,7 @@ func dropRefusedJobs(r *record.Run, s *record.State, jobs []*record.Job, answer 
 		s.Pause(now, job.Backend, record.FinalHold(now, reason))
 	case answer.Refusal == TryLater || answer.Refusal == TooMany || job.After != 0: // the run can do without a successor
 		s.Pause(now, job.Backend, record.Hold{Until: now.Add(poll), Reason: reason})
+		warnOfStall(s, job, answer, now)
 	default:
 		_, workers := describeRequest(jobs)
 		s.Enter(now, record.Errored, fmt.Sprintf("the job for %s was not accepted: %s", workers, reason))

@@ -54,7 +54,9 @@ func followListedJob(d *draft, job *record.Job, seen listing.Seen) {
 		job.Wait = strings.Trim(job.Forecast+"; "+seen.Detail, "; ")
 		// The run can do without a successor while its predecessor lasts, and a pinned job is planned again.
 		essential := !job.Halted() && d.predecessor(job) == nil && !job.Pinned
-		if seen.Fatal && essential {
+		if essential && seen.TooLarge() && d.Run.HalveJobs(d.State, job) {
+			job.Halt(d.now, "it is too large for the site, and its workers go in smaller jobs: %s", seen.Detail)
+		} else if seen.Fatal && essential {
 			d.State.Enter(d.now, record.Errored, fmt.Sprintf("%s will never start: %s", job, seen.Detail))
 		}
 	case listing.Suspended:

@@ -56,6 +56,7 @@ func resolve(top cursor, name, dir string) Spec {
 	r.groups()
 	r.checkGangs()
 	r.checkRay()
+	r.checkPyxis()
 	r.checkStages()
 	r.checkSync()
 	if top.at("snapshot").bool() {

@@ -39,6 +39,8 @@ type Home struct {
 	// Installation marks the jobs and rentals that this home made. It is empty if the home does
 	// not exist yet.
 	Installation string
+	// OtherArchitecture is this process's, if it is a run's copy for another architecture than the submitter's.
+	OtherArchitecture string
 
 	offset, synced atomic.Int64
 	// adrift is why Sync has failed, for as long as it has never succeeded.

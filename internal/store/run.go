@@ -181,8 +181,8 @@ func (r *Run) LogOf(job *record.Job) string {
 	return fmt.Sprint(r.JobLog(job.Array), ".", job.Element)
 }
 
-// Agent is the path of the run's copy of fedsub.
-func (r *Run) Agent() string { return r.Home.Path("bin", r.Build, "fedsub") }
+// Agent is the path of the run's copy of fedsub for this machine.
+func (r *Run) Agent() string { return r.Home.Program(r.Build, r.Home.OtherArchitecture) }
 
 // Env returns the environment that was frozen at submit.
 func (r *Run) Env() ([]string, error) {

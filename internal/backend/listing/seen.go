@@ -38,6 +38,13 @@ type Seen struct {
 	Endpoints []record.Endpoint `json:"endpoints,omitempty"`
 }
 
+// MarkTooLarge notes that a queued job can never start, though a smaller one might. Listings are shared
+// with older builds and so gain no field. Those builds take it for any Fatal job.
+func (s *Seen) MarkTooLarge() { s.Fatal, s.Cause = true, record.Unfit }
+
+// TooLarge reports what MarkTooLarge has noted.
+func (s Seen) TooLarge() bool { return s.Fatal && s.Cause == record.Unfit }
+
 // Scope is the cluster that a job's id belongs to. That follows a semicolon, and is empty for the
 // cluster that this machine is part of.
 func Scope(id string) string {

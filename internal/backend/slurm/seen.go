@@ -49,6 +49,9 @@ func readJob(job slurm.Job) listing.Seen {
 		}
 		// A job that is submitted on hold skips some of Slurm's checks, and would pend for ever.
 		seen.Fatal = job.Stuck()
+		if job.TooLarge() {
+			seen.MarkTooLarge()
+		}
 	}
 	if job.Preempted {
 		seen.Cause, seen.Detail = record.Preempted, "was preempted"

@@ -109,7 +109,7 @@ func (s Backend) Cancel(ctx context.Context, _ *store.Run, job *record.Job) erro
 // List implements backend.Backend.
 func (s Backend) List(ctx context.Context, q backend.Query) ([]listing.Seen, error) {
 	jobs, err := s.Client.Queue(ctx, q.Scopes...)
-	return s.ours(jobs), err
+	return s.nameEndlessWaits(ctx, jobs, s.ours(jobs)), err
 }
 
 // Recall implements backend.Cluster.

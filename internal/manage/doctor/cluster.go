@@ -69,7 +69,7 @@ func askNode(ctx context.Context, a *app.App, set []string, questions ...string)
 	return try(ctx, a, map[string]any{
 		"name": "doctor", "backend": trialBackend(a), "count": 1, "time": "5m", "retries": 0,
 		"workdir": ".", "container": nil, "setup": nil, "sync": nil, "outputs": nil,
-		"command": slices.Concat([]string{a.Home.Path("bin", build, "fedsub"), "probe"}, questions),
+		"command": slices.Concat([]string{a.Home.ProgramForNodes(build), "probe"}, questions),
 	}, spec.Options{Defaults: a.Defaults, Set: set}, func() error { return nil })
 }
 

@@ -1,6 +1,7 @@
 package place
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ type Cluster struct {
 	Inventory allocate.Snapshot
 	// Unreachable is why the nodes could not be listed.
 	Unreachable error
+	// Architectures has, by run, those of the nodes on which its agent can run. No entry means all.
+	Architectures map[string][]string
 }
 
 // NeedsNodes reports whether a job may come of listing the cluster's nodes.
@@ -113,7 +116,7 @@ func (d Demand) refusalBy(snapshot allocate.Snapshot) error {
 	if err != nil && len(d.Want.Unfit) > 0 {
 		return fmt.Errorf("%w, as %s failed the GPU check", err, strings.Join(d.Want.Unfit, ", "))
 	}
-	return err
+	return cmp.Or(d.blameArchitecture(err, snapshot), d.refusalByPolicy())
 }
 
 // bestRequest avoids suspect nodes, and keeps the group in one job, unless the request could then never run.
@@ -179,7 +182,7 @@ func (d Demand) request(exclude []string, fewestTasks int) allocate.Request {
 		tasks.Shape.Exclude = addToHostList(tasks.Shape.Exclude, exclude)
 		request.Parts = append(request.Parts, tasks)
 	}
-	return request
+	return d.fitToSite(request)
 }
 
 func requestID(r *record.Run, group string) string { return r.ID + "/" + group }

@@ -18,6 +18,9 @@ type Demand struct {
 	Run   *record.Run
 	State *record.State
 	Want  *record.Want
+
+	// cluster is what it is placed on, if it goes to a cluster.
+	cluster Cluster
 }
 
 // Capacity is what there is to place jobs on.
@@ -49,6 +52,7 @@ func Decide(demands []Demand, before Load, capacity Capacity, now time.Time) ([]
 	var outcomes []*Outcome
 	by := map[kind.Placement][]*Outcome{}
 	for _, demand := range demands {
+		demand.cluster = capacity.Cluster
 		outcome := &Outcome{Demand: demand}
 		outcomes = append(outcomes, outcome)
 		if why := demand.whyUnknown(load, capacity); why != nil {

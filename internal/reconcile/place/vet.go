@@ -12,6 +12,7 @@ import (
 // the capacity free.
 func Refusals(demands []Demand, capacity Capacity) (refusals []error) {
 	for _, demand := range demands {
+		demand.cluster = capacity.Cluster
 		o := &Outcome{Demand: demand}
 		switch demand.Kind().Placement {
 		case kind.OnNodes:

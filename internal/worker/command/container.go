@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -113,6 +114,9 @@ func apptainer(s Setup, env environment, mounts []mount, forward []string) ([]st
 
 func csvField(text string) string { return `"` + strings.ReplaceAll(text, `"`, `""`) + `"` }
 
+// outerStepVariable matches what describes the agent's own step. srun would take these for options, and fail on them.
+var outerStepVariable = regexp.MustCompile(`^SLURM_(DISTRIBUTION|HOSTFILE|ARBITRARY_NODELIST|NTASKS_PER_\w+|(CPU|MEM)_BIND\w*)$`)
+
 // pyxis runs the container as a step of the agent's own job, on this node.
 func pyxis(s Setup, env environment, mounts []mount, forward []string) ([]string, error) {
 	job, node := os.Getenv("SLURM_JOB_ID"), os.Getenv("SLURMD_NODENAME")
@@ -122,6 +126,7 @@ func pyxis(s Setup, env environment, mounts []mount, forward []string) ([]string
 	if conf := os.Getenv("SLURM_CONF"); conf != "" {
 		env["SLURM_CONF"] = conf
 	}
+	maps.DeleteFunc(env, func(name, _ string) bool { return outerStepVariable.MatchString(name) })
 	var pairs []string
 	for _, m := range mounts {
 		if err := m.refuse(",: \t\n\r\\", "pyxis"); err != nil {

@@ -17,12 +17,12 @@ func TestAHeldJobSentWithClustersIsNoStray(t *testing.T) {
 	other := r.Submit("command: ./gate open\n")
 	wrap(r, "scontrol", `case "$*" in *release*) : >releasing; ./gate go;; esac; exec $real "$@"`)
 	wrap(r, "squeue", `$real "$@" | tee -a listed`)
-	r.Start("wait", other)
 
 	submit := r.Start("submit", r.Write("sent.yaml", "name: sent\ncommand: echo ran >>ran\nslurm: {options: [--clusters=lab]}\n"))
 	r.AwaitFile("releasing")
 	// A tick sweeps by a listing before the next one is made.
 	testenv.Await(t, "three listings with the held job", func() bool {
+		r.Run("wait", other, "--timeout", "1s") // which ticks for that run alone
 		listed := r.Read("listed")
 		return strings.Count(listed, "JobHeldUser") >= 3 || strings.Contains(listed, "CANCELLED")
 	})
