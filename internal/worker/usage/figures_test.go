@@ -38,3 +38,16 @@ func TestGPUUseIsAMeanOverCardsAndTime(t *testing.T) {
 		t.Errorf("got %v%% and %+v", *f.GPUPercent, f)
 	}
 }
+
+func TestGranted(t *testing.T) {
+	for want, env := range map[Asked]map[string]string{
+		{1, 0, 0}:    {},
+		{4, 500, 2}:  {"SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_NODE": "500", "SLURM_GPUS_ON_NODE": "2"},
+		{4, 400, 0}:  {"SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_CPU": "100"},
+		{1, 3000, 3}: {"SLURM_JOB_GPUS": "0,2,3", "SLURM_MEM_PER_GPU": "1000"},
+	} {
+		if got := Granted(func(name string) string { return env[name] }); got != want {
+			t.Errorf("%v: got %+v, want %+v", env, got, want)
+		}
+	}
+}
