@@ -124,7 +124,7 @@ func chooseRunningWorker(c *cli.Context, r *store.Run) (id record.WorkerID, atte
 	case len(candidates) == 1:
 		return id, nil, fmt.Errorf("%s is not running; `fedsub status %s` says why", candidates[0], r.ID)
 	}
-	return id, nil, fmt.Errorf("no such worker is running; `fedsub status %s` says why", r.ID)
+	return id, nil, fmt.Errorf("none of the %d workers is running; `fedsub status %s` says why", len(candidates), r.ID)
 }
 
 // connect returns a stream whose far end is ready.

@@ -114,7 +114,7 @@ func (w Worker) checkEnd(t *testing.T) {
 	if got.Code != 1 || !strings.Contains(got.Stderr, "worker has ended") {
 		t.Errorf("a shell that outlasts its worker: %+v", got)
 	}
-	w.Await(w.ID, "the worker to finish", func(s *view.Status) bool { return s.Workers[w.Rank].State == record.Finished })
+	w.Await(w.ID, "the worker to finish", func(s *view.Status) bool { return s.Workers[w.Rank].Attempts[0].Cause == record.Done })
 	if got := w.Shell(nil, "true"); got.Code != 1 || !strings.Contains(got.Stderr, "is not running") {
 		t.Errorf("a shell beside a worker that has finished: %+v", got)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/agent"
 	"github.com/fedsub/fedsub/internal/worker/executor"
+	"github.com/fedsub/fedsub/internal/worker/usage"
 )
 
 // A user's batch script runs under the agent with what Slurm gave the batch step: its environment,
@@ -65,6 +66,8 @@ func (m *scriptMachine) Open(attempt *record.Attempt) executor.Executor {
 	plan.Streams, plan.States, plan.Cards = m.streams, r.Data("state"), 0
 	plan.Outputs = outputPaths(r, g)
 	addCodeSnapshot(&plan, r, id.Group)
+	plan.Asked = usage.Granted(os.Getenv)
+	plan.GPUs = plan.Asked.GPUsAsked > 0
 	own := os.Environ()
 	plan.Env = slices.Concat(own, wholeArray(own, g.Script.Indexes()), plan.Env, []string{executor.Announce(r.Scratch(id, attempt.N))})
 	var exec executor.Executor = projectExecutor{Executor: executor.NewLocal(plan, m.watch), run: r, worker: id}

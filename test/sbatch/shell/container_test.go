@@ -10,7 +10,7 @@ import (
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
-func TestInApptainer(t *testing.T) {
+func TestAShellInApptainer(t *testing.T) {
 	testenv.Need(t, "apptainer")
 	t.Parallel()
 	// Apptainer cannot bind a folder under /dev, where TMPDIR may be.

@@ -29,7 +29,7 @@ func list(r *rig.Rig, b *box.Box) {
 	r.Configure(rig.Quick + fmt.Sprintf("ssh_options: [-F, %q]\nhosts: [{ssh: %s, slots: 2}]\n", b.Config, b.Alias))
 }
 
-func TestOnAListedHost(t *testing.T) {
+func TestAShellOnAListedHost(t *testing.T) {
 	r := remoteUser(t)
 	b := host(t, r)
 	list(r, b)
@@ -46,7 +46,7 @@ func TestOnAListedHost(t *testing.T) {
 	rig.Equal(t, "the status once the connection is cut", 1, s.Wait())
 }
 
-func TestOnAJoinedMachineFromAnotherLoginNode(t *testing.T) {
+func TestAShellOnAJoinedMachineFromAnotherLoginNode(t *testing.T) {
 	r := remoteUser(t)
 	env := (&exec.Cmd{Env: r.Env}).Environ()
 	login := box.Start(t, box.Options{Env: slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") })})
@@ -60,7 +60,7 @@ func TestOnAJoinedMachineFromAnotherLoginNode(t *testing.T) {
 	shelltest.Worker{Rig: r, ID: id, Under: anotherHost(t)}.Check(t)
 }
 
-func TestOnARental(t *testing.T) {
+func TestAShellOnARental(t *testing.T) {
 	r := remoteUser(t)
 	server, err := vasttest.Start(vasttest.Config{Machines: true, Hide: []string{r.Root}})
 	rig.Must(t, err)

@@ -22,7 +22,7 @@ func anotherHost(t *testing.T) []string {
 	return []string{"unshare", "--net"}
 }
 
-func TestOnThisMachine(t *testing.T) {
+func TestAShellOnThisMachine(t *testing.T) {
 	r := rig.Local(t)
 	id := shelltest.Start(r, map[string]any{"count": 3})
 	for _, mistake := range [][]string{{}, {id, "ls"}, {id, "--rank", "3"}, {id, "--group", "other"}, {"--", "ls"}} {
@@ -47,7 +47,7 @@ func TestWhatAShellLeavesBehindEndsWithTheWorker(t *testing.T) {
 	rig.Equal(t, "it outlives the worker", false, r.Exists(left))
 }
 
-func TestBesideAFederatedWorker(t *testing.T) {
+func TestAShellBesideAFederatedWorker(t *testing.T) {
 	r := rig.Local(t)
 	id := r.Submit(`{command: toy, env: {TOY_BEFORE: 'touch at.$FEDSUB_ROUND; [ $FEDSUB_ROUND != 2 ] || ./gate go'}, federate: {rounds: 2}}`)
 	r.AwaitFile("at.2")
@@ -57,9 +57,16 @@ func TestBesideAFederatedWorker(t *testing.T) {
 	r.Wait(0, id)
 }
 
-func TestOnSlurm(t *testing.T) {
+func TestAShellOnSlurm(t *testing.T) {
+	t.Parallel()
+	t.Run("elements of an array", func(t *testing.T) { checkOnSlurm(t, map[string]any{}) })
+	t.Run("tasks of one step", func(t *testing.T) { checkOnSlurm(t, map[string]any{"gang": "all"}) })
+}
+
+func checkOnSlurm(t *testing.T, spec map[string]any) {
 	r, _ := rig.Alone(t)
-	id := shelltest.Start(r, map[string]any{"count": 3, "resources": map[string]any{"gpus": 2, "gpu_type": "a100"}})
+	spec["count"], spec["resources"] = 3, map[string]any{"gpus": 2, "gpu_type": "a100"}
+	id := shelltest.Start(r, spec)
 	places := map[string]bool{}
 	for rank := range 3 {
 		seen := shelltest.Worker{Rig: r, ID: id, Rank: rank}.CheckSurroundings(t)
@@ -71,7 +78,7 @@ func TestOnSlurm(t *testing.T) {
 	shelltest.Worker{Rig: r, ID: id, Rank: 2}.Check(t)
 }
 
-func TestInAHeterogeneousJob(t *testing.T) {
+func TestAShellInAHeterogeneousJob(t *testing.T) {
 	r, l := rig.Alone(t)
 	id := r.Submit(`
 command: touch up.$FEDSUB_GROUP; ./gate stop

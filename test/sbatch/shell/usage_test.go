@@ -40,7 +40,6 @@ done`)
 	awaitUsage(r, id, holdsAndHasGPU)
 	r.Write("stop", "")
 	status := r.Wait(0, id)
-	rig.Equal(t, "the run's format", 1, r.Open(id).Format)
 
 	table, page := r.Expect(0, "status", id).Stdout, r.Expect(0, "report", id, "-o", "-").Stdout
 	rows, err := csv.NewReader(strings.NewReader(r.Expect(0, "report", id, "--format", "csv", "-o", "-").Stdout)).ReadAll()
@@ -71,6 +70,7 @@ func TestUsageOfAFederatedWorkerSpansItsRounds(t *testing.T) {
 	awaitUsage(r, id, func(u *view.Usage) bool { return u.PeakMemoryMiB >= 300 })
 	r.Write("stop", "")
 	peak := r.Wait(0, id).Workers[0].Usage.PeakMemoryMiB
+	rig.Equal(t, "the run's format", 1, r.Open(id).Format)
 	if rows := r.Expect(0, "report", id, "--format", "attempts", "-o", "-").Stdout; !strings.Contains(rows, fmt.Sprint(",", peak, ",")) {
 		t.Errorf("the CSV lacks %v:\n%s", peak, rows)
 	}
