@@ -149,6 +149,21 @@ const (
 	ScriptError  = 9
 )
 
+// KeptPrefix starts the name of a variable that holds what Slurm gave a script's job for one of KeptVariables.
+const KeptPrefix = "FEDSUB_KEPT_"
+
+// KeptVariables returns those that bash, or the agent, changes on the way to a user's script.
+func KeptVariables() []string {
+	return strings.Fields("_ BASHOPTS HOME IFS OLDPWD OPTIND PATH PS1 PS2 PS4 PWD SHELLOPTS SHLVL")
+}
+
+// keepVariables is bash that saves KeptVariables. Only /proc still has them as they were.
+func keepVariables() string {
+	return fmt.Sprintf(`while LC_ALL=C IFS= read -rd '' fedsub_entry; do
+	case $fedsub_entry in %s=*) export "%s$fedsub_entry" ;; esac
+done </proc/$$/environ`, strings.Join(KeptVariables(), "=* | "), KeptPrefix)
+}
+
 // WrapScript renders the job of a user's batch script. header is the comments before that script's first
 // command, which hold its directives, and fileName the name of its file. The result has those
 // directives, and runs the agent. It comes with options for sbatch's command line, which beat the
@@ -173,7 +188,7 @@ func WrapScript(job OwnJob, fileName string, header []string) (script File, opti
 		log += `."$SLURM_ARRAY_TASK_ID"`
 	}
 	// Other shells drop the functions that a user has exported, such as module. With -p bash reads no file of the user's.
-	text := fmt.Sprintf("#!/bin/bash -p\n%s\nexec %s %d<&0 %d>&1 %d>&2 </dev/null >>%s 2>&1\n",
-		strings.Join(header, "\n"), job.agentCall(), ScriptInput, ScriptOutput, ScriptError, log)
+	text := fmt.Sprintf("#!/bin/bash -p\n%s\n%s\nexec %s %d<&0 %d>&1 %d>&2 </dev/null >>%s 2>&1\n",
+		strings.Join(header, "\n"), keepVariables(), job.agentCall(), ScriptInput, ScriptOutput, ScriptError, log)
 	return File{Name: path.Join(job.Name, fileName), Content: []byte(text)}, options, nil
 }

@@ -60,8 +60,10 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, element, task int)
 		Grace: r.Config.StopGrace.D() + 10*time.Second, Log: a.Log,
 	}
 	runsScript := r.Spec.Group(job.Group()).Script != nil
+	scriptKilled := false
 	if runsScript {
 		supervisor.Signals = launch.CatchSignals()
+		supervisor.ScriptKilled = func() { scriptKilled = true }
 		if ctx.Err() != nil {
 			return 0, context.Cause(ctx)
 		}
@@ -82,7 +84,7 @@ func (a *App) Supervise(ctx context.Context, r *store.Run, n, element, task int)
 	workFailed := errors.Is(err, launch.ErrWorkFailed)
 	switch {
 	case runsScript && (err == nil || workFailed):
-		return launch.ScriptExit(r, job), nil
+		return launch.ScriptExit(r, job, scriptKilled), nil
 	case workFailed && job.Kind().Placement != kind.OnNodes:
 		return 0, nil // only Slurm keeps a record in which users look for failures
 	}

@@ -77,10 +77,18 @@ func countFalseStarts(d *draft, job *record.Job, fate fate, unexpected bool) {
 	case diedEarly && (job.Slot || slices.ContainsFunc(job.Workers(), d.isPending)):
 		if group.AddFalseStart(job.Backend) >= maxFalseStarts {
 			d.State.Enter(d.now, record.Errored, fmt.Sprintf(
-				"%d jobs in a row ended before a worker started; the last, %s, %s. Its output is in %s, and `fedsub doctor --submit` tests the nodes",
-				maxFalseStarts, job, fate.Detail, d.JobLog(job)))
+				"%d jobs in a row ended before a worker started; the last, %s, %s. %s",
+				maxFalseStarts, job, fate.Detail, d.falseStartAdvice(job)))
 		}
 	}
+}
+
+func (d *draft) falseStartAdvice(job *record.Job) string {
+	const doctor = "`fedsub doctor --submit` tests the nodes"
+	if d.Run.Spec.Group(job.Group()).Script != nil {
+		return "Slurm ends a script so if it cannot open the file of its --output, --error or --input; " + doctor
+	}
+	return fmt.Sprintf("Its output is in %s, and %s", d.JobLog(job), doctor)
 }
 
 // failsAsAWhole reports that an element which died early counts against its group. One bad node can

@@ -53,7 +53,9 @@ func (c cursor) withoutDefaults() cursor {
 		return c
 	}
 	for _, name := range c.names() {
-		c.node = c.node.with(name, c.at(name).withoutDefaults().node)
+		// A group inherits keys of the top level that have no row in its own table.
+		child := cursor{ps: c.ps, node: c.node.get(name)}
+		c.node = c.node.with(name, child.withoutDefaults().node)
 	}
 	return c
 }

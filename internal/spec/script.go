@@ -19,7 +19,7 @@ type Script struct {
 	Text []byte `json:"text"`
 	// Array is the script's own --array, if it has one. Rank n is its nth index.
 	Array string `json:"array,omitempty"`
-	// Variables are the entries of submit's environment that sbatch and srun take for options.
+	// Variables are the entries of submit's environment that Slurm's commands take for options.
 	Variables []string `json:"variables,omitempty"`
 }
 
@@ -107,7 +107,7 @@ func (r *resolver) readScript(c cursor) *Script {
 }
 
 var (
-	optionVariable = regexp.MustCompile(`^(SBATCH|SRUN|SLURM)_`)
+	optionVariable = regexp.MustCompile(`^(SBATCH|SRUN|SLURM|SALLOC|SQUEUE|SINFO|SACCT|SCANCEL|SCONTROL)_`)
 	// These say how to reach the cluster, or would keep fedsub from learning the job's id.
 	notForScripts = regexp.MustCompile(`^(SLURM_(CONF|CONF_SERVER|JWT)|SBATCH_WAIT)=`)
 	pbsArray      = regexp.MustCompile(`^#PBS\s+-[tJ]`)

@@ -42,6 +42,14 @@ type Directive struct {
 	Name, Value string
 }
 
+// String returns the option as it could be written.
+func (d Directive) String() string {
+	if len(d.Name) == 1 {
+		return strings.TrimSpace("-" + d.Name + " " + d.Value)
+	}
+	return strings.TrimSuffix("--"+d.Name+"="+d.Value, "=")
+}
+
 // Directives are a script's options in order, through all components of a heterogeneous job.
 type Directives []Directive
 
@@ -58,6 +66,9 @@ func Read(text []byte) (directives Directives) {
 	return directives
 }
 
+// switches are the letters that take no value, so that more letters may follow them in a word.
+const switches = "HOQsvW"
+
 // Options reads the words of one line. It also returns those that are neither an option nor a value.
 func Options(words []string) (options Directives, others []string) {
 	for i := 0; i < len(words); i++ {
@@ -66,7 +77,12 @@ func Options(words []string) (options Directives, others []string) {
 		case strings.HasPrefix(word, "--") && len(word) > 2:
 			d.Name, d.Value, _ = strings.Cut(word[2:], "=")
 		case strings.HasPrefix(word, "-") && len(word) > 1:
-			d.Name, d.Value = word[1:2], word[2:]
+			letters := word[1:]
+			for len(letters) > 1 && strings.Contains(switches, letters[:1]) {
+				options = append(options, Directive{Name: letters[:1]})
+				letters = letters[1:]
+			}
+			d.Name, d.Value = letters[:1], letters[1:]
 		default:
 			others = append(others, word)
 			continue
@@ -92,7 +108,7 @@ type Option struct {
 var (
 	Array    = Option{"a", "array", "ar"}
 	Hold     = Option{"H", "hold", "ho"}
-	JobName  = Option{"J", "job-name", "job-"}
+	JobName  = Option{"J", "job-name", "j"}
 	TestOnly = Option{"", "test-only", "te"}
 	Wait     = Option{"W", "wait", "wait"}
 	Wrap     = Option{"", "wrap", "wr"}
@@ -101,12 +117,21 @@ var (
 // Find returns the value of an option. The last one counts.
 func (directives Directives) Find(o Option) (value string, found bool) {
 	for _, d := range slices.Backward(directives) {
-		abbreviates := strings.HasPrefix(d.Name, o.Shortest) && strings.HasPrefix(o.Long, d.Name)
-		if abbreviates || d.Name == o.Letter && o.Letter != "" {
+		if o.matches(d) {
 			return d.Value, true
 		}
 	}
 	return "", false
+}
+
+// Without returns the directives for all other options.
+func (directives Directives) Without(o Option) Directives {
+	return slices.DeleteFunc(slices.Clone(directives), o.matches)
+}
+
+func (o Option) matches(d Directive) bool {
+	abbreviates := strings.HasPrefix(d.Name, o.Shortest) && strings.HasPrefix(o.Long, d.Name)
+	return abbreviates || d.Name == o.Letter && o.Letter != ""
 }
 
 // SplitWords splits a line into words as sbatch does: quotes and backslashes work, # starts a

@@ -45,6 +45,11 @@ func (g *Guard) Watch(pgid int) {
 	_, _ = fmt.Fprintln(g.supervisor, pgid)
 }
 
+// killedLine tells the supervisor that a signal has killed the script, which an exit code cannot.
+const killedLine = "killed"
+
+func (g *Guard) reportKilled() { _, _ = fmt.Fprintln(g.supervisor, killedLine) }
+
 func (g *Guard) command() int { return int(g.group.Load()) }
 
 // killGroup does nothing for group 0, which stands for no command.

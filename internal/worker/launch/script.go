@@ -19,6 +19,7 @@ import (
 	"github.com/fedsub/fedsub/internal/worker/agent"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 	"github.com/fedsub/fedsub/internal/worker/usage"
+	"github.com/fedsub/fedsub/templates"
 )
 
 // A user's batch script runs under the agent with what Slurm gave the batch step: its environment,
@@ -42,7 +43,7 @@ func EquipForScript(ctx context.Context, a *agent.Agent, job *record.Job, guard 
 	a.Requeued = os.Getenv("SLURM_RESTART_COUNT") != "" && !a.Restarted
 	a.Machine = &scriptMachine{
 		agent: a, path: a.Run.JobPath(job.RequestNumber(), slurmbackend.ScriptCopy),
-		streams: scriptStreams(supervisorSocket + 1), watch: guard.Watch, jobEnding: ctx,
+		streams: scriptStreams(supervisorSocket + 1), guard: guard, jobEnding: ctx,
 	}
 	return ctx
 }
@@ -52,7 +53,7 @@ type scriptMachine struct {
 	agent   *agent.Agent
 	path    string
 	streams []*os.File
-	watch   func(pgid int)
+	guard   *Guard
 	// jobEnding is cancelled once Slurm has told all of the job's processes to end.
 	jobEnding context.Context
 }
@@ -68,9 +69,9 @@ func (m *scriptMachine) Open(attempt *record.Attempt) executor.Executor {
 	addCodeSnapshot(&plan, r, id.Group)
 	plan.Asked = usage.Granted(os.Getenv)
 	plan.GPUs = plan.Asked.GPUsAsked > 0
-	own := os.Environ()
+	own := asSlurmGave(os.Environ())
 	plan.Env = slices.Concat(own, wholeArray(own, g.Script.Indexes()), plan.Env, []string{executor.Announce(r.Scratch(id, attempt.N))})
-	var exec executor.Executor = projectExecutor{Executor: executor.NewLocal(plan, m.watch), run: r, worker: id}
+	var exec executor.Executor = projectExecutor{Executor: executor.NewLocal(plan, m.guard.Watch), run: r, worker: id}
 	if attempt.MemoryMiB > 0 {
 		exec = watchMemory(exec, "/")
 	}
@@ -78,6 +79,18 @@ func (m *scriptMachine) Open(attempt *record.Attempt) executor.Executor {
 		Executor: exec, machine: m, log: r.Log(id, attempt.N),
 		mayRequeue: bytes.Contains(g.Script.Text, []byte("scontrol")),
 	}
+}
+
+// asSlurmGave undoes what has happened to the batch step's environment on the way to the agent.
+func asSlurmGave(own []string) (env []string) {
+	changed := templates.KeptVariables()
+	for _, entry := range own {
+		name, _, _ := strings.Cut(entry, "=")
+		if !slices.Contains(changed, name) {
+			env = append(env, strings.TrimPrefix(entry, templates.KeptPrefix))
+		}
+	}
+	return env
 }
 
 // wholeArray returns the variables that describe a script's whole array, if this job is of a part of it.
@@ -121,6 +134,9 @@ func (e scriptExecutor) Run(ctx context.Context, task executor.Task) executor.Ou
 	stopCopying := copyOutput(e.machine.streams[1:], e.log)
 	outcome := e.Executor.Run(running, task)
 	stopCopying()
+	if strings.HasPrefix(outcome.Failure, "was killed by") {
+		e.machine.guard.reportKilled()
+	}
 	if e.mayRequeue {
 		select {
 		case <-ctx.Done():
@@ -132,7 +148,7 @@ func (e scriptExecutor) Run(ctx context.Context, task executor.Task) executor.Ou
 
 // ScriptExit returns the exit code of the script that ran in a job, so that Slurm records the same.
 // If a signal killed the script, it ends this process with that signal instead.
-func ScriptExit(r *store.Run, job *record.Job) int {
+func ScriptExit(r *store.Run, job *record.Job, killed bool) int {
 	worker, err := r.Worker(job.FirstWorker()).Read()
 	if err != nil || worker.Value.In(job.N) == nil {
 		return 0
@@ -142,7 +158,7 @@ func ScriptExit(r *store.Run, job *record.Job) int {
 		return 1
 	}
 	code := *attempt.ExitCode
-	if signal := code - 128; signal > 0 && strings.Contains(attempt.Reason, "was killed by") {
+	if signal := code - 128; signal > 0 && killed {
 		// Go's runtime would catch most signals.
 		_ = syscall.Exec("/bin/sh", []string{"sh", "-c", fmt.Sprintf("ulimit -c 0; kill -%d $$; exit %d", signal, code)}, nil)
 	}

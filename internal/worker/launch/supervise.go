@@ -38,6 +38,8 @@ type Supervisor struct {
 	Log   logrus.FieldLogger
 	// Signals is set in the job of a script: see CatchSignals.
 	Signals <-chan os.Signal
+	// ScriptKilled is set with it, and is called if a signal kills the script.
+	ScriptKilled func()
 
 	// streams are the standard streams of a script's job.
 	streams []*os.File
@@ -131,6 +133,10 @@ func (s Supervisor) runAgent(ctx context.Context, assignment Assignment, restart
 	// The stream ends when the agent does, and its last line names the command that it has left, if any.
 	group := 0
 	for lines := bufio.NewScanner(ours); lines.Scan(); {
+		if lines.Text() == killedLine {
+			s.ScriptKilled()
+			continue
+		}
 		group, _ = strconv.Atoi(lines.Text())
 	}
 	killGroup(group)
