@@ -22,7 +22,7 @@ var _ = register(&cli.Command{
 	Description: `Writes job.yaml and train.py here, filled in with this cluster's partitions and GPU types:
 federated training with PyTorch (the default), a batch job, or training that also rents GPUs.
 Training also gets fedsub.py, so that the script runs by hand; "library" writes only that.
-With --from it converts a batch script into job.yaml, and says what it could not carry over.
+With --from it converts a batch script into job.yaml. If that would not be exact, job.yaml runs the script unchanged.
 
 Examples:
   fedsub init
@@ -62,7 +62,7 @@ func runInit(c *cli.Context) error {
 		fmt.Fprintln(c.App.Writer, "wrote", file.Name)
 	}
 	for _, note := range notes {
-		log.Warn(note)
+		log.Info(note)
 	}
 	if files[0].Name == starter.SpecName {
 		log.Infof("next: fedsub submit %s --wait", starter.SpecName)

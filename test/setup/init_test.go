@@ -74,7 +74,7 @@ func TestStartersRunOnTheCluster(t *testing.T) {
 #SBATCH --output=old-%j.out
 echo "$(hostname) $CUDA_VISIBLE_DEVICES" > "task-$SLURM_ARRAY_TASK_ID"
 `)
-		rig.Mentions(t, r.Expect(0, "init", "--from", "old.sbatch").Stderr, "--output")
+		rig.Mentions(t, r.Expect(0, "init", "--from", "old.sbatch").Stderr, "runs unchanged")
 		submitStarter(r)
 		for _, name := range []string{"task-1", "task-2"} {
 			if got := r.Read(name); got != "v1 0\n" && got != "v1 1\n" {

@@ -2,170 +2,110 @@ package starter
 
 import (
 	"os"
-	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/spec"
-	"github.com/fedsub/fedsub/internal/testing/lab"
-	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
-func convert(t *testing.T, script string) ([]spec.Spec, []string) {
+// load returns the run that a script's spec describes.
+func load(t *testing.T, script string) (spec.Spec, []string) {
 	t.Helper()
-	text, notes, err := FromSbatch("job.sbatch", []byte(script))
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "my job.sbatch"), []byte(script), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	text, notes, err := FromSbatch("my job.sbatch", []byte(script))
 	if err != nil {
 		t.Fatal(err)
 	}
-	runs, err := spec.Parse("job.yaml", text, "/", spec.Options{})
+	runs, err := spec.Parse("job.yaml", text, dir, spec.Options{})
 	if err != nil {
 		t.Fatalf("%v\n%s", err, text)
 	}
-	return runs, notes
+	return runs[0], notes
 }
 
-const typical = `#!/bin/bash -e
-#SBATCH -J "my job" -p old   # the name
+const typical = `#!/bin/bash
+#SBATCH -J "a name" -p old   # the name
 #SBATCH --part=gpu --account proj -qhigh
-#SBATCH -t 1:30
+# Submit this with sbatch.
+#SBATCH -t 1:30 --no-requeue
 #SBATCH -C "a|b" -x a[1-2] --begin=now+1hour
-#SBATCH --nodes=2 --ntasks-per-node=4 -c 3 --mem=64G --gres=gpu:a100:4,scratch:10
-#SBATCH --output=%j.log
-#SBATCH --export=ALL,LR=010 --chdir=/tmp
-#SBATCH --reservation=x --exclusive --comment='it'\''s #1'
+#SBATCH --nodes=1 -n 1 -c 3 --mem=64G --gres=gpu:a100:4 --chdir=/tmp
 
 module load cuda
 #SBATCH --mem=1G
-srun python train.py --name "a: b" \
-	--rank $SLURM_PROCID
+python train.py --name "a: b" \
+	--home $HOME
 `
 
-func TestTypicalScript(t *testing.T) {
-	for _, script := range []string{typical, "\ufeff" + strings.ReplaceAll(typical, "\n", "\r\n")} {
-		runs, notes := convert(t, script)
-		same(t, runs[0].Name, "my job")
-		same(t, runs[0].Groups, []spec.Group{{
-			Name: "main", Count: 8, Gang: "tasks", Workdir: "/tmp", OnFailure: "stop", Time: spec.Duration(90 * time.Second),
-			Command:   spec.Command{Shell: "set -e\nmodule load cuda\n#SBATCH --mem=1G\npython train.py --name \"a: b\" \\\n\t--rank $SLURM_PROCID\n"},
-			Setup:     "export SLURM_PROCID=$FEDSUB_RANK\n",
-			Env:       map[string]string{"LR": "010"},
-			Resources: spec.Resources{CPUs: 3, MemoryMiB: 16384, GPUs: 1, GPUType: "a100"},
-			Slurm: spec.SlurmOptions{Partition: "gpu", Account: "proj", QOS: "high", Constraint: "a|b", Exclude: "a[1-2]", Begin: "now+1hour",
-				Placement: "auto", Options: []string{"--reservation=x", "--exclusive", "--comment=it's #1", "--gres=scratch:10"}},
+func TestAPlainScriptIsConverted(t *testing.T) {
+	for _, script := range []string{typical, "\ufeff" + strings.ReplaceAll(typical, "\n", "\r\n"), strings.TrimPrefix(typical, "#!/bin/bash\n")} {
+		run, notes := load(t, script)
+		same(t, []any{run.Name, notes}, []any{"a name", []string(nil)})
+		same(t, run.Groups, []spec.Group{{
+			Name: "main", Count: 1, Workdir: "/tmp", OnFailure: "stop", Time: spec.Duration(90 * time.Second),
+			Command:   spec.Command{Shell: "# Submit this with sbatch.\n\nmodule load cuda\n#SBATCH --mem=1G\npython train.py --name \"a: b\" \\\n\t--home $HOME\n"},
+			Resources: spec.Resources{CPUs: 3, MemoryMiB: 65536, GPUs: 4, GPUType: "a100"},
+			Slurm:     spec.SlurmOptions{Partition: "gpu", Account: "proj", QOS: "high", Constraint: "a|b", Exclude: "a[1-2]", Begin: "now+1hour", Placement: "auto"},
 		}})
-		for i, want := range []string{"srun is gone", "8 tasks are a gang", "job.sbatch:7: --output=%j.log is left out", "job.sbatch:12: #SBATCH --mem=1G is not converted"} {
-			if len(notes) != 4 || !strings.Contains(notes[i], want) {
-				t.Fatalf("want %q as note %d of 4: %q", want, i, notes)
-			}
-		}
 	}
 }
 
-func TestResourcesBecomeAWorkers(t *testing.T) {
-	type shape struct {
-		Count, CPUs, MiB int
-		GPUs             float64
-		Type             string
-	}
-	for script, want := range map[string]shape{
-		"--mem=4000 --gres=gpu\nx":                         {1, 1, 4000, 1, ""},
-		"--gres=gpu:v100\nx":                               {1, 1, 0, 1, "v100"},
-		"--gres=gpu:2080:2\nx":                             {1, 1, 0, 2, "2080"},
-		"-n 4 -c 2 --mem-per-cpu=1G -G a100:2\nx":          {1, 8, 8192, 2, "a100"},
-		"-n 4 -c 2 --mem-per-cpu=1G -G 4\nsrun x":          {4, 2, 2048, 1, ""},
-		"-n 4 --gpus-per-node=1 --mem=2g\nsrun -u x":       {4, 1, 512, 0.25, ""},
-		"-N 2 --gpus-per-node=8\nsrun torchrun x":          {2, 1, 0, 8, ""},
-		"-N 2 -n 6 --gpus-per-task=2\nsrun --mpi pmix x":   {6, 1, 0, 2, ""},
-		"-G 2 --cpus-per-gpu=4 --mem-per-gpu=1536M\nx":     {1, 8, 3072, 2, ""},
-		"-N 2 --ntasks-per-node=4 --gpus-per-task=1\nx":    {1, 4, 0, 4, ""},
-		"-n 4\nsrun a\nsrun b":                             {1, 4, 0, 0, ""},
-		"-n 4\nsrun $OPTIONS x":                            {1, 4, 0, 0, ""},
-		"--array=0-9 --gpus=1\nsrun x $SLURM_ARRAY_JOB_ID": {10, 1, 0, 1, ""},
+func TestResourcesAreConverted(t *testing.T) {
+	for options, want := range map[string]spec.Resources{
+		"--mem=4000 --gres=gpu":    {CPUs: 1, MemoryMiB: 4000, GPUs: 1},
+		"--gres=gpu:2080:2":        {CPUs: 1, GPUs: 2, GPUType: "2080"},
+		"--mem-per-cpu=1g -c 4":    {CPUs: 4, MemoryMiB: 4096},
+		"--gpus-per-node=v100:2":   {CPUs: 1, GPUs: 2, GPUType: "v100"},
+		"--mem=1G -c 2 --mem=2048": {CPUs: 2, MemoryMiB: 2048},
 	} {
-		runs, _ := convert(t, "#!/bin/sh\n#SBATCH "+script)
-		g := runs[0].Groups[0]
-		if got := (shape{g.Count, g.Resources.CPUs, g.Resources.MemoryMiB, g.Resources.GPUs, g.Resources.GPUType}); got != want {
-			t.Errorf("%q: got %+v, want %+v", script, got, want)
-		}
+		run, _ := load(t, "#!/usr/bin/env bash\n#SBATCH "+options+"\nwork")
+		same(t, []any{options, run.Groups[0].Resources}, []any{options, want})
 	}
 }
 
-func TestArrayWorkersSeeTheirIndexes(t *testing.T) {
-	testenv.Need(t, "sh", "cut")
-	for array, want := range map[string]string{"0-2": "0 1 2", "1-7:3%2": "1 4 7", "9,1-2,5": "1 2 5 9", "7": "7"} {
-		runs, _ := convert(t, "#SBATCH -a "+array+"\necho $SLURM_ARRAY_TASK_ID")
-		g, got := runs[0].Groups[0], ""
-		for rank := range g.Count {
-			out, err := exec.Command("sh", "-c", "FEDSUB_RANK="+string(rune('0'+rank))+"\n"+g.Setup+g.Command.Shell).Output()
-			if err != nil {
-				t.Fatal(err)
-			}
-			got += string(out)
-		}
-		same(t, []any{strings.Fields(got), g.OnFailure}, []any{strings.Fields(want), "continue"})
+func TestAnyOtherScriptRunsUnchanged(t *testing.T) {
+	reasons := map[string]string{
+		"#!/bin/bash -l\nwork":                       "starts with #!/bin/bash -l",
+		"#!/bin/sh\nwork":                            "starts with #!/bin/sh",
+		"#!/usr/bin/env python3\nprint(1)":           "python3",
+		"#!/bin/bash\n#PBS -l nodes=2\nwork":         "#PBS",
+		"#!/bin/bash\n#SBATCH hetjob\nwork":          "hetjob",
+		"#!/bin/bash\necho caf\xe9":                  "does not fit",
+		"#!/bin/bash" + strings.Repeat("\nx", 1<<16): "does not fit",
 	}
-	runs, _ := convert(t, "#SBATCH -a 3,5 -n 2\nsrun x")
-	same(t, []any{len(runs), runs[1].Groups[0].Count, runs[1].Sweep}, []any{2, 2, map[string]string{"SLURM_ARRAY_TASK_ID": "5"}})
-}
-
-func TestWhatDoesNotCarryOverIsNoted(t *testing.T) {
-	for script, want := range map[string]string{
-		"#SBATCH --requeue\nx":                "set retries instead",
-		"#SBATCH --begin=12/25\nx":            "year-month-day",
-		"#SBATCH --time=1h\nx":                "not a Slurm time limit",
-		"#SBATCH --time=0\nx":                 "the partition's default",
-		"#SBATCH --mem=0\nx":                  "set resources.memory",
-		"#SBATCH -c $N\nx":                    "want a number",
-		"#SBATCH -N 2\nx":                     "one of the 2 nodes",
-		"#SBATCH -w a1\nx":                    "may be used",
-		"#SBATCH --export=NONE\nx":            "does not narrow",
-		"#SBATCH --mail-type=END\nx":          "notify",
-		"#SBATCH --array=5-1\nx":              "malformed",
-		"#SBATCH --array=1-9%2\nx":            "2 at a time",
-		"#SBATCH --gres=gpu:a:1,gpu:b:1\nx":   "one type",
-		"#SBATCH hetjob\n#SBATCH -c 2\nx":     "heterogeneous",
-		"  #SBATCH -c 2\nx":                   "sbatch ignores it too",
-		"#PBS -l nodes=2\nx":                  "#PBS",
-		"#!/bin/bash -l\nx":                   "option -l",
-		"#!/usr/bin/env python3\nprint(1)":    "runs the file itself",
-		"timeout 1h mpirun x":                 "starts tasks itself with mpirun",
-		"for i in 1 2; do srun x & done":      "starts tasks itself with srun",
-		"srun -n 2 x":                         "(-n 2)",
-		"x $1":                                "arguments",
-		"cd $SLURM_TMPDIR; x ${SLURM_JOB_ID}": "SLURM_JOB_ID, SLURM_TMPDIR",
-		"if x":                                "could not be parsed",
+	for _, option := range strings.Fields(`--array=0-3 --nodes=2 --ntasks=2 --ntasks-per-node=1 --exclusive --requeue --output=x.log -wa1
+		--export=NONE --mail-type=END --signal=USR1@60 --dependency=singleton --reservation=x --time=0 --time=1h --mem=0 --begin=12/25
+		--cpus-per-task=$N --gpus=2 --gres=gpu:a:1,gpu:b:1 --gres=scratch:10 --chdir=~/x`) {
+		reasons["#!/bin/bash\n#SBATCH "+option+"\nwork"] = strings.Replace(option, "-wa1", "-w a1", 1)
+	}
+	for command, word := range map[string]string{
+		"srun work": "srun", "timeout 1h /usr/bin/mpirun work": "mpirun", "cd $SLURM_SUBMIT_DIR": "SLURM_SUBMIT_DIR",
+		"work $1": "$1", `work "${@}"`: "${@", "trap save TERM": "trap", "sbatch next.sh": "sbatch",
 	} {
-		if _, notes := convert(t, script); len(notes) != 1 || !strings.Contains(notes[0], want) {
-			t.Errorf("%q: got %q, want one note with %q", script, notes, want)
-		}
+		reasons["#!/bin/bash\n"+command] = "uses " + word
 	}
-	_, notes := convert(t, "#!/usr/bin/env bash\n#SBATCH -c 2 --no-requeue\nf() { echo $1 srun; }\ncd $SLURM_SUBMIT_DIR; f")
-	same(t, notes, []string(nil))
-}
-
-func TestDirectivesReadAsSbatchReadsThem(t *testing.T) {
-	cluster := lab.Start(t)
-	path := cluster.TempDir(t) + "/job.sbatch"
-	for _, options := range []string{
-		`-J "a b" # c`, `-Ja#b`, `--job-name='it'\''s #1'`, `--job-name "a \"b\" $HOME"`, `-J 'a\b'`, `-J a\#b`,
-		"-J a\n\n# c\n#SBATCH --job=b", "-J a\n #SBATCH -J b", "-J a\ntrue\n#SBATCH -J b",
-	} {
-		script := "#!/bin/sh\n#SBATCH " + options + "\ntrue\n"
-		if err := os.WriteFile(path, []byte(script), 0o600); err != nil {
-			t.Fatal(err)
+	for script, want := range reasons {
+		run, notes := load(t, script)
+		if got := run.Groups[0].Script; got == nil || string(got.Text) != script || run.Name != "my job" {
+			t.Errorf("%.80q: the run %q does not run it unchanged", script, run.Name)
 		}
-		id := cluster.Run(t, "sbatch", "--parsable", "--hold", path)
-		runs, _ := convert(t, script)
-		same(t, runs[0].Name, cluster.Run(t, "squeue", "-h", "-j", id, "-o", "%j"))
+		if len(notes) != 1 || !strings.Contains(notes[0], want) {
+			t.Errorf("%.80q: got %q, want one note with %q", script, notes, want)
+		}
 	}
 }
 
 func TestNotAScript(t *testing.T) {
 	for script, want := range map[string]string{
-		"#!/bin/sh\n#SBATCH -c 1\n":  "no command",
-		"echo caf\xe9":               "UTF-8",
-		strings.Repeat("x\n", 1<<16): "limit of 120 KiB",
+		"#!/bin/sh\n#SBATCH -c 1\n":    "no command",
+		"srun work":                    "#!/bin/bash",
+		"#!/bin/bash\r\nsrun work\r\n": "dos2unix",
+		"#!/bin/bash\nwork\x00":        "NUL",
 	} {
 		if _, _, err := FromSbatch("job.sh", []byte(script)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -173,14 +113,13 @@ func TestNotAScript(t *testing.T) {
 	}
 }
 
-// FuzzFromSbatch wants every spec that comes out to load, unless it names a folder that is not here.
+// FuzzFromSbatch wants every conversion to load, unless it names a folder that is not here.
 func FuzzFromSbatch(f *testing.F) {
 	f.Add(typical)
-	f.Add("#!/usr/bin/env -S python3 -u\n#SBATCH -a 1,3-9:2 -G 2 --mem-per-cpu=1G --export=A=,B=null\nx")
-	f.Add("#SBATCH -a 1-2 -n 3 --gpus-per-task=a:1\n  srun -l -- x  \n\n")
+	f.Add("#SBATCH -c 3 --mem-per-cpu=1G --gres=gpu:null:1 -J null\n  x  \n\n")
 	f.Fuzz(func(t *testing.T, script string) {
-		text, _, err := FromSbatch("job.sbatch", []byte(script))
-		if err != nil {
+		text, notes, err := FromSbatch("job.sbatch", []byte(script))
+		if err != nil || len(notes) > 0 {
 			return
 		}
 		if _, err := spec.Parse("job.yaml", text, "/", spec.Options{Set: []string{"workdir=/"}}); err != nil {

@@ -82,7 +82,7 @@ func Files(kind, name string, site Site) ([]File, error) {
 		return nil, fmt.Errorf("read the %s script: %w", kind, err)
 	}
 	files := []File{{SpecName, spec.Bytes()}, {"train.py", script}}
-	if refusal("name", name) == "" {
+	if specAllows("name", name) {
 		files[0].Data = nameLine.ReplaceAllLiteral(files[0].Data, []byte("name: "+scalar(name)))
 	}
 	if v.Federated {
