@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import datetime
 import inspect
 import json
 import math
@@ -49,7 +50,7 @@ class Task:
         self._model, self._loaded = model, loaded
         self._output = os.environ.get("FEDSUB_OUTPUT")
         self._result = os.environ.get("FEDSUB_RESULT")
-        self._leads = _place()[0] == 0
+        self._leads = _place().leads
         self._submitted = False
 
     def submit(
@@ -93,7 +94,8 @@ def rounds(model: Any) -> Iterator[Task]:
     If the run has no model yet, this one becomes its first, and that takes no turn of the loop.
     Outside fedsub there is one task.
     """
-    with contextlib.closing(_Agent()) as agent, contextlib.ExitStack() as cleanup:
+    source = _Relay() if _place().relayed else _Agent()
+    with contextlib.closing(source) as agent, contextlib.ExitStack() as cleanup:
         while agent.next_task():
             params = os.environ.get("FEDSUB_PARAMS")
             state = os.environ.get("FEDSUB_STATE") or cleanup.enter_context(
@@ -143,12 +145,26 @@ def _number(what: str, value: Any) -> float:
 # The agent
 
 
-def _place() -> tuple[int, int]:
-    """Return this process's index among those of its worker, and their number."""
-    # A gang's members have LOCAL_RANK too, but each of them is a worker of its own.
-    if "TORCHELASTIC_RUN_ID" not in os.environ:
-        return 0, 1
-    return int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
+class _Place(NamedTuple):
+    """Where this process stands among those of its worker."""
+
+    leads: bool  # it writes the update
+    processes: int
+    relayed: bool = False  # only the leader talks to the agent, since not all can reach it
+
+
+def _place() -> _Place:
+    env = os.environ
+    first_node = env.get("FEDSUB_FIRST_NODE")
+    if "TORCHELASTIC_RUN_ID" in env:
+        index, here, everywhere = env["LOCAL_RANK"], env["LOCAL_WORLD_SIZE"], env["WORLD_SIZE"]
+        if not first_node or here == everywhere:
+            return _Place(index == "0", int(here))
+    elif first_node and env.get("SLURM_STEP_NUM_TASKS", "1") != "1":
+        index, everywhere = env["SLURM_LOCALID"], env["SLURM_STEP_NUM_TASKS"]
+    else:
+        return _Place(True, 1)  # a gang's members have LOCAL_RANK too, but each is a worker
+    return _Place(index == "0" and env["SLURMD_NODENAME"] == first_node, int(everywhere), True)
 
 
 def _versions() -> dict[str, str]:
@@ -171,8 +187,10 @@ class _Agent:
         self._pid = os.getpid()
         self._tasks = 0
         self._variables = ["FEDSUB_PARAMS", "FEDSUB_OUTPUT"]
-        if not self.connected:
-            return
+        if self.connected:
+            self._connect(address, _place().processes)
+
+    def _connect(self, address: str, processes: int) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(None)  # whatever default the script has set
         try:
@@ -184,17 +202,20 @@ class _Agent:
                 "machine, and a container must share its network"
             ) from None
         self._lines = self._socket.makefile("rb")
-        self._send({"protocol": _PROTOCOL, "processes": _place()[1], "versions": _versions()})
+        self._send({"protocol": _PROTOCOL, "processes": processes, "versions": _versions()})
 
     def _send(self, message: dict[str, Any]) -> None:
         self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def _receive(self) -> bytes:
+        return self._lines.readline()
 
     def next_task(self) -> bool:
         """Wait for a task and put its variables in os.environ. False means no more tasks."""
         self._tasks += 1
         if not self.connected:
             return self._tasks == 1
-        line = self._lines.readline()
+        line = self._receive()
         if not line:
             return False
         variables = json.loads(line)["env"]
@@ -219,6 +240,59 @@ class _Agent:
                     self._socket.shutdown(socket.SHUT_RDWR)
             self._lines.close()
             self._socket.close()
+
+
+class _Relay(_Agent):
+    """The source of tasks for a worker on several nodes. Its leader passes them on.
+
+    They go through torch's store. A collective would time out between rounds, and would keep a
+    process that has failed from exiting.
+    """
+
+    def _connect(self, address: str, processes: int) -> None:
+        import torch.distributed as dist
+
+        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True" and not dist.is_initialized():
+            raise Error(
+                "this worker has several processes: call torch.distributed.init_process_group "
+                "before fedsub.rounds"
+            )
+        store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        store.set_timeout(datetime.timedelta(days=24))  # the most that poll(2) can wait
+        # The store may outlive a loop, or the processes, so each loop has keys of its own.
+        loop = (store.add("fedsub/joined", 1) - 1) // processes
+        self._store = dist.PrefixStore(f"fedsub/{loop}", store)
+        self._leads, self._processes = _place().leads, processes
+        self._hosts_store = dist.is_initialized() and dist.get_rank() == 0
+        if self._leads:
+            super()._connect(address, 1)
+
+    def _receive(self) -> bytes:
+        key = f"task/{self._tasks}"
+        if self._leads:
+            self._store.set(key, super()._receive().decode() or "\n")
+        line: bytes = self._store.get(key).strip()
+        if not line:
+            self._meet(waits=self._hosts_store)  # the store must last until all have heard
+        return line
+
+    def _meet(self, waits: bool) -> None:
+        """Count this process as through with the task, and perhaps wait until all are."""
+        all_through = f"all-through/{self._tasks}"
+        if self._store.add(f"through/{self._tasks}", 1) == self._processes:
+            self._store.set(all_through, "yes")
+        if waits:
+            self._store.wait([all_through])
+
+    def _send(self, message: dict[str, Any]) -> None:
+        if message.get("done"):
+            self._meet(waits=self._leads)
+        if self._leads:
+            super()._send(message)
+
+    def close(self) -> None:
+        if self.connected and self._leads:
+            super().close()
 
 
 # Models

@@ -68,7 +68,7 @@ func asOwnJob(env []string, g *spec.Group, host string) []string {
 		env = append(env, "SRUN_CPUS_PER_TASK="+cpus)
 	}
 	if g.Resources.Nodes > 0 {
-		env = append(env, "MASTER_ADDR="+host, fmt.Sprint("MASTER_PORT=", freePort()))
+		env = append(env, "FEDSUB_FIRST_NODE="+host, "MASTER_ADDR="+host, fmt.Sprint("MASTER_PORT=", freePort()))
 	}
 	return env
 }
