@@ -61,8 +61,8 @@ func Isolate() {
 }
 
 func isolate(argv ...string) *exec.Cmd {
-	// The shell stays as process 1, to reap orphans.
-	const script = `ip link set lo up && "$@"; exit`
+	// The shell stays as process 1, to reap orphans. Slurm resolves no address on a machine that has only 127.0.0.1.
+	const script = `ip link set lo up && ip address add 127.0.0.2/8 dev lo && "$@"; exit`
 	args := []string{"--pdeathsig", "KILL", "unshare", "--net", "--pid", "--mount-proc", "--kill-child", "--fork", "sh", "-c", script, "sh"}
 	return exec.Command("setpriv", append(args, argv...)...)
 }
@@ -72,15 +72,21 @@ var started = sync.OnceValue(start)
 // Need starts the cluster, unless it runs already, or ends the test.
 func Need(t testing.TB) {
 	t.Helper()
+	NeedIsolation(t)
+	if err := started(); err != nil {
+		t.Fatalf("start Ray: %v", err)
+	}
+}
+
+// NeedIsolation ends a test that starts Ray by itself, unless Ray is there and loopback is the only network.
+func NeedIsolation(t testing.TB) {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("starts Ray")
 	}
 	testenv.Need(t, "ray")
 	if os.Getenv(dirVariable) == "" || !onlyLoopback() {
 		testenv.Missing(t, "needs unshare, ip and the right to create namespaces, and raylab.Isolate in its TestMain")
-	}
-	if err := started(); err != nil {
-		t.Fatalf("start Ray: %v", err)
 	}
 }
 
@@ -97,10 +103,16 @@ func onlyLoopback() bool {
 // Command returns one of Ray's own commands, set up for this cluster.
 func Command(args ...string) *exec.Cmd {
 	cmd := exec.Command("ray", args...)
-	cmd.Env = []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv(dirVariable), "LANG=C.UTF-8", "FROM_THE_NODE=yes",
-		"RAY_USAGE_STATS_ENABLED=0", "RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN=" + Token,
-		fmt.Sprint("RAY_JOB_START_TIMEOUT_SECONDS=", QueueSeconds),
+	cmd.Env = append(Tuning(),
+		"PATH="+os.Getenv("PATH"), "HOME="+os.Getenv(dirVariable), "LANG=C.UTF-8", "FROM_THE_NODE=yes",
+		"RAY_AUTH_MODE=token", "RAY_AUTH_TOKEN="+Token, fmt.Sprint("RAY_JOB_START_TIMEOUT_SECONDS=", QueueSeconds))
+	return cmd
+}
+
+// Tuning returns the variables that fit Ray to a small and busy machine, and turn its telemetry off.
+func Tuning() []string {
+	return []string{
+		"RAY_USAGE_STATS_ENABLED=0",
 		// On a busy machine Ray's parts take longer to start than it allows them.
 		"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT=240", "RAY_agent_register_timeout_ms=240000",
 		"RAY_worker_register_timeout_seconds=240", "RAY_health_check_failure_threshold=60",
@@ -109,7 +121,6 @@ func Command(args ...string) *exec.Cmd {
 		// Ray would start a Python process for each CPU, and kill jobs when other tests use much memory.
 		"RAY_enable_worker_prestart=0", "RAY_prestart_worker_first_driver=0", "RAY_memory_monitor_refresh_ms=0",
 	}
-	return cmd
 }
 
 func start() error {
