@@ -40,6 +40,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 		err = readWorkers(r, &snapshot)
 		if err == nil {
 			snapshot.KilledForMemory = killedForMemory(r, snapshot.JobsEndedAbruptly())
+			snapshot.WrongArchitecture = logsMatching(r, snapshot.JobsEndedWithoutAgent(), wrongArchitecture)
 		}
 	}
 	return snapshot, err

@@ -85,6 +85,9 @@ func countFalseStarts(d *draft, job *record.Job, fate fate, unexpected bool) {
 
 func (d *draft) falseStartAdvice(job *record.Job) string {
 	const doctor = "`fedsub doctor --submit` tests the nodes"
+	if d.WrongArchitecture[job.N] {
+		return wrongArchitectureAdvice
+	}
 	if d.Run.Spec.Group(job.Group()).Script != nil {
 		return "Slurm ends a script so if it cannot open the file of its --output, --error or --input; " + doctor
 	}

@@ -35,6 +35,8 @@ type Snapshot struct {
 	FailedNodes map[int][]string
 	// KilledForMemory has the jobs whose logs say that they were killed for using too much memory.
 	KilledForMemory map[int]bool
+	// WrongArchitecture has the jobs whose logs say that their nodes cannot run the agent's program.
+	WrongArchitecture map[int]bool
 	// RequesterDied has the jobs whose requester died before it recorded an answer.
 	RequesterDied map[int]bool
 	// Unwatched has the unanswered requests whose jobs no sweep would look for if they were given up now.

@@ -17,11 +17,20 @@ func TestNodesOfAnotherArchitecture(t *testing.T) {
 	t.Run("are avoided without a build for them", func(t *testing.T) {
 		t.Parallel()
 		r := rig.Guest(t, l, 0)
-		// Left to itself, Slurm would take c1 for work without GPUs as soon as any other node.
 		finishAlone(r, r.Submit(note+"gang: all\ncount: 2\nslurm: {nodelist: 'c1,v1', placement: spread}"))
 		rig.Equal(t, "what ran", []string{"v1:fedsub"}, slices.Compact(words(r, "ran")))
 		refusal := r.Expect(2, "submit", r.Write("job.yaml", note+"slurm: {nodelist: c1}"))
 		rig.Mentions(t, refusal.Stderr, "it needs i686 nodes", "binaries: {linux/386: PATH}")
+	})
+	t.Run("are named as the cause where they cannot run the agent", func(t *testing.T) {
+		t.Parallel()
+		r := rig.Guest(t, l, 0)
+		// The kernel really refuses this program, whose header says that it is for a machine that does not exist.
+		program := []byte(r.Read(filepath.Join(rig.Bin(t), "toy")))
+		const machineField = 18
+		program[machineField], program[machineField+1] = 0xff, 0x7f
+		r.Configure(rig.Quick + "binaries: {linux/386: " + r.Write("other", string(program)) + "}\n")
+		rig.Mentions(t, r.Wait(3, r.Submit(note+"slurm: {nodelist: c1}")).Reason, "of another architecture", "binaries")
 	})
 	t.Run("run their own build", func(t *testing.T) {
 		t.Parallel()

@@ -65,7 +65,7 @@ func TestLimitsOfQOSAndAccounts(t *testing.T) {
 		"a partition's QOS": {"resources: {cpus: 2}\nslurm: {partition: capped}", 2, []string{"1", "1"}},
 	} {
 		t.Run("a quorum is split for "+name, func(t *testing.T) {
-			r := rig.Guest(t, l, 0)                                                                                               // these take turns, as they need most of the GPUs
+			r := rig.Guest(t, l, 0) // these take turns, as they need most of the GPUs
 			id := r.Submit(fmt.Sprintf("%scount: %d\nfederate: {rounds: 2, quorum: %[2]d}\n%s", trainers, c.workers, c.spec))
 			r.CheckModel(finishAlone(r, id), toy.Everyone(c.workers, 2))
 			rig.Equal(t, "the tasks of the jobs", c.tasks, amountsOf(t, l, id, "NumTasks"))
