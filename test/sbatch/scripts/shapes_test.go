@@ -74,6 +74,24 @@ var queueShapes = []shape{
 echo ${SLURM_RESTART_COUNT:-0} >>lives
 record life.${SLURM_RESTART_COUNT:-0}
 [ -n "$SLURM_RESTART_COUNT" ] || { scontrol requeue $SLURM_JOB_ID; . gate never; }`},
+	{name: "requeue as the last command", want: texts{"lives": "0\n1\n"}, script: `
+#SBATCH -w a1 --open-mode=append -o /dev/null
+echo ${SLURM_RESTART_COUNT:-0} >>lives
+[ -n "$SLURM_RESTART_COUNT" ] || scontrol requeue $SLURM_JOB_ID`},
+	{name: "requeue of an element from outside", want: texts{"lives.0": "0\n1\n", "lives.1": "0\n"}, script: `
+#SBATCH -w a2 --array=0-1 -o /dev/null
+echo ${SLURM_RESTART_COUNT:-0} >>lives.$SLURM_ARRAY_TASK_ID
+[ $SLURM_ARRAY_TASK_ID$SLURM_RESTART_COUNT != 0 ] || . gate never`,
+		afterSubmit: func(s *submitter) {
+			s.AwaitFile("lives.0", "lives.1")
+			s.slurm("scontrol", "requeue", s.jobs()[0].ID)
+		}},
+	{name: "a quiet sbatch", want: texts{"ran": "once\n"}, script: `
+#SBATCH -w a1 --quiet
+echo once >>ran`},
+	{name: "a job that renames itself", want: texts{"name": "a|b"}, script: `
+#SBATCH -w a1 -J "a|b"
+echo $SLURM_JOB_NAME >name; scontrol update job=$SLURM_JOB_ID name=other`},
 	{name: "mail", want: texts{"mail": "Name=letters Began"}, script: `
 #SBATCH -w a1 -J letters --mail-type=BEGIN,END --mail-user=PROJECT/mail
 gate mail`,
@@ -215,6 +233,9 @@ echo "<$DROPPED>"; PROJECT/../bin/record batch`},
 		want: texts{"named.log": "0: task"}, script: `
 #SBATCH -w a1 -J beaten -t 3
 record batch; srun echo task`},
+	{name: "a login shell", files: texts{"../.bash_profile": "echo read >>$HOME/project/profiles\n"}, want: texts{"profiles": "read\n"}, script: `#!/bin/bash -l
+#SBATCH -w a1
+$HOME/bin/record batch`},
 	{name: "Python", needs: []string{"/usr/bin/python3"}, args: []string{"x y"}, env: []string{"SHLVL=2"}, want: texts{"slurm-JOB.out": "['x y']"}, script: `#!/usr/bin/python3 -u
 #SBATCH -w a1 -c 2
 import os, sys
@@ -232,6 +253,17 @@ exit 137`},
 	{name: "death by a signal", state: "FAILED", script: `
 #SBATCH -w a1
 ulimit -c 0; kill -SEGV $$`},
+	{name: "a script that cancels itself", state: "CANCELLED", script: `
+#SBATCH -w a1 -o /dev/null
+scancel $SLURM_JOB_ID; . gate never`},
+	{name: "a script that signals its group", want: texts{"slurm-JOB.out": "survived"}, script: `
+#SBATCH -w a1
+trap : TERM; kill 0; echo survived`},
+	{name: "a failed heterogeneous job", state: "FAILED", script: `
+#SBATCH -w a1
+#SBATCH hetjob
+#SBATCH -w a2
+exit 3`},
 	{name: "a process left behind", want: texts{"slurm-JOB.out": "done"}, script: `
 #SBATCH -w a1
 gate never & echo done`},
