@@ -1,4 +1,4 @@
-"""Add up one more than each rank, with Open MPI's library. Each process notes its place and the sum."""
+"""Add up one more than each rank, with Open MPI's library. Each process notes what it saw."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""Take one step with Lightning: train.py DEVICES NODES. Each process notes its place and its weight."""
+"""Take one step with Lightning: train.py DEVICES NODES. Each process notes what it saw."""
 
 import os
 import socket
@@ -33,5 +33,6 @@ trainer = lightning.Trainer(
 )
 model = Mean()
 trainer.fit(model, torch.utils.data.DataLoader(torch.tensor([2.0, 6.0])))
+weight = model.weight.item()
 with open(f"seen.{os.environ['FEDSUB_RANK']}.{trainer.global_rank}", "w") as file:
-    file.write(f"{socket.gethostname()}: world {trainer.world_size}, weight {model.weight.item():g}")
+    file.write(f"{socket.gethostname()}: world {trainer.world_size}, weight {weight:g}")
