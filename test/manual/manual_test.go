@@ -35,7 +35,7 @@ func pages(t *testing.T) map[string]string {
 var (
 	yamlBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
 	specKey   = regexp.MustCompile(`(?m)^(command|groups|setup|container|federate):`)
-	missing   = regexp.MustCompile(`\b(?:train\.py|torch\.sif|model\.safetensors|requirements\.txt)\b`)
+	missing   = regexp.MustCompile(`\b(?:train\.py|torch\.sif|model\.safetensors|requirements\.txt|\w+\.sbatch)\b`)
 )
 
 // A block is a spec if it has a key of one. Any other is configuration, unless it is for Prometheus.
@@ -45,14 +45,14 @@ func TestEverySpecAndConfigurationLoads(t *testing.T) {
 		for _, match := range yamlBlock.FindAllStringSubmatch(text, -1) {
 			block, dir := match[1], t.TempDir()
 			for _, name := range append(missing.FindAllString(block, -1), "config.yaml") {
-				if err := os.WriteFile(filepath.Join(dir, name), []byte(block), 0o600); err != nil {
+				if err := os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+block), 0o600); err != nil {
 					t.Fatal(err)
 				}
 			}
 			var err error
 			if specKey.MatchString(block) {
 				var options spec.Options
-				if !strings.Contains(block, "command:") {
+				if !strings.Contains(block, "command:") && !strings.Contains(block, "script:") {
 					options.Set = []string{"command=true"}
 				}
 				_, err = spec.Parse("spec.yaml", []byte(block), dir, options)
