@@ -52,6 +52,9 @@ func followListedJob(d *draft, job *record.Job, seen listing.Seen) {
 	switch seen.Stage {
 	case listing.Held, listing.Queued:
 		job.Wait = strings.Trim(job.Forecast+"; "+seen.Detail, "; ")
+		if d.Run.Spec.Group(job.Group()).Script != nil {
+			job.Running = time.Time{} // it may have been requeued
+		}
 		// The run can do without a successor while its predecessor lasts, and a pinned job is planned again.
 		essential := !job.Halted() && d.predecessor(job) == nil && !job.Pinned
 		if essential && seen.TooLarge() && d.Run.HalveJobs(d.State, job) {

@@ -65,10 +65,23 @@ func (s Snapshot) Judge(id record.WorkerID, a *record.Attempt, now time.Time) (v
 		return s.judgeSilence(id, a, job, now)
 	case job.Halted():
 		return Verdict{id, record.Stopped, job.Stop}, true
-	case fate.Stage == listing.Running && s.listedAt(job).After(a.End.Add(signalSettles)):
+	case fate.Stage == listing.Running && s.outlivedSignal(job, a):
 		return Verdict{id, record.Lost, "its agent was sent SIGTERM while its job went on"}, true
 	}
 	return Verdict{}, false
+}
+
+// outlivedSignal reports that a running job has had time to end, after an attempt in it was signalled.
+// A script's job may have been requeued meanwhile. Its new agent then gets as long to take the rank up.
+func (s Snapshot) outlivedSignal(job *record.Job, a *record.Attempt) bool {
+	since := a.End
+	if s.Run.Spec.Group(job.Group()).Script != nil {
+		if job.Running.IsZero() {
+			return false
+		}
+		since = record.Latest(since, job.Running)
+	}
+	return s.listedAt(job).After(since.Add(signalSettles))
 }
 
 // explainByJob explains an attempt by the end of its job. No end of a job is ever a success.
