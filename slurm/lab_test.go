@@ -107,10 +107,10 @@ func TestJobsOnRealSlurm(t *testing.T) {
 	nodes, err := c.Nodes(ctx)
 	must(t, err)
 	want := []slurm.Node{{
-		Name: "a1", State: "MIXED", Usable: true, CPUs: 16, FreeCPUs: 13, MemoryMiB: 64000, FreeMemoryMiB: 63000, ThreadsPerCore: 1,
+		Name: "a1", Arch: l.Run(t, "uname", "-m"), State: "MIXED", Usable: true, CPUs: 16, FreeCPUs: 13, MemoryMiB: 64000, FreeMemoryMiB: 63000, ThreadsPerCore: 1,
 		GPUs: []slurm.GPU{{Type: "a100", Total: 4, Free: 1}}, Features: []string{"ib"}, Partitions: []string{"main", "scavenge"},
 	}, {
-		Name: "a2", State: "IDLE+DRAIN", Reason: "fan: State=IDLE [x]", CPUs: 16, MemoryMiB: 64000, ThreadsPerCore: 1,
+		Name: "a2", Arch: l.Run(t, "uname", "-m"), State: "IDLE+DRAIN", Reason: "fan: State=IDLE [x]", CPUs: 16, MemoryMiB: 64000, ThreadsPerCore: 1,
 		GPUs: []slurm.GPU{{Type: "a100", Total: 4}}, Features: []string{"ib"}, Partitions: []string{"main", "scavenge"},
 	}}
 	if diff := cmp.Diff(want, nodes[:2]); diff != "" {
