@@ -17,7 +17,8 @@ from torch import nn
 
 import fedsub
 
-STEPS = int(os.environ.get("STEPS", "50"))
+STEPS = int(os.environ.get("STEPS", "25"))
+LR = float(os.environ.get("LR", "0.001"))
 WIDTH, CONTEXT, BATCH = 64, 64, 16
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -35,31 +36,31 @@ class LanguageModel(nn.Module):
         self.head = nn.Linear(WIDTH, 256, bias=False)
         self.head.weight = nn.init.normal_(self.tokens.weight, std=0.02)  # tied
         mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT)
-        self.register_buffer("mask", mask, persistent=False)  # holds -inf: not for averaging
+        self.register_buffer("mask", mask, persistent=False)
 
-    def forward(self, passages: torch.Tensor) -> torch.Tensor:
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
         """Return the mean loss of predicting each byte from those before it."""
-        hidden = self.tokens(passages[:, :-1]) + self.places
+        hidden = self.tokens(windows[:, :-1]) + self.places
         for layer in self.layers:
             hidden = layer(hidden, self.mask)
-        return nn.functional.cross_entropy(self.head(self.norm(hidden)).mT, passages[:, 1:])
+        return nn.functional.cross_entropy(self.head(self.norm(hidden)).mT, windows[:, 1:])
 
 
 def load() -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the passages to train on, and the last twentieth of the text, which is held out."""
+    """Return the windows to train on, and the last twentieth of the text, which is held out."""
     path = os.environ.get("TEXT")
     # Several topics repeat each other's paragraphs, which would leak into the held-out part.
     paragraphs = dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
     text = Path(path).read_bytes() if path else "\n\n".join(paragraphs).encode()
-    passages = torch.frombuffer(bytearray(text), dtype=torch.uint8).unfold(0, CONTEXT + 1, CONTEXT)
-    split = len(passages) * 19 // 20
-    return passages[:split], passages[split:]
+    windows = torch.frombuffer(bytearray(text), dtype=torch.uint8).unfold(0, CONTEXT + 1, CONTEXT)
+    split = len(windows) * 19 // 20
+    return windows[:split], windows[split:]
 
 
-def work(model: nn.Module, passages: torch.Tensor) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+def work(model: nn.Module, windows: torch.Tensor) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=LR)
     for task in fedsub.rounds(model):
-        own = passages.tensor_split(task.clients)[task.client]
+        own = windows.tensor_split(task.clients)[task.client]
         torch.manual_seed(task.seed)
         total = 0.0
         for batch in torch.randint(len(own), (STEPS, BATCH)):
@@ -72,11 +73,11 @@ def work(model: nn.Module, passages: torch.Tensor) -> None:
         task.submit(model, samples=STEPS * BATCH, metrics={"loss": total / STEPS})
 
 
-def evaluate(model: nn.Module, passages: torch.Tensor) -> None:
+def evaluate(model: nn.Module, windows: torch.Tensor) -> None:
     for task in fedsub.rounds(model):
         with torch.no_grad():
-            total = sum(model(part.long().to(DEVICE)) * len(part) for part in passages.split(64))
-        loss = float(total) / len(passages)
+            total = sum(model(part.long().to(DEVICE)) * len(part) for part in windows.split(64))
+        loss = float(total) / len(windows)
         print(f"round {task.round}: held-out loss {loss:.4f}")
         task.report({"held_out_loss": loss})
 
