@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/testing/testenv"
@@ -19,6 +20,7 @@ func runPython(t *testing.T, python string, args ...string) {
 		t.Fatal(err)
 	}
 	cmd := exec.Command(python, args...)
+	cmd.Dir = "testdata" // here, Python would import the source in place of the assembled file
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "PYTHONPATH=" + dir, "OMP_NUM_THREADS=1"}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -30,5 +32,29 @@ func TestPythonImportsWithNoPackages(t *testing.T) {
 }
 
 func TestPythonModelsAndFiles(t *testing.T) {
-	runPython(t, testenv.Python(t, "torch", "numpy", "safetensors"), "testdata/python/models.py")
+	runPython(t, testenv.Python(t, "torch", "numpy", "safetensors"), "-B", "-m", "unittest", "discover", "-b", "-s", "python", "-p", "*.py")
+}
+
+// In one file, a name that two parts define would silently mean the later one.
+func TestPythonHasEveryDefinitionOnce(t *testing.T) {
+	definition := regexp.MustCompile(`(?m)^(?:def |class )?(\w+)(?:\(|:| =)`)
+	count := map[string]int{}
+	for _, match := range definition.FindAllSubmatch(templates.Python(), -1) {
+		count[string(match[1])]++
+	}
+	parts, _ := filepath.Glob("fedsub/*.py")
+	if len(parts) == 0 {
+		t.Fatal("found no source")
+	}
+	for _, path := range parts {
+		source, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range definition.FindAllSubmatch(source, -1) {
+			if n := count[string(match[1])]; n != 1 {
+				t.Errorf("%s: fedsub.py defines %s %d times; rename it, or add its file to pythonParts", path, match[1], n)
+			}
+		}
+	}
 }

@@ -73,7 +73,7 @@ def same(got, want):
     torch.testing.assert_close(dict(got), dict(want), rtol=0, atol=0, check_stride=False)
 
 
-class Models(unittest.TestCase):
+class InFolder(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(1)
         folder = tempfile.TemporaryDirectory()
@@ -81,6 +81,8 @@ class Models(unittest.TestCase):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(folder.name)
 
+
+class Models(InFolder):
     def test_every_format_in_and_out(self):
         want = network().state_dict()
         for kind, write in WRITERS.items():
@@ -204,7 +206,7 @@ class Models(unittest.TestCase):
             ({"w": [1, 2, 3, 4]}, "'w' is a list"),
             ({"w": torch.ones(4, device="meta")}, "pass plain tensors"),
             ({}, "no tensors"),
-            ([torch.ones(4)], "not a list"),
+            (torch.ones(4), "not a Tensor"),
         ]:
             with self.assertRaisesRegex(fedsub.Error, words):
                 train(model)
@@ -229,6 +231,3 @@ class Models(unittest.TestCase):
             self.assertLess(tracemalloc.get_traced_memory()[1], model["w"].nbytes / 16)
 
         train(model, submit=submit)
-
-
-unittest.main()

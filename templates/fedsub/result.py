@@ -1,0 +1,32 @@
+"""A task's result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+from .messages import Error, _say
+
+
+def _result(samples: SupportsFloat | None, metrics: Mapping[str, SupportsFloat]) -> dict[str, Any]:
+    result: dict[str, Any] = {"metrics": {}}
+    if samples is not None:
+        count = _number("samples", samples)
+        if count < 0 or not count.is_integer():
+            raise Error(f"samples must be a whole number from 0 up, not {samples!r}")
+        result["samples"] = int(count)
+    for name, value in metrics.items():
+        number = _number(f"the metric {name!r}", value)
+        if math.isfinite(number):
+            result["metrics"][str(name)] = number
+        else:  # JSON cannot hold it
+            _say(f"the metric {name!r} is {number}, and is left out")
+    return result
+
+
+def _number(what: str, value: Any) -> float:
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise Error(f"{what} must be one number, not {value!r}") from None
