@@ -279,6 +279,7 @@ func describeWant(want *record.Want) string {
 		}
 	}
 	add(want.Min > 1, " min ", want.Min)
+	add(want.Slot, " slots")
 	add(want.Whole, " whole")
 	add(want.After != 0, " after ", want.After)
 	add(len(want.Unfit) > 0, " unfit ", want.Unfit)
@@ -292,7 +293,11 @@ func describeAction(action Action) string {
 	case BanMachine:
 		return fmt.Sprint("ban ", action.Machine)
 	case CancelJob:
-		return fmt.Sprint("cancel ", action.Job.N)
+		text := fmt.Sprint("cancel ", action.Job.N)
+		for _, other := range action.Others {
+			text += fmt.Sprint(" ", other.N)
+		}
+		return text
 	case RemoveJobFiles:
 		return fmt.Sprint("remove ", action.Job.N)
 	case StartJob:

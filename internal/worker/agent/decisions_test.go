@@ -23,6 +23,9 @@ func TestTheRuleForClaims(t *testing.T) {
 	liveHere := &record.Attempt{Job: thisJob, Token: "other"}
 	liveOnRental := &record.Attempt{Job: earlierJob, Token: "other", Backend: spec.Vast}
 	ended := func(cause record.Cause) *record.Attempt { return &record.Attempt{Job: earlierJob, Cause: cause} }
+	takenBy := func(ownRank int) *record.Attempt {
+		return &record.Attempt{Job: thisJob, Token: "other", InPlaceOf: &ownRank}
+	}
 	ferry := claimant{outlivesAgent: true, remote: true}
 	for _, c := range []struct {
 		name, spec string
@@ -47,6 +50,13 @@ func TestTheRuleForClaims(t *testing.T) {
 		{"it was preempted", batchSpec, claimant{}, ended(record.Preempted), beginAttempt},
 		{"it has finished", batchSpec, claimant{}, ended(record.Done), notNeeded},
 		{"it has a retry left", batchSpec, claimant{}, ended(record.Failed), beginAttempt},
+		{"a slot takes a new rank", batchSpec, claimant{inSlot: true}, nil, beginAttempt},
+		{"and none that has started", batchSpec, claimant{inSlot: true}, ended(record.Preempted), notNeeded},
+		{"nor one that goes elsewhere at once", "{command: x, burst: {to: hosts, min_workers: 1}}", claimant{inSlot: true}, nil, notNeeded},
+		{"its killed agent had the rank", batchSpec, claimant{inSlot: true, restarted: true, ownRank: 5}, takenBy(5), endKilledAttempt},
+		{"another on the same GPU has it", batchSpec, claimant{inSlot: true, restarted: true}, takenBy(5), notNeeded},
+		{"its job was requeued", batchSpec, claimant{requeued: true}, &record.Attempt{Job: thisJob, Cause: record.Signalled}, beginAgain},
+		{"so, after it had finished", batchSpec, claimant{requeued: true}, &record.Attempt{Job: thisJob, Cause: record.Done}, notNeeded},
 		{"it has no retry left", "{command: x, retries: 0}", claimant{}, ended(record.Failed), notNeeded},
 	} {
 		who := c.who
