@@ -34,18 +34,19 @@ func TestPlacement(t *testing.T) {
 		slurm string
 		count int
 		want  string
+		jobs  int
 	}{
-		{"placement: pack", 2, "a2 a2"},
-		{"placement: pack", 7, "a1 a1 a1 a1 a2 a2 a2"},
-		{"placement: spread", 3, "a1 a1 a2"},
-		{"placement: spread, exclude: a1", 2, "a2 a2"},
-		{"nodelist: 'a2,v1'", 3, "a2 a2 a2"},
+		{"placement: pack", 2, "a2 a2", 1},
+		{"placement: pack", 7, "a1 a1 a1 a1 a2 a2 a2", 1},
+		{"placement: spread", 3, "a1 a1 a2", 1},
+		{"placement: spread, exclude: a1", 2, "a2 a2", 1},
+		{"nodelist: 'a2,v1'", 3, "a2 a2 a2", 3},
 	} {
 		t.Run(fmt.Sprint(c.slurm, " ", c.count), func(t *testing.T) {
 			r := rig.Guest(t, l, 0)
 			id := r.Submit(noteGPU + fmt.Sprintf("count: %d\nresources: {gpus: 1, gpu_type: a100, memory: 1G}\nslurm: {%s}", c.count, c.slurm))
 			rig.Equal(t, "the nodes", c.want, nodes(r, id, c.count))
-			rig.Equal(t, "the number of jobs", 1, len(r.Status(id).Jobs))
+			rig.Equal(t, "the number of jobs", c.jobs, len(r.Status(id).Jobs))
 			r.Write("go", "")
 			r.Wait(0, id)
 		})
@@ -73,7 +74,7 @@ func TestWhatFitsStartsAndTheRestQueues(t *testing.T) {
 	id := r.Submit(noteGPU + "count: 6\nresources: {gpus: 1, gpu_type: a100}")
 	rig.Equal(t, "the nodes", "a1 a1 a1 a1", nodes(r, id, 4))
 	s := r.Status(id)
-	rig.Equal(t, "the first job's workers", 4, len(s.Jobs[0].Workers))
+	rig.Equal(t, "the submissions", 1, submissions(t, l))
 	rig.Mentions(t, s.Workers[5].Reason, "queued", "a100", "0 free")
 	rig.Equal(t, "the jobs in Slurm", len(s.Jobs), len(queued(t, l, id)))
 	r.Write("go", "")

@@ -64,7 +64,7 @@ func unattended(r *rig.Rig, id string, want record.Phase) *view.Status {
 
 // queued lists the jobs of a run that Slurm has not ended.
 func queued(t *testing.T, l *lab.Lab, id string) []string {
-	return slices.DeleteFunc(strings.Fields(l.Run(t, "squeue", "-ah", "-o", "%j")), func(name string) bool { return !strings.HasPrefix(name, id) })
+	return slices.DeleteFunc(strings.Fields(l.Run(t, "squeue", "-arh", "-o", "%j")), func(name string) bool { return !strings.HasPrefix(name, id) })
 }
 
 func submissions(t *testing.T, l *lab.Lab) int { return l.RPCs(t, "REQUEST_SUBMIT_BATCH_JOB") }

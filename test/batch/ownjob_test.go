@@ -53,9 +53,12 @@ func TestWorkerLooksLikeAJobOfItsOwn(t *testing.T) {
 func seesOneTask(t *testing.T, r *rig.Rig, _ *lab.Lab) {
 	r.Write("show", showLayout)
 	sbatch(r, "./show >sbatch", "--nodelist=c1", "--cpus-per-task=2", "--mem-per-cpu=100M")
-	r.Wait(0, r.Submit("count: 3\ncommand: ./show >seen.$FEDSUB_RANK\nresources: {cpus: 2, memory: 200M}\nslurm: {nodelist: c1, mem_per_cpu: true}"))
-	for rank := range 3 {
-		rig.Equal(t, "the variables", lines(r, "sbatch"), lines(r, fmt.Sprint("seen.", rank)))
+	// The first is in slots, and the second packed.
+	for _, placement := range []string{"auto", "pack"} {
+		r.Wait(0, r.Submit("count: 3\ncommand: ./show >seen.$FEDSUB_RANK\nresources: {cpus: 2, memory: 200M}\nslurm: {nodelist: c1, mem_per_cpu: true, placement: "+placement+"}"))
+		for rank := range 3 {
+			rig.Equal(t, "the variables", lines(r, "sbatch"), lines(r, fmt.Sprint("seen.", rank)))
+		}
 	}
 }
 
@@ -104,10 +107,10 @@ sbatch --mem=100M --nodelist=c1 --ntasks=2 --wrap 'srun sh -c "echo \$SLURM_PROC
 touch tried
 `)
 	// Rank 1 stays, so that the step holds its resources.
-	r.Wait(0, r.Submit("count: 2\nretries: 0\ncommand: ./work && ./gate tried\nresources: {gpus: 1, gpu_type: v100, memory: 100M}"))
+	r.Wait(0, r.Submit("count: 2\nretries: 0\ncommand: ./work && ./gate tried\nresources: {gpus: 1, gpu_type: v100, memory: 100M}\nslurm: {placement: pack}"))
 	rig.Equal(t, "the GPUs under srun", []string{"0", "1"}, lines(r, "gpus"))
 	rig.Equal(t, "the exit codes", []string{"7", "7"}, lines(r, "codes"))
-	rig.Mentions(t, r.Read("advice"), "srun -n 2", "count: N and gang")
+	rig.Mentions(t, r.Read("advice"), "srun -n 2", "resources.tasks_per_node")
 	rig.Mentions(t, r.Read("refusal"), "Leave srun out")
 	awaitLines(r, "chained", 2)
 	rig.Equal(t, "the tasks of a job that the command submitted", []string{"0", "1"}, lines(r, "chained"))

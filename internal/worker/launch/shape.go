@@ -63,14 +63,13 @@ var arrayVariable = regexp.MustCompile(`^SLURM_(ARRAY_\w+|OPEN_MODE)=`)
 // asOwnJob returns the environment of a batch step on host as the worker that has that job is to see it.
 func asOwnJob(env []string, g *spec.Group, host string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), arrayVariable.MatchString)
-	// From 22.05 until 23.11 srun does not inherit this, and would bind each task to one CPU.
-	if cpus := executor.Getenv(env, "SLURM_CPUS_PER_TASK"); cpus != "" {
-		env = append(env, "SRUN_CPUS_PER_TASK="+cpus)
+	if g.Resources.Nodes == 0 {
+		return env
 	}
-	if g.Resources.Nodes > 0 {
-		env = append(env, "FEDSUB_FIRST_NODE="+host, "MASTER_ADDR="+host, fmt.Sprint("MASTER_PORT=", freePort()))
-	}
-	return env
+	// From 22.05 until 23.11 srun does not inherit the job's CPUs for each task, and would bind each to one.
+	cpus := g.Resources.CPUs / max(g.Resources.TasksPerNode, 1)
+	return append(env, fmt.Sprint("SRUN_CPUS_PER_TASK=", cpus), "FEDSUB_FIRST_NODE="+host,
+		"MASTER_ADDR="+host, fmt.Sprint("MASTER_PORT=", freePort()))
 }
 
 // memoryVariable tells a worker's memory as sbatch would. The job's script has unset Slurm's own.

@@ -158,3 +158,15 @@ func TestScancelOfASlotAbortsTheRun(t *testing.T) {
 	r.Wait(4, id)
 	rig.Equal(t, "the queue", "", l.Run(t, "squeue", "--noheader"))
 }
+
+func TestSrunInASlotHasTheWorkersShare(t *testing.T) {
+	r, _ := rig.Alone(t)
+	r.Wait(0, r.Submit(twoAtOnce+`count: 2
+retries: 0
+command: |
+  srun printenv CUDA_VISIBLE_DEVICES >>gpus
+  ! srun --gres=gpu:2 touch ran 2>refusal.$FEDSUB_RANK || exit 1
+  until [ $(wc -l <gpus) = 2 ]; do sleep 0.1; done`))
+	rig.Equal(t, "the GPUs under srun", []string{"0", "1"}, slices.Sorted(strings.FieldsSeq(r.Read("gpus"))))
+	rig.Mentions(t, r.Read("refusal.0"), "srun: error")
+}
