@@ -18,17 +18,17 @@ type Input struct {
 	Path string
 	// Weight is usually a number of samples. An input of weight 0 takes no part and is not read.
 	Weight int64
-	// Digest, if set, is verified. Of a sharded model it covers only the index.
+	// Digest, if set, is verified. Of a sharded index it covers only that file, and of a folder its weights.
 	Digest *weights.Digest
 }
 
-// Request describes one server step. One input without a Base is a first model: it is converted to
-// one file, whatever the strategy, and no state is written.
+// Request describes one server step. One input without a Base is a first model: it is copied,
+// whatever the strategy, and no state is written. A sharded index becomes one file, and a folder stays one.
 type Request struct {
 	Inputs []Input
 
 	// Base is the previous model. It gives the output its format, names, order, types and torch
-	// wrapper; without it, the first input does. Optimizers and clipping need it.
+	// wrapper, and a folder's shards and other files; without it, the first input does. Optimizers and clipping need it.
 	Base       string
 	BaseDigest *weights.Digest // verified if set
 
@@ -38,6 +38,9 @@ type Request struct {
 
 	Strategy Strategy
 	Step     int // counts from 1; fedadam's step size depends on it
+	// MasterWeights keeps a float32 copy of each narrower tensor in an optimizer's state, so that steps
+	// below the tensor's precision add up. It must be the same for every step of a run.
+	MasterWeights bool
 
 	// Output and OutputState are written in place, so stage and rename them. Only strategies with an
 	// optimizer write OutputState. Compressed inputs are expanded into a nameless file beside Output.
@@ -56,6 +59,8 @@ type Result struct {
 	// Norm is the L2 norm of the output's floating-point tensors, and ChangeNorm that of their
 	// difference from Base, or 0 without one. Both are finite.
 	Norm, ChangeNorm float64
+	// Unchanged means that the updates, combined, do not differ from Base. An optimizer may still have moved it.
+	Unchanged bool
 }
 
 // maxTotal keeps the sum of the weights exact in float64.
@@ -71,9 +76,7 @@ func Run(ctx context.Context, r Request) (Result, error) {
 	defer j.close()
 	result, err := j.run(ctx)
 	if err != nil {
-		for _, w := range j.created {
-			w.Discard()
-		}
+		j.discard()
 		return Result{}, j.explain(ctx, err)
 	}
 	return result, nil

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"path/filepath"
 	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
@@ -13,10 +15,11 @@ import (
 
 var errNonFinite = errors.New("it holds NaN or infinity")
 
-// Check validates a file before it is published, in about one pass, and returns its digest. The file
-// must parse, have good zip CRCs and hold only finite values. Unless like is empty, it must also be
-// one file with the names and shapes of the model at like, and values that the model's types can
-// hold. A fault is an *InputError, with Index 0 for path and -1 for like.
+// Check validates a file or a folder before it is published, in about one pass, and returns its digest.
+// It must parse, have good zip CRCs and hold no NaN. Unless like is empty, it must also have the names
+// and shapes of the model at like, values that the model's types can hold, and no infinity but the
+// model's own; and it may not be a sharded index outside a folder. A fault is an *InputError, with
+// Index 0 for path and -1 for like.
 func Check(ctx context.Context, path, like string) (weights.Digest, error) {
 	budget := tensorfile.NewBudget(2)
 	in := &input{Input: Input{Path: path}}
@@ -32,25 +35,53 @@ func Check(ctx context.Context, path, like string) (weights.Digest, error) {
 		if err != nil {
 			return weights.Digest{}, err
 		}
-		template.Close()
+		defer template.Close()
 		m = new(newModel("the model", template))
 	}
-	source := file.Sources[0]
-	source.Hash()
+	covered := file.Sources[:1]
+	if file.Dir != "" {
+		covered = file.Sources
+	}
+	for _, source := range covered {
+		source.Hash()
+	}
 	if err := check(ctx, file, m); err != nil {
 		return weights.Digest{}, in.fault(err)
 	}
-	return weights.Digest{Size: source.Size, Blocks: source.Sums()}, nil
+	if file.Dir == "" {
+		return weights.Digest{Size: covered[0].Size, Blocks: covered[0].Sums()}, nil
+	}
+	digest, err := digestOfFolder(ctx, file)
+	if err != nil {
+		return weights.Digest{}, in.fault(err)
+	}
+	return digest, nil
+}
+
+// digestOfFolder adds the other files to the checksums that reading the weights has given.
+func digestOfFolder(ctx context.Context, folder *tensorfile.File) (weights.Digest, error) {
+	var files []weights.FileDigest
+	for _, source := range folder.Sources {
+		files = append(files, weights.FileDigest{Name: source.Name, Size: source.Size, Blocks: source.Sums()})
+	}
+	for _, name := range folder.Others {
+		size, blocks, err := tensorfile.Sum(ctx, filepath.Join(folder.Dir, name))
+		if err != nil {
+			return weights.Digest{}, fmt.Errorf("%s: %w", name, err)
+		}
+		files = append(files, weights.FileDigest{Name: name, Size: size, Blocks: blocks})
+	}
+	return weights.DigestOfFiles(files), nil
 }
 
 func check(ctx context.Context, file *tensorfile.File, m *model) (err error) {
-	if len(file.Tensors) == 0 {
-		return errNoTensors
+	if err := refuseEmpty(file); err != nil {
+		return err
 	}
 	var matched []*tensorfile.Tensor
 	if m != nil {
-		if len(file.Sources) > 1 {
-			return errors.New("an update must be one file, not a sharded index; save the state_dict whole")
+		if len(file.Sources) > 1 && file.Dir == "" {
+			return errors.New("an update must be one file or a folder, not a sharded index; save its shards in a folder at that path")
 		}
 		// This comes before any value is read, so that the model's size bounds the work.
 		matched, err = m.match(file)
@@ -63,8 +94,20 @@ func check(ctx context.Context, file *tensorfile.File, m *model) (err error) {
 		return err
 	}
 	for i, count := range counts {
-		if t := file.Tensors[i]; count > 0 {
-			return &tensorfile.TensorError{Name: t.Name, Err: fmt.Errorf("%w, in %d of %d values", errNonFinite, count, t.Len())}
+		if count == 0 {
+			continue
+		}
+		t := &file.Tensors[i]
+		var like *tensorfile.Tensor
+		if k := slices.Index(matched, t); k >= 0 {
+			like = &m.tensors[k]
+		}
+		sound, err := hasOnlyInfinitiesOf(ctx, t, like)
+		if err == nil && !sound {
+			err = fmt.Errorf("%w, in %d of %d values", errNonFinite, count, t.Len())
+		}
+		if err != nil {
+			return &tensorfile.TensorError{Name: t.Name, Err: err}
 		}
 	}
 	for i, t := range matched {
@@ -77,13 +120,18 @@ func check(ctx context.Context, file *tensorfile.File, m *model) (err error) {
 	return nil
 }
 
-// checkRange fails if a value in data, of type d, is out of target's range.
+// checkRange fails if a finite value in data, of type d, is out of target's range.
 func checkRange(target, d kernel.DType, data []byte) error {
 	var values [stripValues]float64
 	var narrowed [8 * stripValues]byte
 	for strip := range slices.Chunk(data, stripValues*d.Size()) {
 		values := values[:len(strip)/d.Size()]
 		kernel.Widen(values, d, strip)
+		for i, value := range values {
+			if math.IsInf(value, 0) {
+				values[i] = 0
+			}
+		}
 		if !kernel.Narrow(narrowed[:], target, values, 1) {
 			return fmt.Errorf("it is %s, with a value that the model's %s cannot hold", d, target)
 		}

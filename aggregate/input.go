@@ -1,6 +1,7 @@
 package aggregate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
+	"github.com/fedsub/fedsub/aggregate/weights"
 )
 
 // input is a file that a job reads: an update, the base or the state.
@@ -43,13 +45,24 @@ func (in *input) open(budget *tensorfile.Budget) (*tensorfile.File, error) {
 		return nil, in.fault(err)
 	}
 	in.sources = file.Sources
-	if in.Digest != nil {
-		if err := in.compareSize(in.sources[0].Size); err != nil {
+	for _, source := range in.covered() {
+		if _, err := in.compareSize(source.Name, source.Size); err != nil {
 			return nil, in.fault(err)
 		}
-		in.sources[0].Hash()
+		source.Hash()
 	}
 	return file, nil
+}
+
+// covered lists the sources that the digest speaks for.
+func (in *input) covered() []*tensorfile.Source {
+	switch {
+	case in.Digest == nil:
+		return nil
+	case in.Digest.IsFolder():
+		return in.sources
+	}
+	return in.sources[:1]
 }
 
 func (in *input) close() {
@@ -87,8 +100,8 @@ func (in *input) bind(ctx context.Context, file *tensorfile.File, m *model, spil
 func (in *input) verify(ctx context.Context) error {
 	for i, source := range in.sources {
 		err := source.Verify(ctx)
-		if err == nil && i == 0 && in.Digest != nil {
-			err = in.compare(source.Size, source.Sums())
+		if err == nil && i < len(in.covered()) {
+			err = in.compare(source.Name, source.Size, source.Sums())
 		}
 		if err == nil {
 			err = source.CRCError(len(in.places), func(i int) (string, *tensorfile.Place) { return in.model.tensors[i].Name, &in.places[i] })
@@ -100,16 +113,22 @@ func (in *input) verify(ctx context.Context) error {
 	return nil
 }
 
-func (in *input) compareSize(size int64) error {
-	if size != in.Digest.Size {
-		return fmt.Errorf("%w: it has %d bytes, not %d", ErrDigest, size, in.Digest.Size)
+// compareSize returns what the digest says of one of the input's files, if that has the right size.
+func (in *input) compareSize(name string, size int64) (weights.FileDigest, error) {
+	manifest := in.Digest.Manifest()
+	i := slices.IndexFunc(manifest, func(file weights.FileDigest) bool { return file.Name == name })
+	switch {
+	case i < 0:
+		return weights.FileDigest{}, fmt.Errorf("%w: %s is not part of it", ErrDigest, cmp.Or(name, "a lone file"))
+	case size != manifest[i].Size:
+		return weights.FileDigest{}, fmt.Errorf("%w: %s has %d bytes, not %d", ErrDigest, cmp.Or(name, "it"), size, manifest[i].Size)
 	}
-	return nil
+	return manifest[i], nil
 }
 
-func (in *input) compare(size int64, blocks []uint64) error {
-	err := in.compareSize(size)
-	if err == nil && !slices.Equal(blocks, in.Digest.Blocks) {
+func (in *input) compare(name string, size int64, blocks []uint64) error {
+	want, err := in.compareSize(name, size)
+	if err == nil && !slices.Equal(blocks, want.Blocks) {
 		return ErrDigest
 	}
 	return err

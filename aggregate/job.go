@@ -23,6 +23,7 @@ type job struct {
 	updates     []*input // those that take part
 	total       int64    // of their weights
 	base, state *input   // nil if absent
+	template    *input   // the base, or else the first update
 	optimizer   *optimizer
 
 	model  model
@@ -30,9 +31,10 @@ type job struct {
 	sorter kernel.Network
 	spill  tensorfile.Spill
 
-	output, outputState *tensorfile.Writer
-	putState            func(tensor int, first int64, data []byte) error
-	created             []*tensorfile.Writer
+	output       *output
+	outputState  *tensorfile.Writer
+	putState     func(tensor int, first int64, data []byte) error
+	stateCreated bool
 }
 
 // role says how one tensor is treated.
@@ -40,6 +42,7 @@ type role struct {
 	learned bool // it goes through clipping and the optimizer
 	exact   bool // 64-bit integers throughout, which float64 cannot hold
 	width   int  // bytes per value of the widest form that a worker holds it in
+	master  bool // the optimizer's state has a float32 copy of it
 	state   int  // index of its first tensor in the optimizer's state
 }
 
@@ -97,22 +100,18 @@ func (j *job) open(ctx context.Context) error {
 	budget := tensorfile.NewBudget(len(j.updates) + 2)
 	j.spill.Dir = filepath.Dir(j.Output)
 	first := cmp.Or(j.base, j.updates[0])
+	j.template = first
 	template, err := first.open(budget)
 	if err != nil {
 		return err
 	}
 	j.model = newModel(first.Path, template)
-	if len(template.Tensors) == 0 {
-		return first.fault(errNoTensors)
+	if err := refuseEmpty(template); err != nil {
+		return first.fault(err)
 	}
-	j.Format = cmp.Or(j.Format, weights.Format(template.Format))
-	for i := range j.model.tensors {
-		t := &j.model.tensors[i]
-		t.DType = tensorfile.Storable(string(j.Format), t.DType)
-	}
-	j.output, err = tensorfile.Lay(string(j.Format), j.model.tensors, template.Frame)
+	j.output, err = layOutput(j.Request, first, template, &j.model)
 	if err != nil {
-		return fmt.Errorf("%s: %w", j.Output, err)
+		return err
 	}
 	if err := first.bind(ctx, template, &j.model, &j.spill); err != nil {
 		return err
@@ -151,6 +150,7 @@ func (j *job) assignRoles() {
 		r.width = t.DType.Size()
 		if r.learned && j.optimizer != nil {
 			r.width = stateType(t.DType).Size()
+			r.master = j.MasterWeights && t.DType.Size() < r.width
 		}
 		if r.learned && j.Strategy.Clip > 0 {
 			r.width = kernel.F64.Size()
@@ -166,9 +166,12 @@ func (j *job) assignRoles() {
 }
 
 func (j *job) create() error {
-	writers, paths := []*tensorfile.Writer{j.output}, []string{j.Output}
+	paths := []string{j.Output}
+	for _, shard := range j.output.shards {
+		paths = append(paths, filepath.Join(j.Output, shard.Name))
+	}
 	if j.outputState != nil {
-		writers, paths = append(writers, j.outputState), append(paths, j.OutputState)
+		paths = append(paths, j.OutputState)
 	}
 	for _, path := range paths {
 		existing, err := os.Stat(path)
@@ -176,27 +179,40 @@ func (j *job) create() error {
 			return fmt.Errorf("%s is also an input; write to another path", path)
 		}
 	}
-	for i, w := range writers {
-		if err := w.Create(paths[i], j.Sync); err != nil {
-			return err
-		}
-		j.created = append(j.created, w)
+	if err := j.output.create(); err != nil || j.outputState == nil {
+		return err
 	}
-	return nil
+	err := j.outputState.Create(j.OutputState, j.Sync)
+	j.stateCreated = err == nil
+	return err
 }
+
+func (j *job) discard() {
+	if j.output != nil {
+		j.output.discard()
+	}
+	if j.stateCreated {
+		j.outputState.Discard()
+	}
+}
+
+// roundingShare is what a mean of equal float64 values may differ from them by, against their size.
+const roundingShare = 1e-14
 
 func (j *job) finish(ctx context.Context, squares []norms) (Result, error) {
 	var total norms
 	for _, block := range squares {
-		total.model, total.change = total.model+block.model, total.change+block.change
+		total.add(block)
 	}
 	// Only F64 values can overflow a sum of squares. JSON has no infinity.
 	root := func(sum float64) float64 { return min(math.Sqrt(sum), math.MaxFloat64) }
-	blocks, err := j.output.Finish(ctx)
-	result := Result{j.Format, weights.Digest{Size: j.output.Size(), Blocks: blocks}, nil, root(total.model), root(total.change)}
+	result := Result{Format: j.output.format, Norm: root(total.model), ChangeNorm: root(total.change)}
+	result.Unchanged = j.base != nil && root(total.pull) <= roundingShare*result.Norm
+	var err error
+	result.Digest, err = j.output.finish(ctx)
 	if err == nil && j.outputState != nil {
-		blocks, err = j.outputState.Finish(ctx)
-		result.StateDigest = &weights.Digest{Size: j.outputState.Size(), Blocks: blocks}
+		result.StateDigest = &weights.Digest{Size: j.outputState.Size()}
+		result.StateDigest.Blocks, err = j.outputState.Finish(ctx)
 	}
 	return result, err
 }
@@ -215,9 +231,11 @@ func (j *job) explain(ctx context.Context, err error) error {
 		if in.Digest == nil || blamed && in.index != fault.Index && in != cmp.Or(j.base, j.updates[0]) {
 			continue
 		}
-		size, blocks, err := tensorfile.Sum(ctx, in.Path)
-		if err := cmp.Or(err, in.compare(size, blocks)); err != nil {
-			return in.fault(err)
+		for _, file := range in.Digest.Manifest() {
+			size, blocks, err := tensorfile.Sum(ctx, filepath.Join(in.Path, file.Name))
+			if err := cmp.Or(err, in.compare(file.Name, size, blocks)); err != nil {
+				return in.fault(err)
+			}
 		}
 	}
 	return err

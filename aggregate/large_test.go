@@ -68,9 +68,7 @@ func TestAWideMachinesBuffersStayWithinTheBound(t *testing.T) {
 			if each := len(w.window) + w.fitted*w.slotBytes + 8*floats + 16*cap(w.wides); each*w.workers > workBytes {
 				t.Errorf("%s on %d cores: %d workers take %d bytes each", name, parallel.Pretend, w.workers, each)
 			}
-			for _, created := range j.created {
-				created.Discard()
-			}
+			j.discard()
 			j.close()
 		}
 	}

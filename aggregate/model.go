@@ -11,6 +11,16 @@ import (
 
 var errNoTensors = errors.New("the file holds no tensors")
 
+func refuseEmpty(file *tensorfile.File) error {
+	if len(file.Tensors) == 0 {
+		return errNoTensors
+	}
+	if slices.ContainsFunc(file.Tensors, func(t tensorfile.Tensor) bool { return t.Len() > 0 }) {
+		return nil
+	}
+	return errors.New("its tensors hold no values; under ZeRO-3, gather the parameters before saving, as stage3_gather_16bit_weights_on_model_save does")
+}
+
 // model is the names, shapes and types that other files must match.
 type model struct {
 	origin  string // what to call it in a message

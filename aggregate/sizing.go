@@ -38,7 +38,7 @@ type sizing struct {
 
 func (j *job) size() sizing {
 	n := len(j.updates)
-	s := sizing{slots: min(n, groupSlots), slotBytes: slotBytes, window: int(min(j.output.Size(), tensorfile.Window))}
+	s := sizing{slots: min(n, groupSlots), slotBytes: slotBytes, window: int(min(j.output.LargestSize(), tensorfile.Window))}
 	strided := func(in *input) bool {
 		return slices.ContainsFunc(in.places, func(p tensorfile.Place) bool { return p.Strided() })
 	}
@@ -72,7 +72,7 @@ func (s sizing) workerBytes(j *job, slotBytes int) int {
 		bytes += 8 * s.piece
 	}
 	if j.optimizer != nil {
-		bytes += 2 * slotBytes
+		bytes += 3 * slotBytes
 	}
 	var wides int64
 	for i, t := range j.model.tensors {

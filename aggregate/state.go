@@ -3,13 +3,14 @@ package aggregate
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
 )
 
 // An optimizer's state is a safetensors file with a tensor MOMENT/NAME for each of its moments and
-// each learned tensor. Its metadata names the strategy.
+// each learned tensor, and master/NAME if it keeps master weights. Its metadata names the strategy.
 
 const strategyKey = "strategy"
 
@@ -33,7 +34,11 @@ func (j *job) openState(ctx context.Context, budget *tensorfile.Budget) (err err
 			continue
 		}
 		j.roles[i].state = len(state.tensors)
-		for _, name := range j.optimizer.moments {
+		parts := j.optimizer.moments
+		if j.roles[i].master {
+			parts = append(slices.Clone(parts), "master")
+		}
+		for _, name := range parts {
 			state.tensors = append(state.tensors, tensorfile.Tensor{Name: name + "/" + t.Name, Shape: t.Shape, Place: tensorfile.Place{DType: stateType(t.DType)}})
 		}
 	}
@@ -77,13 +82,46 @@ func (w *worker) loadState(p piece) error {
 			return err
 		}
 	}
+	if w.roles[p.tensor].master {
+		return w.loadMaster(p)
+	}
+	return nil
+}
+
+// masterOf is the piece of the state that holds the master weights for a piece of the model.
+func (w *worker) masterOf(p piece) piece {
+	p.tensor = w.roles[p.tensor].state + len(w.optimizer.moments)
+	return p
+}
+
+// loadMaster starts from the base's own values where there is no state yet.
+func (w *worker) loadMaster(p piece) error {
+	m := &w.master
+	if m.values == nil {
+		m.values = make([]float64, w.strip)
+	}
+	if w.state != nil {
+		return w.readFinite(&m.slot, w.state, nil, w.masterOf(p))
+	}
+	w.fit(&m.slot, kernel.F32, p, 0)
+	for at := 0; at < p.count; at += w.strip {
+		values := m.values[:min(w.strip, p.count-at)]
+		kernel.Widen(values, w.baseSlot.dtype, w.baseSlot.from(at))
+		kernel.Narrow(m.from(at), kernel.F32, values, 1) // float32 holds every narrower value
+	}
 	return nil
 }
 
 // step turns a strip of sums into the optimizer's new values. It fails if the new state is not finite.
-func (w *worker) step(values []float64, divisor float64, before []float64, at int) bool {
+func (w *worker) step(values []float64, divisor float64, before []float64, at int, hasMaster bool, pull *kernel.Squares) bool {
 	for i, x := range before {
 		values[i] = values[i]/divisor - x
+	}
+	pull.Add(values)
+	// The change is from the rounded weights, which the workers were given. The step is from the exact ones.
+	if hasMaster {
+		before = w.master.values[:len(values)]
+		kernel.Widen(before, kernel.F32, w.master.from(at))
 	}
 	var strips [2][]float64
 	moments := w.moments[:len(w.optimizer.moments)]
@@ -97,7 +135,7 @@ func (w *worker) step(values []float64, divisor float64, before []float64, at in
 			return false
 		}
 	}
-	return true
+	return !hasMaster || kernel.Narrow(w.master.from(at), kernel.F32, values, 1)
 }
 
 func (w *worker) saveState(p piece) error {
@@ -105,6 +143,9 @@ func (w *worker) saveState(p piece) error {
 		if err := w.putState(w.roles[p.tensor].state+k, p.first, w.moments[k].data); err != nil {
 			return err
 		}
+	}
+	if w.roles[p.tensor].master {
+		return w.putState(w.masterOf(p).tensor, p.first, w.master.data)
 	}
 	return nil
 }

@@ -32,6 +32,9 @@ type worker struct {
 	table    []float64 // for ranking: a row for each update
 	wides    []wide    // for 64-bit integers: the sums of a piece
 	moments  [2]moment
+	master   moment
+	// infinities are those of the template in the present piece.
+	infinities []infinity
 
 	sources [][]byte // arguments for the kernel
 	factors []float64
@@ -52,8 +55,15 @@ type piece struct {
 	count  int
 }
 
-// norms are sums of squares.
-type norms struct{ model, change float64 }
+// norms are sums of squares: of the result, of its change, and of the change before any optimizer.
+type norms struct{ model, change, pull float64 }
+
+func (n *norms) add(other norms) {
+	n.model, n.change, n.pull = n.model+other.model, n.change+other.change, n.pull+other.pull
+}
+
+// squares are the norms of one segment, as they are being summed.
+type squares struct{ model, change, pull kernel.Squares }
 
 var errOverflow = errors.New("the result is out of range")
 
@@ -98,7 +108,7 @@ func (w *worker) read(s *slot, in *input, tap *tensorfile.Tap, p piece) (err err
 	if err != nil {
 		return in.tensorFault(p.tensor, err)
 	}
-	return nil
+	return w.hideInfinities(s, in, p)
 }
 
 // readFinite is read for values that do not all reach the result, where a NaN would show.
@@ -106,7 +116,7 @@ func (w *worker) readFinite(s *slot, in *input, tap *tensorfile.Tap, p piece) er
 	if err := w.read(s, in, tap, p); err != nil {
 		return err
 	}
-	if kernel.NonFinite(s.dtype, s.data) > 0 {
+	if in != w.template && kernel.NonFinite(s.dtype, s.data) > 0 { // read has looked at the template
 		return in.tensorFault(p.tensor, errNonFinite)
 	}
 	return nil
@@ -147,10 +157,13 @@ func (w *worker) makeBlock(block int) (total norms, err error) {
 		})
 	}
 	err = w.output.WriteBlock(block, w.window, func(s tensorfile.Segment, data []byte) error {
-		var model, change kernel.Squares
+		var sums squares
 		width := int64(w.model.tensors[s.Tensor].DType.Size())
-		err := w.eachPiece(s, func(p piece) error { return w.makePiece(data[(p.first-s.First)*width:], p, &model, &change) })
-		total.model, total.change = total.model+model.Total(), total.change+change.Total()
+		err := w.eachPiece(s, func(p piece) error { return w.makePiece(data[(p.first-s.First)*width:], p, &sums) })
+		if !w.optimizes(s.Tensor) {
+			sums.pull = sums.change
+		}
+		total.add(norms{sums.model.Total(), sums.change.Total(), sums.pull.Total()})
 		return err
 	})
 	if err != nil {
@@ -159,7 +172,9 @@ func (w *worker) makeBlock(block int) (total norms, err error) {
 	return total, w.eachTap(func(_ *input, tap *tensorfile.Tap) error { return tap.Release() })
 }
 
-func (w *worker) makePiece(data []byte, p piece, model, change *kernel.Squares) error {
+func (w *worker) optimizes(tensor int) bool { return w.optimizer != nil && w.roles[tensor].learned }
+
+func (w *worker) makePiece(data []byte, p piece, sums *squares) error {
 	if w.base != nil {
 		if err := w.readFinite(&w.baseSlot, w.base, &w.baseTap, p); err != nil {
 			return err
@@ -175,7 +190,7 @@ func (w *worker) makePiece(data []byte, p piece, model, change *kernel.Squares) 
 	if err := load(p); err != nil {
 		return err
 	}
-	optimize := w.optimizer != nil && w.roles[p.tensor].learned
+	optimize := w.optimizes(p.tensor)
 	if optimize {
 		if err := w.loadState(p); err != nil {
 			return err
@@ -190,7 +205,7 @@ func (w *worker) makePiece(data []byte, p piece, model, change *kernel.Squares) 
 			kernel.Widen(before, w.baseSlot.dtype, w.baseSlot.from(at))
 		}
 		if optimize {
-			if !w.step(values, divisor, before, at) {
+			if !w.step(values, divisor, before, at, w.roles[p.tensor].master, &sums.pull) {
 				return w.blame(p)
 			}
 			divisor = 1
@@ -199,16 +214,18 @@ func (w *worker) makePiece(data []byte, p piece, model, change *kernel.Squares) 
 			return w.blame(p)
 		}
 		if d.Float() {
-			model.Add(values)
+			sums.model.Add(values)
 			if w.base != nil {
-				change.AddDifferences(values, before)
+				sums.change.AddDifferences(values, before)
 			}
 		}
 	}
 	if optimize {
-		return w.saveState(p)
+		if err := w.saveState(p); err != nil {
+			return err
+		}
 	}
-	return nil
+	return w.restoreInfinities(data, p)
 }
 
 // blame finds out why a piece's result cannot be stored. NaN and infinity carry through a sum, so

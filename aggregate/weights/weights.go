@@ -1,6 +1,6 @@
 // Package weights reads and writes files of named tensors, without Python.
 //
-// It reads safetensors, torch.save (zip and legacy), .npz and sharded indexes, and tells them apart
+// It reads safetensors, torch.save (zip and legacy), .npz, sharded indexes and folders, and tells them apart
 // by content. A pickle is read as data, and nothing in it is run. It writes safetensors, torch.save's
 // zip form and .npz.
 package weights
@@ -26,6 +26,8 @@ const (
 	Safetensors Format = "safetensors"
 	Torch       Format = "pt"
 	NPZ         Format = "npz"
+	// Folder is a model as save_pretrained leaves it: weights, perhaps in shards, beside other files.
+	Folder Format = tensorfile.Folder
 )
 
 // FormatOf returns the format that a path's extension stands for.
@@ -94,6 +96,18 @@ func Open(path string) (*File, error) {
 
 // Format returns the file's format; for an index, that of its shards.
 func (f *File) Format() Format { return Format(f.file.Format) }
+
+// Parts lists the files of a folder that belong to the model, by their paths there: those that its
+// weights are read from, and the others. Both are empty for a file.
+func (f *File) Parts() (weights, others []string) {
+	if f.file.Dir == "" {
+		return nil, nil
+	}
+	for _, source := range f.file.Sources {
+		weights = append(weights, source.Name)
+	}
+	return weights, slices.Clone(f.file.Others)
+}
 
 // Close releases the file.
 func (f *File) Close() error {

@@ -117,7 +117,7 @@ func conclude(display *view.Display, style tty.Style) {
 			log.Info(advice)
 		}
 		if s.Model != "" {
-			log.Info("model: " + s.Model)
+			log.Info("model: " + cmp.Or(s.Output, s.Model))
 		}
 		if s.BestModel != "" && s.BestModel != s.Model {
 			log.Info("best model: " + s.BestModel)

@@ -77,7 +77,7 @@ func isWorkerVariable(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	name, ours := strings.CutPrefix(name, "FEDSUB_")
 	return ours && slices.Contains([]string{
-		"RUN", "GROUP", "RANK", "WORLD_SIZE", "ATTEMPT", "BACKEND", "ROUND", "CLIENT", "CLIENTS", "SEED",
+		"RUN", "GROUP", "RANK", "WORLD_SIZE", "ATTEMPT", "BACKEND", "ROUND", "ROUNDS", "MODEL", "CLIENT", "CLIENTS", "SEED",
 		"PARAMS", "OUTPUT", "RESULT", "STATE", "PEERS", "ANNOUNCE", "AGENT",
 	}, name)
 }

@@ -69,7 +69,7 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 		return nil, Refusal{fmt.Errorf("backend %s: %s", first.Spec.Backend, why)}
 	}
 	a.raiseCPUsForMemory(ctx, runs)
-	if err := a.Vet(ctx, first); err != nil {
+	if err := errors.Join(a.Vet(ctx, first), settleOutputs(runs)); err != nil {
 		return nil, Refusal{err}
 	}
 	return runs, nil

@@ -37,6 +37,8 @@ func (t *tick) apply(ctx context.Context, r *store.Run, s *record.State, actions
 			err = t.startJob(ctx, r, action.Job)
 		case reconcile.TendRound:
 			err = t.tendRound(ctx, r, s, action)
+		case reconcile.WriteOutput:
+			err = t.writeOutput(ctx, r)
 		case reconcile.CloseAccounts:
 			mustSucceed = true
 			err = t.changeLedger(r.Market, func(l *money.Ledger) bool { return action.In(l, t.Home.Now()) })

@@ -64,7 +64,7 @@ func (t *tick) listLeftovers(r *store.Run, ended *record.State) (paths []string,
 		paths = append(paths, t.Home.Path("cache", name))
 	}
 	scratch := r.Data("work")
-	dirs := []string{scratch, r.Path(), r.Path("jobs"), r.Path("workers")}
+	dirs := []string{scratch, r.Path(), r.Path("jobs"), r.Path("workers"), r.Path("logs")}
 	if ended.Rounds != nil {
 		dirs = append(dirs, r.Models(ended.Rounds.Inbox))
 	}

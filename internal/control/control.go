@@ -91,6 +91,8 @@ type tick struct {
 	freed bool
 	// withdrew means that a job has been dropped after its run was decided on.
 	withdrew bool
+	// outputSettled means that the run which is being driven may end now.
+	outputSettled bool
 	// cancelOwnJob, if set, ends the job that this process is part of.
 	cancelOwnJob func()
 }

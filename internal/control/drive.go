@@ -59,6 +59,10 @@ func (t *tick) drive(ctx context.Context, id string, indexedLives []int) error {
 		problems = multierror.Append(problems, d.unrecorded, err)
 	}
 	t.noteForPlacing(r, d)
+	if t.outputSettled {
+		t.outputSettled = false
+		return multierror.Append(problems, t.drive(ctx, id, indexedLives)).ErrorOrNil() // no other tick may come
+	}
 	return multierror.Append(problems, t.otherMarketProblem(r, d.State)).ErrorOrNil()
 }
 

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/go-multierror"
@@ -106,9 +107,28 @@ func (c *Controller) OfferQuery(r *store.Run) (offer.Query, error) {
 	group := r.Spec.Groups[len(r.Spec.Groups)-1].Name
 	if f := r.Spec.Federate; f != nil {
 		group = f.Group
-		if info, err := os.Stat(f.Init.File); err == nil {
-			s.Rounds.Models = []*record.Model{{Digest: weights.Digest{Size: info.Size()}}}
+		if size, err := sizeOfModel(f.Init.File); err == nil {
+			s.Rounds.Models = []*record.Model{{Digest: weights.Digest{Size: size}}}
 		}
 	}
 	return c.offerQuery(r, s, group)
+}
+
+// sizeOfModel returns the bytes of a file, or of a folder's weights.
+func sizeOfModel(path string) (size int64, err error) {
+	names := []string{""}
+	if model, err := weights.Open(path); err == nil {
+		if parts, _ := model.Parts(); len(parts) > 0 {
+			names = parts
+		}
+		_ = model.Close()
+	}
+	for _, name := range names {
+		info, err := os.Stat(filepath.Join(path, name))
+		if err != nil {
+			return 0, err
+		}
+		size += info.Size()
+	}
+	return size, nil
 }

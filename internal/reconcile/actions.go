@@ -36,6 +36,8 @@ type (
 		// FreeClients lets others train the clients of attempts that have ended.
 		FreeClients bool
 	}
+	// WriteOutput writes the last model to federate.output, unless another process is at that.
+	WriteOutput struct{}
 	// CloseAccounts closes the accounts of the run's rentals that are gone. See CloseAccounts.In.
 	CloseAccounts struct {
 		Run   string
@@ -54,6 +56,7 @@ func (RemoveJobFiles) isAction() {}
 func (StartJob) isAction()       {}
 func (TendRound) isAction()      {}
 func (CloseAccounts) isAction()  {}
+func (WriteOutput) isAction()    {}
 func (CleanUp) isAction()        {}
 
 func (d *draft) actions() []Action {
@@ -79,6 +82,9 @@ func (d *draft) actions() []Action {
 	}
 	if d.roundIsUnderWay() {
 		actions = append(actions, TendRound{FreeClients: clients.AreTaken(&d.Run.Spec, d.State.Rounds.Open())})
+	}
+	if d.outputIsDue() {
+		actions = append(actions, WriteOutput{})
 	}
 	if d.Run.Rents() {
 		actions = append(actions, d.closeAccounts())

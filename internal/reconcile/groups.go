@@ -6,6 +6,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
+	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
@@ -36,6 +37,9 @@ func settleRun(d *draft) {
 	outcome, reason := record.Finished, "all workers finished"
 	if rounds := d.State.Rounds; rounds != nil {
 		reason = fmt.Sprintf("round %d of %d is committed", rounds.Committed(), rounds.Target)
+		if why := closing.WhyUnchanged(rounds); why != "" {
+			reason += ", but " + why
+		}
 	}
 	for _, g := range d.Run.Spec.Groups {
 		progress := d.State.Groups[g.Name]

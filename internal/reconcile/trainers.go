@@ -16,7 +16,9 @@ import (
 func settleTrainers(d *draft, g *spec.Group) {
 	running := d.runningTrainers()
 	if d.State.Rounds.Complete() {
-		if len(running) == 0 {
+		if failure := d.State.Rounds.Output.Failure; failure != "" {
+			endGroup(d, g, record.Errored, fmt.Sprintf("every round is done, but %s; `fedsub export %s PATH` writes the model elsewhere", failure, d.Run.ID))
+		} else if len(running) == 0 && !d.outputIsDue() {
 			endGroup(d, g, record.Finished, g.Name+" finished")
 		}
 		return

@@ -76,6 +76,7 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 	if s.Rounds != nil {
 		s.Rounds.Target = cmp.Or(ask.Rounds, s.Rounds.Target)
 		s.Rounds.First = true
+		s.Rounds.Output.Failure = ""
 		s.Rounds.Opened = now
 	}
 	for name, g := range s.Groups {

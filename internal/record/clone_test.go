@@ -62,8 +62,8 @@ func TestACloneSharesOnlyWhatNeverChanges(t *testing.T) {
 		t.Error("the clone differs")
 	}
 	want := []string{
-		".Rounds.Models.Digest.Blocks", ".Rounds.Models.OptimizerDigest", ".Rounds.Models.Metrics", ".Rounds.Models.Scores",
-		".Rounds.Scores", ".Outbox.Round",
+		".Rounds.Models.Digest.Blocks", ".Rounds.Models.Digest.Files", ".Rounds.Models.OptimizerDigest", ".Rounds.Models.Metrics", ".Rounds.Models.Scores",
+		".Rounds.Models.NaN", ".Rounds.Scores", ".Rounds.NaNScores", ".Outbox.Round",
 	}
 	if got := shared("", reflect.ValueOf(s), reflect.ValueOf(clone)); !slices.Equal(got, want) {
 		t.Errorf("it shares %v; copy a new field in clone.go", got)

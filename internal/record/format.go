@@ -11,8 +11,9 @@ import (
 // feature with state of its own raises the result here, and only for the runs that use it.
 func (r *Run) NeededFormat() int {
 	const first, second = 1, 2
-	// An older build's ferry would send the edited project in place of the code snapshot.
-	if r.Spec.Snapshot != nil || r.Revision != "" || slices.ContainsFunc(r.Spec.Groups, needsFormat2) {
+	// Any new federated run may come to have a folder for its model, or a metric that is NaN.
+	newFederated := r.Spec.Federate != nil && r.Spec.Federate.MasterWeights
+	if newFederated || r.Spec.Snapshot != nil || r.Revision != "" || slices.ContainsFunc(r.Spec.Groups, needsFormat2) {
 		return max(second, r.Kind().RunFormat)
 	}
 	return max(first, r.Kind().RunFormat)

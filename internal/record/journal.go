@@ -2,6 +2,8 @@ package record
 
 import (
 	"fmt"
+	"maps"
+	"math"
 	"time"
 )
 
@@ -9,7 +11,7 @@ import (
 type Entry struct {
 	N    int       `json:"n"`
 	Time time.Time `json:"time"`
-	// Kind is a phase of the run, or one of: job, group, waiting, trouble, round, score, fallback, resumed.
+	// Kind is a phase of the run, or one of: job, group, waiting, trouble, round, score, fallback, output, resumed.
 	Kind  string       `json:"kind"`
 	Text  string       `json:"text"`
 	Round *RoundRecord `json:"round,omitempty"` // with kinds round and score
@@ -26,6 +28,10 @@ type RoundRecord struct {
 	Norm       float64            `json:"norm,omitempty"`
 	ChangeNorm float64            `json:"change_norm,omitempty"`
 	Clients    []Contribution     `json:"clients,omitempty"`
+	// NaN names the metrics that some client gave as NaN or infinite. Metrics lacks them.
+	NaN []string `json:"nan_metrics,omitempty" format:"2"`
+	// Unchanged means that the updates equalled the model.
+	Unchanged bool `json:"unchanged,omitempty" format:"2"`
 }
 
 // Contribution is one client's part in a round.
@@ -40,6 +46,7 @@ type Contribution struct {
 	Upload   float64            `json:"upload,omitempty"`
 	Samples  *int64             `json:"samples,omitempty"`
 	Metrics  map[string]float64 `json:"metrics,omitempty"`
+	NaN      []string           `json:"nan_metrics,omitempty" format:"2"`
 }
 
 // Log adds an entry to the journal. It commits with the state.
@@ -47,4 +54,14 @@ func (s *State) Log(now time.Time, kind, format string, args ...any) *Entry {
 	s.LastEntry++
 	s.Outbox = append(s.Outbox, Entry{N: s.LastEntry, Time: now, Kind: kind, Text: fmt.Sprintf(format, args...)})
 	return &s.Outbox[len(s.Outbox)-1]
+}
+
+// WithNaN returns metrics together with those that are NaN, which JSON cannot hold among the others.
+func WithNaN(metrics map[string]float64, nan []string) map[string]float64 {
+	all := make(map[string]float64, len(metrics)+len(nan))
+	maps.Copy(all, metrics)
+	for _, name := range nan {
+		all[name] = math.NaN()
+	}
+	return all
 }

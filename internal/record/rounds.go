@@ -1,10 +1,14 @@
 package record
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/fedsub/fedsub/aggregate/weights"
+	"github.com/fedsub/fedsub/internal/sys/identity"
 )
 
 // Rounds is the progress of federated training. It changes by whole rounds.
@@ -28,6 +32,23 @@ type Rounds struct {
 	Seconds float64 `json:"seconds,omitempty"`
 	// Scores are the latest evaluation's.
 	Scores map[string]float64 `json:"scores,omitempty"`
+	// NaNScores names those of its metrics that were not finite.
+	NaNScores []string `json:"nan_scores,omitempty" format:"2"`
+	// Unchanged counts the last rounds in a row whose updates equalled their model.
+	Unchanged int    `json:"unchanged,omitempty" format:"2"`
+	Output    Output `json:"output,omitzero" format:"2"`
+}
+
+// Output is how far federate.output has been written.
+type Output struct {
+	// Round is that of the model which is there.
+	Round int `json:"round,omitempty"`
+	// Owned means that the path was free when the run first came to it, so that what is there is the run's.
+	Owned bool `json:"owned,omitempty"`
+	// Writer has been at it since Since.
+	Writer  identity.Process `json:"writer,omitzero"`
+	Since   time.Time        `json:"since,omitzero"`
+	Failure string           `json:"failure,omitempty"`
 }
 
 // Model is a committed round's result. Round 0 is the first model.
@@ -42,6 +63,30 @@ type Model struct {
 	Metrics  map[string]float64 `json:"metrics,omitempty"`
 	Scores   map[string]float64 `json:"scores,omitempty"`
 	Unscored bool               `json:"unscored,omitempty"` // it waits for evaluation
+	// NaN names the workers' metrics that were not finite.
+	NaN []string `json:"nan_metrics,omitempty" format:"2"`
+	// Fingerprint stands for the digest of a model that only keep.every keeps. Digest then has only
+	// the size, so that the state does not grow by a list of blocks for each.
+	Fingerprint uint64 `json:"fingerprint,omitempty" format:"2"`
+}
+
+// Matches reports whether a digest is the model's.
+func (m *Model) Matches(digest weights.Digest) bool {
+	if m.Fingerprint != 0 {
+		return m.Fingerprint == fingerprint(digest)
+	}
+	return m.Digest.Equal(digest)
+}
+
+// Abridge replaces the model's digest with its fingerprint.
+func (m *Model) Abridge() {
+	if m.Fingerprint == 0 {
+		m.Digest, m.Fingerprint = weights.Digest{Size: m.Digest.Size}, fingerprint(m.Digest)
+	}
+}
+
+func fingerprint(digest weights.Digest) uint64 {
+	return xxh3.HashString(fmt.Sprint(digest.Manifest())) | 1 // never zero
 }
 
 // Newest returns the last committed model, or nil before there is one.

@@ -43,6 +43,7 @@ func (c Closer) average(ctx context.Context, rounds *record.Rounds, in *Inbox) (
 		return c.replaceDamagedInput(rounds, in, inputs, err)
 	}
 	summary.Norm, summary.ChangeNorm = result.Norm, result.ChangeNorm
+	summary.Unchanged = result.Unchanged && c.Run.Format > 1 // older builds would drop it
 	return c.commit(rounds, request, result, summary)
 }
 
@@ -69,7 +70,7 @@ func (c Closer) replaceDamagedInput(rounds *record.Rounds, in *Inbox, inputs []U
 func (c Closer) request(rounds *record.Rounds, in *Inbox, updates []Update, shares []int64) (aggregate.Request, []Update) {
 	f := c.Run.Spec.Federate
 	stem := c.stem(rounds)
-	request := aggregate.Request{Output: stem + stagedModel, Step: in.Round, Sync: true}
+	request := aggregate.Request{Output: stem + stagedModel, Step: in.Round, MasterWeights: f.MasterWeights, Sync: true}
 	var inputs []Update
 	buffersByRank := map[int][]string{}
 	for i, u := range updates {
@@ -84,7 +85,9 @@ func (c Closer) request(rounds *record.Rounds, in *Inbox, updates []Update, shar
 	}
 	base := rounds.Newest()
 	if base == nil {
-		request.Format = weights.Format(f.Init.Format)
+		if !inputs[0].Digest.IsFolder() {
+			request.Format = weights.Format(f.Init.Format)
+		}
 		return request, inputs
 	}
 	request.Base, request.BaseDigest = c.Run.Models(base.File), &base.Digest

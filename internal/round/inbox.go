@@ -159,7 +159,7 @@ func (in *Inbox) Contributions() (parts []record.Contribution) {
 // Key names a client's present try. It is the same for every process that looks.
 func (in *Inbox) Key(client int) string { return in.Name + "." + in.name(client, "task") }
 
-// Deliver moves a checked update's file into the inbox and publishes its record. If the client
+// Deliver moves a checked update's file or folder into the inbox and publishes its record. If the client
 // has reported already, the first report stands.
 func (in *Inbox) Deliver(u *Update, path string) error {
 	if path != "" && u.File == "" {

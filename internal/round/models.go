@@ -14,7 +14,7 @@ import (
 func (c Closer) Verify(rounds *record.Rounds, model *record.Model) error {
 	path := c.Run.Models(model.File)
 	digest, err := c.Weights.Sum(path)
-	if err == nil && !digest.Equal(model.Digest) {
+	if err == nil && !model.Matches(digest) {
 		err = fmt.Errorf("%s: %w", path, aggregate.ErrDigest)
 	}
 	if err == nil || !c.damaged(err, rounds.Opened) {

@@ -3,6 +3,7 @@ package round
 import (
 	"context"
 	"os"
+	"path/filepath"
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/aggregate/weights"
@@ -21,10 +22,13 @@ type Files struct{}
 // Run implements Weights. The model is read-only, since commands are lent the file itself.
 func (Files) Run(ctx context.Context, r aggregate.Request) (aggregate.Result, error) {
 	result, err := aggregate.Run(ctx, r)
-	if err == nil {
-		_ = os.Chmod(r.Output, 0o400) // where modes do not work, the checksums still tell
+	if err != nil {
+		return result, err
 	}
-	return result, err
+	for _, file := range result.Digest.Manifest() {
+		_ = os.Chmod(filepath.Join(r.Output, file.Name), 0o400) // where modes do not work, the checksums still tell
+	}
+	return result, nil
 }
 
 // Check implements Weights.

@@ -25,6 +25,10 @@ func (r *resolver) federate(c cursor) {
 		Seed:        valueOr[int64](c.at("seed"), 0),
 		Keep:        keep(c.at("keep")),
 	}
+	f.MasterWeights = true
+	if output := c.at("output"); output.given() {
+		f.Output = r.absolute(output, output.text())
+	}
 	r.Federate = f
 	if !c.at("rounds").given() {
 		c.at("rounds").fail(`missing; add the number of rounds, such as "rounds: 20"`)
@@ -161,7 +165,7 @@ func strategiesUsing(parameter int) []string {
 }
 
 func keep(c cursor) Keep {
-	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Metric: c.at("metric").text(), Mode: "max"}
+	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Every: c.at("every").int(), Metric: c.at("metric").text(), Mode: "max"}
 	if strings.Contains(strings.ToLower(k.Metric), "loss") {
 		k.Mode = "min"
 	}

@@ -100,11 +100,12 @@ var federateShape = section(
 	key{"seed", whole(math.MinInt64, math.MaxInt64), "0", "Fixes the draw of clients and FEDSUB_SEED."},
 	key{"pin", mapOf(whole(0, maxClients), listOf(hostName), maxPins, "{0: [slurm]}"), "", "For a client, the only backends or hosts where it may train."},
 	key{"evaluate", evaluateShape, "", "A worker of its own that scores published models."},
+	key{"output", line, "", "A file or folder that the last model is written to."},
 	key{"keep", keepShape, "", "Which models stay on disk."},
 )
 
 var initShape = sectionOr("file",
-	key{"file", line, "", "A weights file."},
+	key{"file", line, "", "A weights file, or a model's folder."},
 	key{"command", command, "", "A command that writes the first model to FEDSUB_OUTPUT."},
 	key{"format", oneOf("safetensors", "pt", "npz"), "", "The format that the command writes."},
 )
@@ -130,6 +131,7 @@ var evaluateShape = sectionOr("command",
 var keepShape = section(
 	key{"last", whole(1, maxRounds), "2", "How many of the newest models stay. Two always do."},
 	key{"best", whole(0, maxRounds), "0", "How many of the best models stay."},
+	key{"every", whole(1, maxRounds), "", "The model of every so many rounds stays too."},
 	key{"metric", label, "", "What ranks them: a metric from evaluate, or else the workers' own."},
 	key{"mode", oneOf("max", "min"), "", `Which end is best. By default max, or min if the metric's name contains "loss".`},
 )

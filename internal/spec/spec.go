@@ -163,6 +163,10 @@ type Federate struct {
 	Pin         map[int][]string `json:"pin,omitempty"` // client -> backends or host names
 	Evaluate    *Evaluate        `json:"evaluate,omitempty"`
 	Keep        Keep             `json:"keep"`
+	// Output is where the last model is written.
+	Output string `json:"output,omitempty" format:"2"`
+	// MasterWeights is as for aggregate.Request. Runs of format 1 go on without.
+	MasterWeights bool `json:"master_weights,omitempty" format:"2"`
 }
 
 // Init says where the first model comes from. With neither file nor command, the group's own
@@ -197,6 +201,7 @@ type Keep struct {
 	Best   int    `json:"best,omitempty"`
 	Metric string `json:"metric,omitempty"`
 	Mode   string `json:"mode,omitempty"` // "max" or "min"
+	Every  int    `json:"every,omitempty" format:"2"`
 }
 
 // Burst says when and where workers go beyond the run's own backend.

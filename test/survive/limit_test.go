@@ -99,7 +99,8 @@ func TestRunGoesOnWhenSlurmHasForgottenWhy(t *testing.T) {
 			parallel(t)
 			s := newSite(t, "heartbeat_timeout: 12s\n", "MinJobAge=2", "KillWait=30")
 			held := s.shut(c.gate)
-			s.id = s.Submit(c.spec + spread + "\ntime: 1h\nslurm: {partition: scavenge}")
+			// With --nodes a batch group is packed too, so that one job's end meets all its workers.
+			s.id = s.Submit(c.spec + spread + "\ntime: 1h\nslurm: {partition: scavenge, options: [--nodes=3]}")
 			first := last(held.await(1).Workers[2])
 			s.await("word of the limit", func(*view.Status) bool { return s.state().Jobs[0].Time > 0 })
 			if c.spec == federated {

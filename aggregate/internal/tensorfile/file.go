@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"unicode/utf8"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
@@ -78,15 +79,26 @@ type level struct {
 type File struct {
 	Format  string
 	Tensors []Tensor  // in the file's order; for safetensors, that of the data
-	Sources []*Source // the file itself, then its shards if it is an index
+	Sources []*Source // the file itself, then its shards if it is an index; of a folder, all that were read
+	Shards  []Shard   // of an index or a folder
 	Frame
+
+	// Dir is set for a folder. Indexes and Others are the paths there of its files that hold no values.
+	Dir             string
+	Indexes, Others []string
 }
 
 // Open opens one file with a budget of its own.
 func Open(path string) (*File, error) { return NewBudget(1).Open(path) }
 
-// Open reads a file's table, telling its format by content.
-func (b *Budget) Open(path string) (*File, error) { return b.open(path, true) }
+// Open reads a file's table, telling its format by content, or the tables of a folder.
+func (b *Budget) Open(path string) (*File, error) {
+	f, err := b.open(path, true)
+	if errors.Is(err, ErrFolder) && isFolder(path) {
+		return b.openFolder(path)
+	}
+	return f, err
+}
 
 func (b *Budget) open(path string, mayBeIndex bool) (*File, error) {
 	source, err := b.OpenSource(path)
@@ -206,4 +218,9 @@ func NamedType(name string) (kernel.DType, error) {
 
 func unsupportedType(name string) error {
 	return fmt.Errorf("dtype %.40q is not supported; use real floating-point numbers, integers or bool", name)
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }

@@ -65,7 +65,9 @@ func (f *File) addShard(b *Budget, name string, shardOf map[string]string) error
 	if err != nil {
 		return err
 	}
+	shard.Sources[0].Name = name
 	f.Sources = append(f.Sources, shard.Sources...)
+	f.Shards = append(f.Shards, Shard{Name: name, Format: shard.Format, Frame: shard.Frame, Tensors: len(shard.Tensors)})
 	if f.Format == "" {
 		f.Format, f.Frame = shard.Format, shard.Frame
 	}

@@ -13,6 +13,9 @@ import (
 
 var le = binary.LittleEndian
 
+// ErrFolder means that a path which has to be a file is not.
+var ErrFolder = errors.New("this is a folder, not a file")
+
 var errCutOff = errors.New("the file is cut off")
 
 // Budget shares descriptors and memory among files that are open together. Small files are read
@@ -38,6 +41,8 @@ func NewBudget(files int) *Budget {
 type Source struct {
 	Size int64
 	Info fs.FileInfo
+	// Name is its path from the folder or the index that it belongs to, if any.
+	Name string
 
 	path    string
 	file    *os.File // nil if the bytes are in data, or the budget had no descriptor left
@@ -80,7 +85,7 @@ func openRegular(path string) (*os.File, fs.FileInfo, error) {
 	switch {
 	case err != nil:
 	case info.IsDir():
-		err = errors.New("this is a folder; name the weight file or the .index.json in it")
+		err = ErrFolder
 	case !info.Mode().IsRegular():
 		err = errors.New("not a regular file")
 	case info.Size() > maxFile:

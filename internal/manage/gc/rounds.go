@@ -57,7 +57,7 @@ func (f *finder) chooseModels(p *part, r *store.Run, rounds *record.Rounds, spar
 			optimizers = append(optimizers, r.Models(m.Optimizer))
 			kept.Optimizer, kept.OptimizerDigest = "", nil
 		}
-		modelStays := f.Depth == Spare && (m == newest || slices.Contains(best, m))
+		modelStays := f.Depth == Spare && (m == newest || slices.Contains(best, m) || closing.IsMilestone(m, r.Spec.Federate))
 		if m.File != "" && !modelStays {
 			models = append(models, r.Models(m.File))
 			kept.File, kept.Unscored = "", false

@@ -26,7 +26,7 @@ var ErrNoModel = errors.New("no whole model that is known to have been committed
 type Model struct {
 	Round int
 	Path  string
-	// Digest is what the run recorded for the file, or nil if that went with its state.
+	// Digest is what the run recorded for the file, or nil if that went with its state or was abridged.
 	Digest *weights.Digest
 }
 
@@ -92,8 +92,12 @@ func (m *Remains) candidates() ([]candidate, error) {
 	}
 	var candidates []candidate
 	for _, model := range m.State.Rounds.Models {
+		found := Model{model.Round, m.Run.Models(model.File), &model.Digest}
+		if model.Fingerprint != 0 {
+			found.Digest = nil
+		}
 		if model.File != "" {
-			candidates = append(candidates, candidate{Model: Model{model.Round, m.Run.Models(model.File), &model.Digest}})
+			candidates = append(candidates, candidate{Model: found})
 		}
 	}
 	return candidates, nil

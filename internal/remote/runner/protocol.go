@@ -154,7 +154,8 @@ type Reply struct {
 	Dead    bool             `json:"dead,omitempty"`
 	Outcome executor.Outcome `json:"outcome"`
 	// OutputSize is in bytes, or -1 if the task wrote no output.
-	OutputSize int64 `json:"output_size,omitempty"`
+	OutputSize     int64 `json:"output_size,omitempty"`
+	OutputIsFolder bool  `json:"output_is_folder,omitempty"`
 }
 
 // Clear takes a spec's outputs out of a code folder. Files that were neither fetched nor

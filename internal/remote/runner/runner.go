@@ -138,8 +138,8 @@ func (r *runner) carryOut(ctx context.Context, task executor.Task, done chan<- s
 		err = r.exec.Close(ctx)
 	default:
 		reply.Outcome = r.exec.Run(ctx, task)
-		if info, err := os.Stat(task.Output); err == nil {
-			reply.OutputSize = info.Size()
+		if size, isFolder, err := executor.SizeOf(task.Output); err == nil {
+			reply.OutputSize, reply.OutputIsFolder = size, isFolder
 		}
 	}
 	if err != nil {
@@ -147,7 +147,7 @@ func (r *runner) carryOut(ctx context.Context, task executor.Task, done chan<- s
 	}
 	if save(filepath.Join(dir, "outcome.json"), reply) != nil {
 		// The disk is full. The failure can be reported once the output has made room.
-		_ = os.Remove(task.Output)
+		_ = os.RemoveAll(task.Output)
 		reply.Outcome.Failure = "filled the machine's disk"
 		if save(filepath.Join(dir, "outcome.json"), reply) != nil {
 			os.Exit(1) // The ferry takes this for a lost worker.

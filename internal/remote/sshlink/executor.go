@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"sync"
 	"sync/atomic"
@@ -38,7 +37,7 @@ type attemptExecutor struct {
 	// interruptCall ends the present wait for an order, so that a warning is passed on at once.
 	interruptCall atomic.Pointer[context.CancelFunc]
 	// pushedModel is the model that the machine has.
-	pushedModel fs.FileInfo
+	pushedModel pushedModel
 
 	// shells takes the sessions of `fedsub shell`, from Check until Close.
 	shells *shell.Listener

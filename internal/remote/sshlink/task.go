@@ -36,7 +36,7 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 	outcome := reply.Outcome
 	if err == nil && outcome.Failure == "" {
 		err = withinTaskTimeout(ctx, task, func(ctx context.Context) (err error) {
-			outcome.Failure, err = e.pullTaskFiles(ctx, task, farTask, reply.OutputSize)
+			outcome.Failure, err = e.pullTaskFiles(ctx, task, farTask, reply)
 			return err
 		})
 	} else if err == nil && !outcome.Stopped {

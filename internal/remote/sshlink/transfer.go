@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fedsub/fedsub/internal/remote/ferry"
+	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/executor"
@@ -22,6 +26,7 @@ const (
 	maxResult      = 1<<20 + 1
 	maxLog         = 256 << 20
 	maxOutputFiles = 100_000
+	maxModelFiles  = 20_000
 	// An update may be this many times its model's size, as when 8-bit values come back as float64.
 	maxGrowth = 8
 )
@@ -34,32 +39,66 @@ func (e *attemptExecutor) reportProgress(verb string) transport.Progress {
 	}
 }
 
-// pushModel sends a task's model, if it has one.
+// pushedModel is the model that was sent last.
+type pushedModel struct {
+	// largest is its largest file, by which it is known again through another link.
+	largest fs.FileInfo
+	size    int64
+}
+
+func (m pushedModel) is(other pushedModel) bool {
+	return m.largest != nil && os.SameFile(m.largest, other.largest) && m.largest.ModTime().Equal(other.largest.ModTime())
+}
+
+// listModel returns the paths in a model's folder, or one empty path for a file.
+func listModel(local string) (names []string, sizes []int64, model pushedModel, err error) {
+	err = filepath.Walk(local, func(file string, info fs.FileInfo, err error) error {
+		if err != nil || info.IsDir() {
+			return err
+		}
+		names, sizes = append(names, strings.TrimPrefix(file, local)), append(sizes, info.Size())
+		model.size += info.Size()
+		if model.largest == nil || info.Size() > model.largest.Size() {
+			model.largest = info
+		}
+		return nil
+	})
+	return names, sizes, model, err
+}
+
+// pushModel sends a task's model, if it has one. What is there already is not sent again.
 func (e *attemptExecutor) pushModel(ctx context.Context, local, far string) error {
 	if local == "" {
 		return nil
 	}
-	info, err := os.Stat(local)
+	names, sizes, model, err := listModel(local)
 	if err != nil {
 		return err
 	}
-	pushedBefore := e.pushedModel != nil && os.SameFile(info, e.pushedModel) && info.ModTime().Equal(e.pushedModel.ModTime())
-	if !pushedBefore {
-		if err := e.ferry.Reserve(ctx, ferry.Traffic{Sent: info.Size()}); err != nil {
+	if !e.pushedModel.is(model) {
+		if err := e.ferry.Reserve(ctx, ferry.Traffic{Sent: model.size}); err != nil {
 			return err
 		}
-		e.pushedModel = info
+		e.pushedModel = model
 	}
-	return e.connection.do(ctx, func(conn *transport.Conn) error {
-		return conn.Push(ctx, local, far, e.reportProgress("syncing the model,"))
-	})
+	report, sent := e.reportProgress("syncing the model,"), int64(0)
+	for i, name := range names {
+		err := e.connection.do(ctx, func(conn *transport.Conn) error {
+			return conn.Push(ctx, local+name, far+name, func(done, _ int64) { report(sent+done, model.size) })
+		})
+		if err != nil {
+			return err
+		}
+		sent += sizes[i]
+	}
+	return nil
 }
 
 // pullTaskFiles brings a task's output and result home. A failure is the command's doing, and an error is not.
-func (e *attemptExecutor) pullTaskFiles(ctx context.Context, task, farTask executor.Task, outputSize int64) (failure string, err error) {
-	limit := e.maxOutput()
+func (e *attemptExecutor) pullTaskFiles(ctx context.Context, task, farTask executor.Task, reply runner.Reply) (failure string, err error) {
+	limit, outputSize := e.maxOutput(), reply.OutputSize
 	if task.Params != "" {
-		limit = maxGrowth*e.pushedModel.Size() + 1<<20
+		limit = maxGrowth*e.pushedModel.size + 1<<20
 	}
 	if outputSize > limit {
 		return fmt.Sprintf("wrote a model of %s, and at most %s is fetched", humanize.Bytes(uint64(outputSize)), humanize.Bytes(uint64(limit))), nil
@@ -71,7 +110,12 @@ func (e *attemptExecutor) pullTaskFiles(ctx context.Context, task, farTask execu
 	wroteOutput := task.Output != "" && outputSize >= 0
 	if wroteOutput {
 		progress := e.reportProgress("uploading")
-		group.Go(func() error { return e.pullIfPresent(ctx, farTask.Output, task.Output, outputSize, progress) })
+		group.Go(func() error {
+			if reply.OutputIsFolder {
+				return e.pullFolder(ctx, farTask.Output, task.Output, outputSize)
+			}
+			return e.pullIfPresent(ctx, farTask.Output, task.Output, outputSize, progress)
+		})
 	}
 	if task.Result != "" {
 		group.Go(func() error { return e.pullIfPresent(ctx, farTask.Result, task.Result, maxResult, nil) })
@@ -93,6 +137,15 @@ func (e *attemptExecutor) pullIfPresent(ctx context.Context, far, local string, 
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
+		return err
+	})
+}
+
+// pullFolder fetches a model's folder, which has the same name on both sides.
+func (e *attemptExecutor) pullFolder(ctx context.Context, far, local string, limit int64) error {
+	limits := &transport.Limits{Bytes: limit, Files: maxModelFiles}
+	return e.retryWhileDiskIsFull(ctx, func(conn *transport.Conn) error {
+		_, err := conn.PullTree(ctx, path.Dir(far), []string{path.Base(far)}, filepath.Dir(local), limits)
 		return err
 	})
 }

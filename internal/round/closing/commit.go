@@ -15,7 +15,7 @@ const Subject = "closing rounds"
 // Commit adds a round's model to s, and the round to the journal.
 func Commit(s *record.State, f *spec.Federate, model record.Model, summary record.RoundRecord, now time.Time) {
 	rounds := s.Rounds
-	model.Metrics = summary.Metrics
+	model.Metrics, model.NaN = summary.Metrics, summary.NaN
 	model.Unscored = isEvaluated(f, model.Round, rounds.Target)
 	rounds.Models = keep(append(rounds.Models, &model), f)
 	if model.Round > 0 {
@@ -26,8 +26,29 @@ func Commit(s *record.State, f *spec.Federate, model record.Model, summary recor
 	s.Trouble(now, Subject, "")
 	s.Log(now, "round", "%s", describe(summary, rounds.Target)).Round = &summary
 	if model.Round == 1 && f.Evaluate == nil {
-		checkMetric(s, f, now, summary.Metrics)
+		checkMetric(s, f, now, record.WithNaN(summary.Metrics, summary.NaN))
 	}
+	noteUnchanged(s, summary, now)
+}
+
+const learningSubject = "training"
+
+func noteUnchanged(s *record.State, summary record.RoundRecord, now time.Time) {
+	if summary.Unchanged {
+		s.Rounds.Unchanged++
+	} else {
+		s.Rounds.Unchanged = 0
+	}
+	s.Trouble(now, learningSubject, WhyUnchanged(s.Rounds))
+}
+
+// WhyUnchanged tells of last rounds that have learnt nothing. It is empty if the last round has changed the model.
+func WhyUnchanged(rounds *record.Rounds) string {
+	if rounds.Unchanged == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the model is unchanged since round %d, as every update equalled it; most likely the worker saves other tensors than it trains, "+
+		"such as a dict that was taken before model.to(device), or its learning rate is zero", rounds.Committed()-rounds.Unchanged)
 }
 
 func isEvaluated(f *spec.Federate, round, last int) bool {
@@ -42,12 +63,13 @@ func isEvaluated(f *spec.Federate, round, last int) bool {
 func FallBack(s *record.State, f *spec.Federate, why error, now time.Time) {
 	damaged := s.Rounds.Newest()
 	earlier := s.Rounds.Models[:len(s.Rounds.Models)-1]
-	if len(earlier) == 0 || lacksOptimizer(earlier[len(earlier)-1], damaged) {
+	if len(earlier) == 0 || !isCheckpoint(earlier[len(earlier)-1], damaged) {
 		s.Enter(now, record.Errored, fmt.Sprintf("the model of round %d is damaged and there is no whole checkpoint before it: %v", damaged.Round, why))
 		return
 	}
 	s.Rounds.Models = earlier
 	s.Rounds.Epoch++
+	s.Rounds.Unchanged = max(s.Rounds.Unchanged-1, 0)
 	s.Rounds.Fallback = fmt.Sprintf("the model of round %d is damaged (%v); fell back to round %d in epoch %d", damaged.Round, why, s.Rounds.Committed(), s.Rounds.Epoch)
 	s.Log(now, "fallback", "%s", s.Rounds.Fallback)
 	// Trainers that had finished have a round to do again.
@@ -56,10 +78,11 @@ func FallBack(s *record.State, f *spec.Federate, why error, now time.Time) {
 	}
 }
 
-// lacksOptimizer reports a model whose optimizer state is no longer kept. The first model needs none.
-func lacksOptimizer(model, later *record.Model) bool {
+// isCheckpoint reports that a model still has its digest and its optimizer state. The first model needs no state.
+func isCheckpoint(model, later *record.Model) bool {
 	strategyHasState := later.Optimizer != ""
-	return strategyHasState && model.Round > 0 && model.Optimizer == ""
+	lacksOptimizer := strategyHasState && model.Round > 0 && model.Optimizer == ""
+	return !lacksOptimizer && model.Fingerprint == 0
 }
 
 // Score records in s the evaluation of the model in that file, or why it was skipped. It does
@@ -75,12 +98,13 @@ func Score(s *record.State, f *spec.Federate, file string, summary record.RoundR
 		s.Log(now, "trouble", "round %d was not evaluated: %v", model.Round, skipped)
 	} else {
 		_, workersReportIt := model.Metrics[f.Keep.Metric]
-		if firstScores := s.Rounds.Scores == nil; firstScores && !workersReportIt {
-			checkMetric(s, f, now, summary.Metrics)
+		if firstScores := s.Rounds.Scores == nil && s.Rounds.NaNScores == nil; firstScores && !workersReportIt {
+			checkMetric(s, f, now, record.WithNaN(summary.Metrics, summary.NaN))
 		}
 		model.Scores, s.Rounds.Scores = summary.Metrics, summary.Metrics
+		s.Rounds.NaNScores = summary.NaN
 		summary.Round, summary.Epoch = model.Round, s.Rounds.Epoch
-		s.Log(now, "score", "round %d scored %s", model.Round, formatMetrics(summary.Metrics)).Round = &summary
+		s.Log(now, "score", "round %d scored %s", model.Round, formatMetrics(record.WithNaN(summary.Metrics, summary.NaN))).Round = &summary
 	}
 	s.Rounds.Models = keep(s.Rounds.Models, f)
 }

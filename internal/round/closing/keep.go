@@ -31,12 +31,21 @@ func keep(models []*record.Model, f *spec.Federate) []*record.Model {
 			m.Optimizer, m.OptimizerDigest = "", nil
 		}
 		recent := age < max(checkpoints, f.Keep.Last)
-		if recent || m.Unscored || slices.Contains(best, m) {
+		switch {
+		case recent || m.Unscored || slices.Contains(best, m):
+			kept = append(kept, m)
+		case IsMilestone(m, f):
+			m.Abridge()
 			kept = append(kept, m)
 		}
 	}
 	slices.Reverse(kept)
 	return kept
+}
+
+// IsMilestone reports a model that keep.every keeps.
+func IsMilestone(m *record.Model, f *spec.Federate) bool {
+	return f.Keep.Every > 0 && m.Round > 0 && m.Round%f.Keep.Every == 0
 }
 
 // checkMetric says so if the first metrics lack the one by which the best models are to be kept.

@@ -38,17 +38,19 @@ func Summarize(round int, parts []record.Contribution) (summary record.RoundReco
 	if withCount >= 0 && summary.Samples == 0 {
 		return summary, nil, errors.New("its samples sum to zero, so there is nothing to average")
 	}
-	summary.Metrics = meanMetrics(parts, weights)
+	summary.Metrics, summary.NaN = meanMetrics(parts, weights)
 	return summary, weights, nil
 }
 
-// meanMetrics averages each metric over the clients that report it. It is nil if there is none.
-func meanMetrics(parts []record.Contribution, weights []int64) (means map[string]float64) {
+// meanMetrics averages each metric over the clients that report it. means is nil if there is none.
+// One client's NaN makes the mean NaN.
+func meanMetrics(parts []record.Contribution, weights []int64) (means map[string]float64, nan []string) {
 	valuesOf, weightsOf := map[string][]float64{}, map[string][]float64{}
 	for i, part := range parts {
 		if weights[i] == 0 {
 			continue
 		}
+		nan = append(nan, part.NaN...)
 		for name, value := range part.Metrics {
 			valuesOf[name] = append(valuesOf[name], value)
 			weightsOf[name] = append(weightsOf[name], float64(weights[i]))
@@ -56,7 +58,7 @@ func meanMetrics(parts []record.Contribution, weights []int64) (means map[string
 	}
 	for name, values := range valuesOf {
 		mean := stat.Mean(values, weightsOf[name])
-		if math.IsInf(mean, 0) || math.IsNaN(mean) {
+		if math.IsInf(mean, 0) || math.IsNaN(mean) || slices.Contains(nan, name) {
 			continue
 		}
 		if means == nil {
@@ -64,14 +66,15 @@ func meanMetrics(parts []record.Contribution, weights []int64) (means map[string
 		}
 		means[name] = mean
 	}
-	return means
+	slices.Sort(nan)
+	return means, slices.Compact(nan)
 }
 
 func describe(r record.RoundRecord, target int) string {
 	if r.Round == 0 {
 		return "the first model is ready"
 	}
-	return strings.TrimSpace(fmt.Sprintf("round %d/%d: %s in %.2fs  %s", r.Round, target, english.Plural(len(r.Clients), "client", ""), r.Seconds, formatMetrics(r.Metrics)))
+	return strings.TrimSpace(fmt.Sprintf("round %d/%d: %s in %.2fs  %s", r.Round, target, english.Plural(len(r.Clients), "client", ""), r.Seconds, formatMetrics(record.WithNaN(r.Metrics, r.NaN))))
 }
 
 func formatMetrics(metrics map[string]float64) string {

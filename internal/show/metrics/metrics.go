@@ -98,7 +98,7 @@ func (c collector) collectRun(to sink, id string) error {
 		to.gauge("run_round_duration_seconds", "How long the last round took.", rounds.Seconds)
 		to.gauge("run_round_opened_timestamp_seconds", "When the present round opened.", unix(rounds.Opened))
 	}
-	for name, value := range s.Metrics {
+	for name, value := range record.WithNaN(s.Metrics, s.NaN) {
 		to.gauge("run_metric", "The latest figures from workers and evaluation.", value, "metric", name)
 	}
 	for _, g := range s.Spec.Groups {

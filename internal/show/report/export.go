@@ -83,7 +83,7 @@ func (r *Report) roundTable() [][]string {
 		rows = append(rows, slices.Concat([]string{
 			strconv.Itoa(c.Round), strconv.Itoa(c.Epoch), strconv.FormatBool(c.superseded), stamp(c.closed), exact(c.Seconds),
 			strconv.Itoa(len(c.Clients)), strconv.FormatInt(c.Samples, 10), exact(c.Norm), exact(c.ChangeNorm),
-		}, cells(c.Metrics, metrics), cells(c.scores, scores)))
+		}, cells(record.WithNaN(c.Metrics, c.NaN), metrics), cells(record.WithNaN(c.scores, c.nanScores), scores)))
 	}
 	return rows
 }
@@ -163,6 +163,9 @@ type (
 		ChangeNorm float64            `json:"change_norm"`
 		Metrics    map[string]float64 `json:"metrics,omitempty"`
 		Scores     map[string]float64 `json:"scores,omitempty"`
+		NaN        []string           `json:"nan_metrics,omitempty"`
+		NaNScores  []string           `json:"nan_scores,omitempty"`
+		Unchanged  bool               `json:"unchanged,omitempty"`
 	}
 	workerJSON struct {
 		record.WorkerID
@@ -184,7 +187,7 @@ func (r *Report) writeJSON(out io.Writer) error {
 	run := runJSON{s.ID, s.Name, s.State, s.Reason, s.Created, r.Until, r.totalGPUHours(), s.Cost, s.Pretend, []roundJSON{}, nil}
 	for _, c := range r.trained() {
 		run.Rounds = append(run.Rounds, roundJSON{
-			c.Round, c.Epoch, c.superseded, c.closed, c.Seconds, len(c.Clients), c.Samples, c.Norm, c.ChangeNorm, c.Metrics, c.scores,
+			c.Round, c.Epoch, c.superseded, c.closed, c.Seconds, len(c.Clients), c.Samples, c.Norm, c.ChangeNorm, c.Metrics, c.scores, c.NaN, c.nanScores, c.Unchanged,
 		})
 	}
 	for _, w := range r.workers {

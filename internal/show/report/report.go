@@ -29,8 +29,9 @@ type Report struct {
 // commit is one closing of a round. A round has several if the run fell back to an earlier model.
 type commit struct {
 	*record.RoundRecord
-	closed time.Time
-	scores map[string]float64
+	closed    time.Time
+	scores    map[string]float64
+	nanScores []string
 	// superseded means that its model was given up.
 	superseded bool
 }
@@ -147,6 +148,7 @@ func (r *Report) readJournal(f facts) {
 			r.rounds, standing, byRound[c.Round] = append(r.rounds, c), append(standing, c), c
 		case byRound[entry.Round.Round] != nil:
 			byRound[entry.Round.Round].scores = entry.Round.Metrics
+			byRound[entry.Round.Round].nanScores = entry.Round.NaN
 		}
 	}
 	if f.state.Rounds != nil {
@@ -163,8 +165,8 @@ func (r *Report) trained() []*commit {
 func (r *Report) names() (metrics, scores []string) {
 	m, s := map[string]float64{}, map[string]float64{}
 	for _, c := range r.trained() {
-		maps.Copy(m, c.Metrics)
-		maps.Copy(s, c.scores)
+		maps.Copy(m, record.WithNaN(c.Metrics, c.NaN))
+		maps.Copy(s, record.WithNaN(c.scores, c.nanScores))
 	}
 	return slices.Sorted(maps.Keys(m)), slices.Sorted(maps.Keys(s))
 }

@@ -89,7 +89,7 @@ func (f frame) gauges(metrics int) (lines []tty.Line) {
 	}
 	names := f.metricNames()
 	for _, name := range names[:min(len(names), metrics)] {
-		rows = append(rows, [3]tty.Line{f.style.Cut(tty.Plain.Text(name), 16), tty.Blue.Text(sparkline(f.style, f.Series[name], width)), tty.Bold.Text(Number(f.Metrics[name]))})
+		rows = append(rows, [3]tty.Line{f.style.Cut(tty.Plain.Text(name), 16), tty.Blue.Text(sparkline(f.style, f.Series[name], width)), tty.Bold.Text(Number(record.WithNaN(f.Metrics, f.NaN)[name]))})
 	}
 	if f.Budget > 0 {
 		colour := tty.Green
@@ -125,7 +125,7 @@ func (s *Status) metricNames() []string {
 		}
 		return 3
 	}
-	return slices.SortedFunc(maps.Keys(s.Metrics), func(a, b string) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a, b)) })
+	return slices.SortedFunc(maps.Keys(record.WithNaN(s.Metrics, s.NaN)), func(a, b string) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a, b)) })
 }
 
 func (f frame) roundFigures() tty.Line {

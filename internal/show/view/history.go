@@ -33,18 +33,18 @@ func (h *history) add(entries []record.Entry) {
 		h.points, h.results, h.scored = map[string][]point{}, map[int]map[string]float64{}, map[string]bool{}
 	}
 	for _, entry := range entries {
-		record := entry.Round
-		if record == nil || record.Round == 0 {
+		round := entry.Round
+		if round == nil || round.Round == 0 {
 			continue
 		}
 		score := entry.Kind == "score"
-		for name, value := range record.Metrics {
-			h.plot(name, score, point{record.Round, value})
+		for name, value := range round.Metrics {
+			h.plot(name, score, point{round.Round, value})
 		}
 		if !score {
-			h.seconds = last(append(h.seconds, record.Seconds), recentRounds)
-			for _, client := range record.Clients {
-				h.results[client.Rank] = client.Metrics
+			h.seconds = last(append(h.seconds, round.Seconds), recentRounds)
+			for _, client := range round.Clients {
+				h.results[client.Rank] = record.WithNaN(client.Metrics, client.NaN)
 			}
 		}
 	}

@@ -30,6 +30,7 @@ type Summary struct {
 	Round    int                `json:"round"`
 	Rounds   int                `json:"rounds"`
 	Metrics  map[string]float64 `json:"metrics"`
+	NaN      []string           `json:"nan_metrics,omitempty"`
 	Cost     float64            `json:"cost_usd"`
 	Pretend  bool               `json:"pretend,omitempty"`
 	Sweep    map[string]string  `json:"sweep,omitempty"`
@@ -73,7 +74,8 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 		}
 	}
 	if s.Rounds != nil {
-		sum.Round, sum.Rounds, sum.Metrics = s.Rounds.Committed(), s.Rounds.Target, latestMetrics(s.Rounds)
+		sum.Round, sum.Rounds = s.Rounds.Committed(), s.Rounds.Target
+		sum.Metrics, sum.NaN = latestMetrics(s.Rounds)
 	}
 	if ledger != nil {
 		sum.Cost = ledger.Spend(&r.Run, r.Home.Now()).Run
@@ -84,7 +86,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 func (s *Status) summary() Summary {
 	sum := Summary{
 		ID: s.ID, Name: s.Name, State: s.State, Reason: s.Reason, Backend: s.Backend, Created: s.Created, Started: s.Started, Ended: s.Ended,
-		Cleaning: s.Cleaning, Round: s.Round, Rounds: s.Rounds, Metrics: s.Metrics, Cost: s.Cost, Sweep: s.Spec.Sweep, Total: len(s.Workers),
+		Cleaning: s.Cleaning, Round: s.Round, Rounds: s.Rounds, Metrics: s.Metrics, NaN: s.NaN, Cost: s.Cost, Sweep: s.Spec.Sweep, Total: len(s.Workers),
 		Pretend: s.Pretend,
 	}
 	for _, w := range s.Workers {
@@ -143,9 +145,9 @@ func (s Summary) note() tty.Line {
 	if s.Reason != "" && s.State != record.Finished {
 		return tty.Join(" ", append(parts, tty.Plain.Text(taskFolder.ReplaceAllString(s.Reason, "")))...)
 	}
-	names := (&Status{Metrics: s.Metrics}).metricNames()
+	names := (&Status{Metrics: s.Metrics, NaN: s.NaN}).metricNames()
 	for _, name := range names[:min(len(names), 3)] {
-		parts = append(parts, tty.Join("", tty.Dim.Text(name+"="), tty.Plain.Text(Number(s.Metrics[name]))))
+		parts = append(parts, tty.Join("", tty.Dim.Text(name+"="), tty.Plain.Text(Number(record.WithNaN(s.Metrics, s.NaN)[name]))))
 	}
 	return tty.Join(" ", parts...)
 }

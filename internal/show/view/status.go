@@ -34,6 +34,10 @@ type Status struct {
 	Model     string             `json:"model"`
 	BestModel string             `json:"best_model,omitempty"`
 	Metrics   map[string]float64 `json:"metrics"`
+	// NaN names the metrics whose latest value is NaN or infinite. Metrics lacks them.
+	NaN []string `json:"nan_metrics,omitempty"`
+	// Output is federate.output, once the model is there.
+	Output string `json:"output,omitempty"`
 	// Reported and Selected count the open round's clients, and Owing lists those yet to report.
 	Reported int   `json:"reported"`
 	Selected int   `json:"selected"`
@@ -72,6 +76,7 @@ type Worker struct {
 	// Metrics are those of its latest result. Progress holds what the spec's patterns last matched
 	// in its log, as numbers where they are that and else as text.
 	Metrics  map[string]float64 `json:"metrics"`
+	NaN      []string           `json:"nan_metrics,omitempty"`
 	Progress map[string]any     `json:"progress"`
 	// Usage is that of its last attempt.
 	Usage    *Usage    `json:"usage,omitempty"`

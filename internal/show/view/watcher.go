@@ -2,6 +2,7 @@ package view
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -126,7 +127,12 @@ func (w *Watcher) readWorkers(s *record.State) error {
 		w.workers = r.UnstartedWorkers()
 	}
 	for _, id := range ids {
-		if last := w.workers[id].Last(); last != nil && last.Cause == record.Done && r.Spec.Group(id.Group).Slots {
+		group := r.Spec.Group(id.Group)
+		if group == nil || w.workers[id] == nil {
+			continue // it is of a revision that this look has not read
+		}
+		last := w.workers[id].Last()
+		if group.Slots && last != nil && last.Cause == record.Done {
 			continue // it never changes again, and there may be very many
 		}
 		v, err := r.Worker(id).Refresh(w.versions[id])
@@ -192,7 +198,11 @@ func silenceTrouble(r *store.Run, s *record.State, workers record.Workers) strin
 func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time) {
 	r := w.run
 	status.Round, status.Rounds, status.Epoch, status.Fallback = rounds.Committed(), rounds.Target, rounds.Epoch, rounds.Fallback
-	status.Metrics, status.Series = latestMetrics(rounds), w.history.series()
+	status.Metrics, status.NaN = latestMetrics(rounds)
+	status.Series = w.history.series()
+	if rounds.Output.Round > 0 {
+		status.Output = r.Spec.Federate.Output
+	}
 	if model := rounds.Newest(); model != nil && model.File != "" {
 		status.Model = r.Models(model.File)
 	}
@@ -218,13 +228,27 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	}
 }
 
-func latestMetrics(rounds *record.Rounds) map[string]float64 {
-	metrics := map[string]float64{}
+// latestMetrics are the last round's, with an evaluation's in place of those of the same name.
+func latestMetrics(rounds *record.Rounds) (metrics map[string]float64, nan []string) {
+	all := map[string]float64{}
 	if model := rounds.Newest(); model != nil {
-		maps.Copy(metrics, model.Metrics)
+		all = record.WithNaN(model.Metrics, model.NaN)
 	}
-	maps.Copy(metrics, rounds.Scores)
-	return metrics
+	maps.Copy(all, record.WithNaN(rounds.Scores, rounds.NaNScores))
+	return splitNaN(all)
+}
+
+// splitNaN undoes record.WithNaN.
+func splitNaN(all map[string]float64) (metrics map[string]float64, nan []string) {
+	metrics = map[string]float64{}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if math.IsNaN(all[name]) {
+			nan = append(nan, name)
+		} else {
+			metrics[name] = all[name]
+		}
+	}
+	return metrics, nan
 }
 
 // What a running trainer is at, unless its ferry has more to say.
@@ -241,9 +265,9 @@ func (w *Watcher) worker(status *Status, id record.WorkerID) Worker {
 		maps.Copy(out.Progress, l.figures)
 	}
 	if r.Trains(id.Group) {
-		maps.Copy(out.Metrics, w.history.results[id.Rank])
+		out.Metrics, out.NaN = splitNaN(w.history.results[id.Rank])
 	} else if r.Evaluates(id.Group) {
-		maps.Copy(out.Metrics, s.Rounds.Scores)
+		out.Metrics, out.NaN = splitNaN(record.WithNaN(s.Rounds.Scores, s.Rounds.NaNScores))
 	}
 	if out.State != record.Running {
 		return out

@@ -176,7 +176,7 @@ func (r row) figures() tty.Line {
 		parts = append(parts, tty.Yellow.Text(r.Activity))
 	}
 	values := map[string]string{}
-	for name, value := range r.Metrics {
+	for name, value := range record.WithNaN(r.Metrics, r.NaN) {
 		values[name] = Number(value)
 	}
 	for name, value := range r.Progress {

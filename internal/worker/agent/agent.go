@@ -59,6 +59,8 @@ type Agent struct {
 	ticking, tidying backgroundWork
 	// slot is nil unless the job is one. The agent then changes the rank of its ID as it goes.
 	slot *slot
+	// finishedModel is the file of the last model, once that has been found to match its checksums.
+	finishedModel string
 	// failure is why the last of its workers to fail for good did so.
 	failure string
 

@@ -15,6 +15,13 @@ func (a *Agent) runBatch(exec executor.Executor) ending {
 		}
 		task.Env = env
 	}
+	if followsTraining(&a.Run.Run, a.ID.Group) {
+		model, err := a.lendFinishedModel()
+		if err != nil {
+			return a.unlessHalted(ending{cause: record.Failed, reason: "the model is damaged: " + err.Error(), final: true})
+		}
+		task.Params, task.Finished = model, true
+	}
 	if a.halted() {
 		return a.unlessHalted(ending{})
 	}

@@ -51,7 +51,7 @@ func (a *Agent) scoreModel(exec executor.Executor, rounds *record.Rounds, model 
 	}
 	task := executor.Task{
 		Key:     model.File,
-		Env:     roundVariables(&a.Run.Spec, model.Round, 0),
+		Env:     roundVariables(&a.Run.Spec, rounds, model.Round, 0),
 		State:   a.ID.String(),
 		Params:  params,
 		Result:  filepath.Join(dir, "result.json"),
@@ -66,10 +66,10 @@ func (a *Agent) scoreModel(exec executor.Executor, rounds *record.Rounds, model 
 			return nil, err
 		case err != nil:
 			outcome.Failure = "wrote a bad " + err.Error()
-		case len(result.metrics) == 0:
+		case len(result.metrics)+len(result.nan) == 0:
 			outcome.Failure = `wrote no metrics to $FEDSUB_RESULT, as in {"metrics": {"accuracy": 0.9}},`
 		default:
-			scores := record.RoundRecord{Opened: start, Metrics: result.metrics, Seconds: a.since(start).Seconds()}
+			scores := record.RoundRecord{Opened: start, Metrics: result.metrics, NaN: result.nan, Seconds: a.since(start).Seconds()}
 			return nil, a.recordScores(model, scores, outcome.Versions)
 		}
 	}

@@ -30,6 +30,8 @@ const (
 type result struct {
 	samples *int64
 	metrics map[string]float64
+	// nan names the metrics that are NaN or infinite.
+	nan     []string
 	buffers []string
 	// unknownKey is the first key that means nothing, if there is one.
 	unknownKey string
@@ -68,7 +70,7 @@ func blameIfUnreadable(what string, err error) error {
 }
 
 // parseResult is strict about samples, which weigh the model, and drops metrics that are no
-// finite numbers, which only inform. Keys match in any case.
+// numbers, which only inform. Keys match in any case.
 func parseResult(data []byte) (result, error) {
 	if len(data) > executor.MaxResultBytes {
 		return result{}, errors.New("it is larger than 1 MiB")
@@ -87,7 +89,7 @@ func parseResult(data []byte) (result, error) {
 		case "samples":
 			r.samples, err = parseSamples(fields[key])
 		case "metrics":
-			r.metrics, err = parseMetrics(fields[key])
+			r.metrics, r.nan, err = parseMetrics(fields[key])
 		case "buffers":
 			r.buffers, err = parseBuffers(fields[key])
 		default:
@@ -131,26 +133,31 @@ func parseSamples(text json.RawMessage) (*int64, error) {
 	return new(int64(n)), nil
 }
 
-func parseMetrics(text json.RawMessage) (map[string]float64, error) {
+// notFiniteText matches how a value that JSON lacks is written as a string.
+var notFiniteText = regexp.MustCompile(`^"(?i:[-+]?(nan|inf|infinity))"$`)
+
+func parseMetrics(text json.RawMessage) (metrics map[string]float64, nan []string, err error) {
 	var all map[string]json.RawMessage
 	if err := json.Unmarshal(text, &all); err != nil {
-		return nil, notAResult(fmt.Errorf("metrics: %w", err))
+		return nil, nil, notAResult(fmt.Errorf("metrics: %w", err))
 	}
 	if len(all) > maxMetrics {
-		return nil, fmt.Errorf("it has %d metrics, and at most %d are kept", len(all), maxMetrics)
+		return nil, nil, fmt.Errorf("it has %d metrics, and at most %d are kept", len(all), maxMetrics)
 	}
-	metrics := map[string]float64{}
-	for name, number := range all {
-		value, err := strconv.ParseFloat(string(number), 64)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		value, err := strconv.ParseFloat(string(all[name]), 64)
 		fitToShow := len(name) <= maxMetricName && !strings.ContainsFunc(name, unicode.IsControl)
-		if err == nil && fitToShow {
+		switch {
+		case !fitToShow:
+		case notFiniteText.Match(all[name]) || errors.Is(err, strconv.ErrRange):
+			nan = append(nan, name)
+		case err == nil && metrics == nil:
+			metrics = map[string]float64{name: value}
+		case err == nil:
 			metrics[name] = value
 		}
 	}
-	if len(metrics) == 0 {
-		return nil, nil
-	}
-	return metrics, nil
+	return metrics, nan, nil
 }
 
 func parseBuffers(text json.RawMessage) ([]string, error) {

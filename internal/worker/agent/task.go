@@ -81,28 +81,14 @@ func (a *Agent) taskTimeout() time.Duration {
 }
 
 // roundVariables tells a command which round and client its task is for.
-func roundVariables(s *spec.Spec, round, client int) map[string]string {
+func roundVariables(s *spec.Spec, rounds *record.Rounds, round, client int) map[string]string {
 	return map[string]string{
+		"FEDSUB_ROUNDS":  strconv.Itoa(rounds.Target),
 		"FEDSUB_ROUND":   strconv.Itoa(round),
 		"FEDSUB_CLIENT":  strconv.Itoa(client),
 		"FEDSUB_CLIENTS": strconv.Itoa(clients.Count(s)),
 		"FEDSUB_SEED":    strconv.FormatInt(clients.Seed(s, round, client), 10),
 	}
-}
-
-// linkModel gives a task a hard link to a model, so that clean-up cannot remove the file while the
-// task reads it. Where hard links do not work, it returns the model's own path.
-func (a *Agent) linkModel(model *record.Model, dir string) (string, error) {
-	original := a.Run.Models(model.File)
-	link := filepath.Join(dir, "params"+filepath.Ext(model.File))
-	err := a.Run.Home.FS.Link(original, link)
-	switch {
-	case err == nil || errors.Is(err, fs.ErrExist):
-		return link, nil
-	case sys.MaybeStale(err):
-		return "", err
-	}
-	return original, nil
 }
 
 // makeTaskDir makes the folder for one task's files. An agent that takes up a task finds the same one.

@@ -63,7 +63,7 @@ func (t *trainer) prepareTask(rounds *record.Rounds, inbox *round.Inbox, client 
 	task := executor.Task{
 		Key:     inbox.Key(client),
 		Init:    model == nil,
-		Env:     roundVariables(&t.Run.Spec, inbox.Round, client),
+		Env:     roundVariables(&t.Run.Spec, rounds, inbox.Round, client),
 		State:   fmt.Sprint(t.ID.Group, ".", client),
 		Result:  filepath.Join(dir, "result.json"),
 		Timeout: t.taskTimeout(),
@@ -115,7 +115,7 @@ func (t *trainer) checkUpdate(u *round.Update, task executor.Task, model *record
 	if err != nil {
 		return err
 	}
-	u.Samples, u.Metrics, u.Buffers = result.samples, result.metrics, result.buffers
+	u.Samples, u.Metrics, u.NaN, u.Buffers = result.samples, result.metrics, result.nan, result.buffers
 	hadNoSamples := u.Samples != nil && *u.Samples == 0
 	if hadNoSamples && !task.Init {
 		return nil

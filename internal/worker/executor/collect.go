@@ -10,7 +10,7 @@ import (
 
 // collectFiles makes plain files of a task's output and result. It returns the command's failure, if any.
 func collectFiles(task Task) (failure string) {
-	if err := collect(task.Output, math.MaxInt64); err != nil {
+	if err := collectOutput(task); err != nil {
 		return "left an unusable $FEDSUB_OUTPUT: " + err.Error()
 	}
 	// One byte more than the limit is enough for the agent to refuse the result.
@@ -18,6 +18,13 @@ func collectFiles(task Task) (failure string) {
 		return "left an unusable $FEDSUB_RESULT: " + err.Error()
 	}
 	return ""
+}
+
+func collectOutput(task Task) error {
+	if info, err := os.Lstat(task.Output); err == nil && info.IsDir() {
+		return collectFolder(task.Output, task.Init)
+	}
+	return collect(task.Output, math.MaxInt64)
 }
 
 // collect replaces a link at path with at most limit bytes of its target. It refuses whatever is
@@ -42,7 +49,7 @@ func collect(path string, limit int64) error {
 		return err
 	}
 	if danglingLink || !target.Mode().IsRegular() {
-		return errors.New("it must be one file")
+		return errors.New("it must be a file, or a folder of files")
 	}
 	return replaceLinkWithCopy(path, limit)
 }

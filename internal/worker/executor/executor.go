@@ -80,6 +80,8 @@ type Task struct {
 	Output  string        `json:"output,omitempty"`
 	Result  string        `json:"result,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
+	// Finished means that Params is the run's last model, which the command gets as FEDSUB_MODEL.
+	Finished bool `json:"finished,omitempty"`
 	// Confirm is the agent's part of ConfirmOwner. It does not travel to a remote machine.
 	Confirm func() `json:"-"`
 }

@@ -133,6 +133,9 @@ func taskVariables(task Task, stateDir string) map[string]string {
 	env := map[string]string{"FEDSUB_STATE": stateDir}
 	maps.Copy(env, task.Env)
 	paths := map[string]string{"FEDSUB_PARAMS": task.Params, "FEDSUB_OUTPUT": task.Output, "FEDSUB_RESULT": task.Result}
+	if task.Finished {
+		paths = map[string]string{"FEDSUB_MODEL": task.Params}
+	}
 	for name, path := range paths {
 		if path != "" {
 			env[name] = path
