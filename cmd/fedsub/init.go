@@ -18,14 +18,16 @@ import (
 )
 
 var _ = register(&cli.Command{
-	Name: "init", Category: categorySetUp, Usage: "Write a spec and a training script to start from", ArgsUsage: "[pytorch|batch|hybrid|library]",
+	Name: "init", Category: categorySetUp, Usage: "Write a spec and a training script to start from", ArgsUsage: "[pytorch|huggingface|batch|hybrid|library]",
 	Description: `Writes job.yaml and train.py here, filled in with this cluster's partitions and GPU types:
-federated training with PyTorch (the default), a batch job, or training that also rents GPUs.
+federated training with PyTorch (the default), a LoRA fine-tune with Hugging Face's Trainer,
+a batch job, or training that also rents GPUs.
 Training also gets fedsub.py, so that the script runs by hand; "library" writes only that.
 With --from it converts a batch script into job.yaml. If that would not be exact, job.yaml runs the script unchanged.
 
 Examples:
   fedsub init
+  fedsub init huggingface
   fedsub init batch
   fedsub init library
   fedsub init --from job.sbatch`,

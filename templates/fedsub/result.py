@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
-from .messages import Error, _say
+from .messages import Error
 
 
 def _result(samples: SupportsFloat | None, metrics: Mapping[str, SupportsFloat]) -> dict[str, Any]:
@@ -18,10 +19,8 @@ def _result(samples: SupportsFloat | None, metrics: Mapping[str, SupportsFloat])
         result["samples"] = int(count)
     for name, value in metrics.items():
         number = _number(f"the metric {name!r}", value)
-        if math.isfinite(number):
-            result["metrics"][str(name)] = number
-        else:  # JSON cannot hold it
-            _say(f"the metric {name!r} is {number}, and is left out")
+        # JSON has no number for NaN or an infinity, so those go as the strings that name them.
+        result["metrics"][str(name)] = number if math.isfinite(number) else json.dumps(number)
     return result
 
 

@@ -21,6 +21,8 @@ const (
 	PyTorch = "pytorch"
 	Batch   = "batch"
 	Hybrid  = "hybrid"
+	// HuggingFace is a LoRA fine-tune with transformers' Trainer.
+	HuggingFace = "huggingface"
 	// Library is fedsub.py alone, for a script that the user has.
 	Library = "library"
 )
@@ -58,12 +60,14 @@ func Files(kind, name string, site Site) ([]File, error) {
 	switch kind {
 	case PyTorch, Hybrid:
 		stem, v.Memory = "federated", "4G"
+	case HuggingFace:
+		stem, v.Memory = "huggingface", "4G"
 	case Library:
 		return []File{library}, nil
 	case Batch:
 		stem, v.Memory = "batch", "1G"
 	default:
-		return nil, fmt.Errorf("unknown kind of project %q; use %s, %s, %s or %s", kind, PyTorch, Batch, Hybrid, Library)
+		return nil, fmt.Errorf("unknown kind of project %q; use %s, %s, %s, %s or %s", kind, HuggingFace, PyTorch, Batch, Hybrid, Library)
 	}
 	v.choosePartition()
 

@@ -70,7 +70,7 @@ func TestEverySpecLoadsAndFitsItsSite(t *testing.T) {
 			request{"null", half, 1}, request{"null", half, 0},
 		},
 	} {
-		for kind, want := range map[string]request{PyTorch: c.federated, Hybrid: c.federated, Batch: c.batch} {
+		for kind, want := range map[string]request{PyTorch: c.federated, Hybrid: c.federated, HuggingFace: c.federated, Batch: c.batch} {
 			t.Run(name+"/"+kind, func(t *testing.T) {
 				run := start(t, kind, c.site)
 				g := run.Groups[0]

@@ -92,12 +92,11 @@ print("after")
 			t.Errorf("got %+v", out)
 		}
 	}
-	if got := b.read("result"); got != `{"metrics": {"loss": 0.5}, "samples": 600}` {
+	if got := b.read("result"); got != `{"metrics": {"loss": 0.5, "lost": "NaN"}, "samples": 600}` {
 		t.Errorf("the result is %s", got)
 	}
 	r.Close(t.Context())
-	const lost = "fedsub: the metric 'lost' is nan, and is left out\n"
-	if got, want := strings.ReplaceAll(b.log(), lost, ""), "started\n1 2 9 5 3 True "+oddText+"\n2 4 9 5 3 True None\nafter\n"; got != want {
+	if got, want := b.log(), "started\n1 2 9 5 3 True "+oddText+"\n2 4 9 5 3 True None\nafter\n"; got != want {
 		t.Errorf("the log is\n%s\nwant\n%s", got, want)
 	}
 }

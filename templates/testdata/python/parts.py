@@ -191,6 +191,12 @@ class SoundModels(InFolder):
             with self.assertRaisesRegex(fedsub.Error, "has no values.*ZeRO-3"):
                 first_model(model)
 
+    def test_metrics_that_are_not_finite(self):
+        with task_variables(PARAMS=None, OUTPUT=None):
+            for task in fedsub.rounds(network()):
+                task.report({"a": numpy.nan, "b": numpy.inf, "c": torch.tensor(-numpy.inf)})
+        self.assertEqual(result()["metrics"], {"a": "NaN", "b": "Infinity", "c": "-Infinity"})
+
     def test_by_hand(self):
         inf, nan = numpy.inf, numpy.nan
 
