@@ -103,11 +103,16 @@ func upgrade(t *testing.T, r *rig.Rig, g gate, backend string) (id string) {
 	return id
 }
 
-// runBeside has the new program do a whole run of its own in the same home.
+// runBeside has the new program do whole runs of its own in the same home, one of each format.
 func runBeside(t *testing.T, r *rig.Rig, oldID, backend string) {
 	t.Helper()
-	id := r.Submit("command: toy\ncount: 2\nfederate: {rounds: 3}\n" + backend)
-	r.CheckModel(r.Wait(0, id), toy.Everyone(2, 3))
+	federated := r.Submit("command: toy\ncount: 2\nfederate: {rounds: 3}\n" + backend)
+	r.CheckModel(r.Wait(0, federated), toy.Everyone(2, 3))
+	rig.Equal(t, "the format of a new federated run", 2, r.Open(federated).Format)
+	rig.Mentions(t, beforeUpgrade(t, r).Expect(1, "status", federated).Stderr, "newer fedsub")
+
+	id := r.Submit("command: 'true'\n" + backend)
+	r.Wait(0, id)
 	run := r.Open(id)
 	if run.Format != 1 || run.Build == r.Open(oldID).Build {
 		t.Errorf("the new run has format %d and build %s; want format 1, and a build of its own", run.Format, run.Build)
@@ -206,7 +211,7 @@ func TestALiveRunOnRentalsCarriesOn(t *testing.T) {
 	checkOld(t, r, id, "ferry", 2)
 	finish(t, r, g, id, undisturbed, undisturbed)
 
-	rig.Equal(t, "the rentals that were made", 4, len(market.History()))
+	rig.Equal(t, "the rentals that were made", 5, len(market.History()))
 	rig.Equal(t, "the rentals that are left", 0, len(market.Instances()))
 	cost := 0.0
 	ids, err := r.Open(id).Home.Runs()

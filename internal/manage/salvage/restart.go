@@ -3,6 +3,7 @@ package salvage
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/fedsub/fedsub/internal/spec"
@@ -31,6 +32,9 @@ func (m *Remains) Restart(original spec.Spec, model Model, total int) (Restart, 
 	}
 	federate.Rounds = total - model.Round
 	federate.Init = spec.Init{File: model.Path, Format: federate.Init.Format}
+	if info, err := os.Stat(model.Path); err == nil && info.IsDir() {
+		federate.Init.Format = "" // a folder stays one
+	}
 	restart := Restart{Spec: original, Submission: m.Run.Submission}
 	restart.Spec.Federate = &federate
 	if original.Burst != nil && m.HasRecord && m.State != nil {
