@@ -19,6 +19,7 @@ groups:
     count: 2
     command: |
       mkdir -p "$FEDSUB_OUTPUT/tokens" && echo "round $FEDSUB_ROUND" >"$FEDSUB_OUTPUT/tokens/list.txt"
+      echo no weights >"$FEDSUB_OUTPUT/training_args.bin"
       [ $FEDSUB_ROUND = 0 ] || { grep -q 'round 0' "$FEDSUB_PARAMS/tokens/list.txt" && FEDSUB_PARAMS=$FEDSUB_PARAMS/model.safetensors; } || exit 1
       FEDSUB_OUTPUT=$FEDSUB_OUTPUT/model.safetensors toy
   use: {after: [train], command: 'mkdir -p out && cp "$FEDSUB_MODEL/model.safetensors" out', outputs: [out]}

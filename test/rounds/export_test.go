@@ -3,6 +3,7 @@ package rounds
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/testing/rig"
@@ -50,7 +51,7 @@ federate: {group: train, rounds: 2, output: out/model.pt}`
 
 func TestAnOutputThatAppearedIsLeftAlone(t *testing.T) {
 	r := rig.Local(t)
-	s := r.Wait(1, r.Submit(`{command: 'echo mine >model.pt; toy', federate: {rounds: 1, output: model.pt}}`))
+	s := r.Wait(3, r.Submit(`{command: 'echo mine >model.pt; toy', federate: {rounds: 1, output: model.pt}}`))
 	rig.Mentions(t, s.Reason, "left alone", "fedsub export")
 	rig.Equal(t, "the file", "mine\n", r.Read("model.pt"))
 }
@@ -59,7 +60,8 @@ func TestAnOutputThatAppearedIsLeftAlone(t *testing.T) {
 const folderWorker = `
 count: 2
 command: |
-  mkdir "$FEDSUB_OUTPUT" && echo changed >"$FEDSUB_OUTPUT/config.json" && grep -q first "$FEDSUB_PARAMS/config.json" &&
+  mkdir "$FEDSUB_OUTPUT" && echo changed | tee "$FEDSUB_OUTPUT"/{config.json,training_args.bin,optimizer.pt} &&
+    grep -q first "$FEDSUB_PARAMS/config.json" &&
     FEDSUB_PARAMS=$FEDSUB_PARAMS/model.safetensors FEDSUB_OUTPUT=$FEDSUB_OUTPUT/model.safetensors toy
 `
 
@@ -105,7 +107,7 @@ federate: {rounds: 2}`))
 	rig.Equal(t, "the finite metrics", map[string]float64{"size": 3}, s.Metrics)
 	rig.Equal(t, "the others", []string{"loss", "never"}, s.NaN)
 	rig.Mentions(t, r.Expect(0, "status", s.ID).Stdout, "loss=NaN")
-	rig.Mentions(t, r.Expect(0, "report", s.ID, "--format", "csv").Stdout, "NaN")
+	rig.Mentions(t, r.Expect(0, "report", s.ID, "--format", "csv", "-o", "-").Stdout, "NaN")
 	r.Expect(0, "report", s.ID, "--format", "html", "--output", "report.html")
-	rig.Mentions(t, r.Read("report.html"), "NaN")
+	rig.Equal(t, "the figures that the page gives as NaN", 2, strings.Count(r.Read("report.html"), "NaN"))
 }

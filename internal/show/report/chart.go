@@ -50,6 +50,9 @@ func single(pick func(*commit) float64) figure {
 
 func metric(name string) figure {
 	return func(c *commit) (point, bool) {
+		if slices.Contains(c.NaN, name) {
+			return point{value: math.NaN()}, true
+		}
 		value, ok := c.Metrics[name]
 		p := point{float64(c.Round), value, value, value}
 		for _, part := range c.Clients {
@@ -63,6 +66,9 @@ func metric(name string) figure {
 
 func score(name string) figure {
 	return func(c *commit) (point, bool) {
+		if slices.Contains(c.nanScores, name) {
+			return point{value: math.NaN()}, true
+		}
 		value, ok := c.scores[name]
 		return point{float64(c.Round), value, value, value}, ok
 	}
@@ -91,16 +97,22 @@ func (r *Report) charts() (charts []chart, omitted int) {
 
 func plot(title, note string, rounds []*commit, pick figure) chart {
 	var line, givenUp []point
-	for _, c := range rounds {
-		if p, ok := pick(c); ok && c.superseded {
+	c := chart{Title: title, Note: note}
+	for _, round := range rounds {
+		p, ok := pick(round)
+		if ok && !round.superseded {
+			c.Last = view.Number(p.value)
+		}
+		switch {
+		case !ok || math.IsNaN(p.value):
+		case round.superseded:
 			givenUp = append(givenUp, p)
-		} else if ok {
+		default:
 			line = append(line, p)
 		}
 	}
-	c := chart{Title: title, Note: note}
-	if len(line) > 0 {
-		c.Last = view.Number(line[len(line)-1].value)
+	if len(line)+len(givenUp) == 0 {
+		return c
 	}
 	x := newScale(1, float64(slices.MaxFunc(rounds, func(a, b *commit) int { return cmp.Compare(a.Round, b.Round) }).Round), plotLeft, plotRight)
 	line, givenUp = thin(line), givenUp[max(len(givenUp)-maxDots, 0):]

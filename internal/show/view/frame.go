@@ -168,6 +168,9 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	if f.State == record.Errored || f.State == record.Aborted {
 		add(phaseColour(f.State), reason)
 	}
+	if f.Unchanged != "" && !slices.Contains(f.Troubles, f.Unchanged) {
+		add(tty.Red, f.Unchanged)
+	}
 	if f.Cleaning && len(f.Jobs) > 0 {
 		add(tty.Yellow, "cleaning up: "+Count(len(f.Jobs), "job")+" yet to be confirmed gone")
 	} else if f.Cleaning {
@@ -200,7 +203,7 @@ func (f frame) closing() (lines []tty.Line) {
 		lines = append(lines, tty.Dim.Text(advice))
 	}
 	if f.Model != "" {
-		lines = append(lines, tty.Join("  ", tty.Dim.Text("model"), tty.Plain.Text(f.Model)))
+		lines = append(lines, tty.Join("  ", tty.Dim.Text("model"), tty.Plain.Text(cmp.Or(f.Output, f.Model))))
 	} else if f.Round > 0 && f.State.Ended() {
 		lines = append(lines, tty.Join("  ", tty.Dim.Text("model"), tty.Plain.Text("removed by fedsub gc")))
 	}

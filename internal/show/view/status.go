@@ -36,6 +36,8 @@ type Status struct {
 	Metrics   map[string]float64 `json:"metrics"`
 	// NaN names the metrics whose latest value is NaN or infinite. Metrics lacks them.
 	NaN []string `json:"nan_metrics,omitempty"`
+	// Unchanged says why, if the last round's updates equalled the model.
+	Unchanged string `json:"unchanged,omitempty"`
 	// Output is federate.output, once the model is there.
 	Output string `json:"output,omitempty"`
 	// Reported and Selected count the open round's clients, and Owing lists those yet to report.

@@ -73,6 +73,10 @@ func (w *Watcher) Read() (*Status, error) {
 	due := now.Sub(w.workersRead).Abs() >= w.Pace
 	revised := r != w.run
 	w.run = r
+	if revised { // it may have other workers
+		clear(w.workers)
+		clear(w.versions)
+	}
 	if before == nil || changedAfterEnd || due || revised {
 		if err := w.readWorkers(s); err != nil {
 			return nil, err
@@ -127,12 +131,8 @@ func (w *Watcher) readWorkers(s *record.State) error {
 		w.workers = r.UnstartedWorkers()
 	}
 	for _, id := range ids {
-		group := r.Spec.Group(id.Group)
-		if group == nil || w.workers[id] == nil {
-			continue // it is of a revision that this look has not read
-		}
 		last := w.workers[id].Last()
-		if group.Slots && last != nil && last.Cause == record.Done {
+		if r.Spec.Group(id.Group).Slots && last != nil && last.Cause == record.Done {
 			continue // it never changes again, and there may be very many
 		}
 		v, err := r.Worker(id).Refresh(w.versions[id])
@@ -200,6 +200,7 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	status.Round, status.Rounds, status.Epoch, status.Fallback = rounds.Committed(), rounds.Target, rounds.Epoch, rounds.Fallback
 	status.Metrics, status.NaN = latestMetrics(rounds)
 	status.Series = w.history.series()
+	status.Unchanged = closing.WhyUnchanged(rounds)
 	if rounds.Output.Round > 0 {
 		status.Output = r.Spec.Federate.Output
 	}
