@@ -116,6 +116,19 @@ func BenchmarkRound(b *testing.B) {
 	}
 }
 
+// BenchmarkFolder sets a round of four updates of 100M values, each a folder of 8 shards, beside the
+// same round with one file for each.
+func BenchmarkFolder(b *testing.B) {
+	eachType(b, func(b *testing.B, d kernel.DType) {
+		file := child("file", task{Request: asRound(updates(b, 4, weights.Safetensors, d, 100*million), "")})
+		folder := child("folder", task{Request: asRound(folders(b, 4, 8, d, 100*million), "")})
+		race(b, file, folder)
+		ratio(b, folder, file)
+		b.ReportMetric(median(folder.cpus)/median(file.cpus), "folder/file-CPU")
+		b.ReportMetric(folder.mib, "MiB")
+	}, kernel.F32, kernel.BF16)
+}
+
 // cycled repeats the inputs until there are n, so that large cases fit in a small machine.
 func cycled(r aggregate.Request, n int) aggregate.Request {
 	r.Inputs = slices.Repeat(r.Inputs, n/len(r.Inputs))

@@ -171,8 +171,8 @@ func ratio(b *testing.B, c, to *contender) {
 	b.ReportMetric(median(c.walls)/median(to.walls), c.name+"/"+to.name)
 }
 
-// generate writes a model of 148 tensors, as GPT-2 has, with weights and biases in turn.
-func generate(path string, format weights.Format, d kernel.DType, values int, seed uint64) aggregate.Input {
+// table is a model of 148 tensors, as GPT-2 has, with weights and biases in turn.
+func table(d kernel.DType, values int) []tensorfile.Tensor {
 	const count, bias = 148, 768
 	tensors := make([]tensorfile.Tensor, count)
 	for i := range tensors {
@@ -182,6 +182,12 @@ func generate(path string, format weights.Format, d kernel.DType, values int, se
 			tensors[i].Shape[0] = (2*values+count-1)/count - bias
 		}
 	}
+	return tensors
+}
+
+// generate writes tensors of one type.
+func generate(path string, format weights.Format, tensors []tensorfile.Tensor, seed uint64) aggregate.Input {
+	d := tensors[0].DType
 	r, noise := rand.New(rand.NewPCG(seed, 0)), make([]float64, tensorfile.Window)
 	for i := range noise {
 		noise[i] = r.NormFloat64()
@@ -204,7 +210,26 @@ func updates(b *testing.B, n int, format weights.Format, d kernel.DType, values 
 	dir := b.TempDir()
 	r := aggregate.Request{Output: filepath.Join(dir, "output."+string(format))}
 	for i := range n {
-		r.Inputs = append(r.Inputs, generate(filepath.Join(dir, fmt.Sprint(i, ".", format)), format, d, values, uint64(i)))
+		r.Inputs = append(r.Inputs, generate(filepath.Join(dir, fmt.Sprint(i, ".", format)), format, table(d, values), uint64(i)))
+	}
+	return r
+}
+
+// folders is updates for a model that is saved as a folder, in so many shards.
+func folders(b *testing.B, n, shards int, d kernel.DType, values int) aggregate.Request {
+	r, tensors := aggregate.Request{Output: filepath.Join(b.TempDir(), "output")}, table(d, values)
+	for i := range n {
+		dir, shardOf := b.TempDir(), map[string]string{}
+		for k := range shards {
+			name, held := fmt.Sprintf("model-%05d-of-%05d.safetensors", k+1, shards), tensors[k*len(tensors)/shards:(k+1)*len(tensors)/shards]
+			generate(filepath.Join(dir, name), weights.Safetensors, held, uint64(i))
+			for _, t := range held {
+				shardOf[t.Name] = name
+			}
+		}
+		check(os.WriteFile(filepath.Join(dir, "model.safetensors.index.json"), must(json.Marshal(map[string]any{"weight_map": shardOf})), 0o666))
+		check(os.WriteFile(filepath.Join(dir, "config.json"), []byte("{}"), 0o666))
+		r.Inputs = append(r.Inputs, aggregate.Input{Path: dir, Weight: int64(i) + 1, Digest: new(must(weights.Sum(dir)))})
 	}
 	return r
 }
