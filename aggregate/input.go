@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
@@ -71,7 +72,12 @@ func (in *input) close() {
 	}
 }
 
+// is reports whether file is the input's folder, or one that its weights are read from.
 func (in *input) is(file fs.FileInfo) bool {
+	if file.IsDir() {
+		own, err := os.Stat(in.Path)
+		return err == nil && os.SameFile(own, file)
+	}
 	return slices.ContainsFunc(in.sources, func(s *tensorfile.Source) bool { return os.SameFile(s.Info, file) })
 }
 
@@ -108,6 +114,19 @@ func (in *input) verify(ctx context.Context) error {
 		}
 		if err != nil {
 			return in.fault(err)
+		}
+	}
+	return nil
+}
+
+// findMissing fails if a file that the digest lists is not in the folder. Reading what is there cannot tell.
+func (in *input) findMissing() error {
+	if in.Digest == nil {
+		return nil
+	}
+	for _, file := range in.Digest.Files {
+		if _, err := os.Stat(filepath.Join(in.Path, file.Name)); errors.Is(err, fs.ErrNotExist) {
+			return in.fault(fmt.Errorf("%w: %s is missing", ErrDigest, file.Name))
 		}
 	}
 	return nil

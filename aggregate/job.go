@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -129,6 +128,9 @@ func (j *job) open(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if err := refuseEmpty(file); err != nil {
+			return in.fault(err)
+		}
 		return in.bind(ctx, file, &j.model, &j.spill)
 	})
 	if err != nil {
@@ -196,18 +198,13 @@ func (j *job) discard() {
 	}
 }
 
-// roundingShare is what a mean of equal float64 values may differ from them by, against their size.
-const roundingShare = 1e-14
-
 func (j *job) finish(ctx context.Context, squares []norms) (Result, error) {
 	var total norms
 	for _, block := range squares {
 		total.add(block)
 	}
-	// Only F64 values can overflow a sum of squares. JSON has no infinity.
-	root := func(sum float64) float64 { return min(math.Sqrt(sum), math.MaxFloat64) }
 	result := Result{Format: j.output.format, Norm: root(total.model), ChangeNorm: root(total.change)}
-	result.Unchanged = j.base != nil && root(total.pull) <= roundingShare*result.Norm
+	result.Unchanged = j.base != nil && !total.pulled
 	var err error
 	result.Digest, err = j.output.finish(ctx)
 	if err == nil && j.outputState != nil {
@@ -224,7 +221,7 @@ func (j *job) explain(ctx context.Context, err error) error {
 		return err
 	}
 	fault, blamed := errors.AsType[*InputError](err)
-	if !blamed && !errors.Is(err, errOverflow) {
+	if !blamed && !errors.Is(err, errOverflow) && !errors.Is(err, errInfinityGone) {
 		return err
 	}
 	for _, in := range j.inputs() {

@@ -39,6 +39,9 @@ func layOutput(r Request, template *input, file *tensorfile.File, m *model) (*ou
 	case o.format != weights.Folder:
 		o.shards = []tensorfile.Shard{whole}
 	case file.Format == tensorfile.Folder:
+		if err := template.findMissing(); err != nil {
+			return nil, err
+		}
 		o.shards, o.copied = file.Shards, slices.Concat(file.Indexes, file.Others)
 	default:
 		whole.Name, whole.Format = "model."+file.Format, file.Format

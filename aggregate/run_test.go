@@ -106,7 +106,7 @@ func TestFaultsNameTheirFile(t *testing.T) {
 	wantFault(t, refuse(t, Request{Inputs: equally(good, huge)}), 1, "w", "F16 cannot hold")
 	_, err := Check(t.Context(), huge, good)
 	wantFault(t, err, 0, "w", "F16 cannot hold")
-	wantFault(t, refuse(t, Request{Inputs: equally(good), Base: save(t, vector("w", weights.F16, math.Inf(1)))}), baseIndex, "w", "infinity")
+	wantFault(t, refuse(t, Request{Inputs: equally(good), Base: save(t, vector("w", weights.F16, math.NaN()))}), baseIndex, "w", "NaN")
 
 	absent := filepath.Join(t.TempDir(), "absent")
 	_, err = Check(t.Context(), good, absent)

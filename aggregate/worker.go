@@ -1,9 +1,12 @@
 package aggregate
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
@@ -55,15 +58,33 @@ type piece struct {
 	count  int
 }
 
-// norms are sums of squares: of the result, of its change, and of the change before any optimizer.
-type norms struct{ model, change, pull float64 }
-
-func (n *norms) add(other norms) {
-	n.model, n.change, n.pull = n.model+other.model, n.change+other.change, n.pull+other.pull
+// norms are sums of squares: of the result, and of its change.
+type norms struct {
+	model, change float64
+	pulled        bool // the updates, combined, differ from the base
 }
 
-// squares are the norms of one segment, as they are being summed.
-type squares struct{ model, change, pull kernel.Squares }
+func (n *norms) add(other norms) {
+	n.model, n.change, n.pulled = n.model+other.model, n.change+other.change, n.pulled || other.pulled
+}
+
+// squares are the norms of one segment, as they are being summed. pull is the change before any optimizer.
+type squares struct {
+	model, change, pull kernel.Squares
+	integersDiffer      bool
+}
+
+// roundingShare is what a mean of equal float64 values may differ from them by, against their size.
+const roundingShare = 1e-14
+
+// norms judges a segment's change by its own size, so that a mask of huge values hides no change elsewhere.
+func (s *squares) norms() norms {
+	model := s.model.Total()
+	return norms{model, s.change.Total(), s.integersDiffer || root(s.pull.Total()) > roundingShare*root(model)}
+}
+
+// root is always finite. Only F64 values can overflow a sum of squares, and JSON has no infinity.
+func root(sum float64) float64 { return min(math.Sqrt(sum), math.MaxFloat64) }
 
 var errOverflow = errors.New("the result is out of range")
 
@@ -163,7 +184,7 @@ func (w *worker) makeBlock(block int) (total norms, err error) {
 		if !w.optimizes(s.Tensor) {
 			sums.pull = sums.change
 		}
-		total.add(norms{sums.model.Total(), sums.change.Total(), sums.pull.Total()})
+		total.add(sums.norms())
 		return err
 	})
 	if err != nil {
@@ -181,7 +202,9 @@ func (w *worker) makePiece(data []byte, p piece, sums *squares) error {
 		}
 	}
 	if w.roles[p.tensor].exact {
-		return w.combineIntegers(data, p)
+		err := w.combineIntegers(data, p)
+		sums.integersDiffer = sums.integersDiffer || w.base != nil && !bytes.HasPrefix(data, w.baseSlot.data)
+		return err
 	}
 	load, combine := w.loadMean, w.mean
 	if w.Strategy.ranks() {
@@ -218,6 +241,8 @@ func (w *worker) makePiece(data []byte, p piece, sums *squares) error {
 			if w.base != nil {
 				sums.change.AddDifferences(values, before)
 			}
+		} else if w.base != nil && !slices.Equal(values, before) {
+			sums.integersDiffer = true
 		}
 	}
 	if optimize {

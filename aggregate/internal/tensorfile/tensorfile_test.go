@@ -98,7 +98,10 @@ func TestDamagedCompressedDataIsRefused(t *testing.T) {
 func TestOnlyRegularFilesOpen(t *testing.T) {
 	dir := t.TempDir()
 	must(0, syscall.Mkfifo(filepath.Join(dir, "fifo"), 0o600))
-	for path, words := range map[string]string{dir: "a folder", filepath.Join(dir, "fifo"): "not a regular file"} {
+	if _, err := NewBudget(1).OpenSource(dir); err == nil || !strings.Contains(err.Error(), "a folder") {
+		t.Errorf("a folder as a file gave %v", err)
+	}
+	for path, words := range map[string]string{dir: "holds no weights", filepath.Join(dir, "fifo"): "not a regular file"} {
 		if _, err := Open(path); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("got %v, want %q", err, words)
 		}
