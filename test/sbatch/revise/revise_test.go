@@ -32,7 +32,7 @@ time: 10m
 resources: {memory: 100M}
 env: {MODE: broken}
 command: |
-  echo $FEDSUB_RANK $SLURM_MEM_PER_NODE $SLURM_JOB_PARTITION $(squeue -hj $SLURM_JOB_ID -o %l) >>ran
+  echo $FEDSUB_RANK $SLURM_MEM_PER_NODE $SLURM_JOB_PARTITION $(squeue -hj $SLURM_JOB_ID -o %l | sort -u) >>ran
   [ $FEDSUB_RANK = 0 ] || [ $MODE = mended ]`)
 	r.Wait(3, id)
 
