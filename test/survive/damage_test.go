@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -175,7 +176,7 @@ func TestNewerFormatIsLeftAlone(t *testing.T) {
 				dir, commands = s.Home, append(commands, []string{"submit", "job.yaml"}, []string{"list"})
 			}
 			path := filepath.Join(dir, file)
-			text := strings.NewReplacer(`"format":1`, `"format":999`, `"format": 1`, `"format": 999`).Replace(s.Read(path))
+			text := regexp.MustCompile(`"format": ?\d+`).ReplaceAllString(s.Read(path), `"format": 999`)
 			s.must(os.WriteFile(path, []byte(text), 0))
 			before := s.snapshot(dir)
 			for _, args := range commands {
