@@ -167,8 +167,10 @@ func TestFilesDoNotGrowWithRounds(t *testing.T) {
 	r := rig.Local(t)
 	files := func(rounds string) (n int) {
 		id := r.Submit("count: 2\ncommand: toy\nfederate: {strategy: fedadam, clients: 3, rounds: "+rounds+"}", "--wait")
-		rig.Must(t, filepath.WalkDir(r.Open(id).Path(), func(_ string, _ fs.DirEntry, err error) error {
-			n++
+		rig.Must(t, filepath.WalkDir(r.Open(id).Path(), func(path string, _ fs.DirEntry, err error) error {
+			if !strings.HasSuffix(path, ".usage.json") { // an attempt has one only if it lasts some seconds
+				n++
+			}
 			return err
 		}))
 		return n

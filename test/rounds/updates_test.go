@@ -41,7 +41,7 @@ func TestBadUpdateNeverReachesTheModel(t *testing.T) {
 		"empty":              {`: >"$FEDSUB_OUTPUT"`, []string{file}},
 		"no weights":         {`echo "Traceback (most recent call last)" >"$FEDSUB_OUTPUT"`, []string{file}},
 		"missing":            {`rm "$FEDSUB_OUTPUT"`, []string{"FEDSUB_OUTPUT"}},
-		"a folder":           {`rm "$FEDSUB_OUTPUT"; mkdir "$FEDSUB_OUTPUT"`, []string{"FEDSUB_OUTPUT"}},
+		"an empty folder":    {`rm "$FEDSUB_OUTPUT"; mkdir "$FEDSUB_OUTPUT"`, []string{file, "holds no weights"}},
 		"negative samples":   {result(`{"samples": -5}`), []string{"result.json", "samples", "-5"}},
 		"fractional samples": {result(`{"samples": 2.5}`), []string{"result.json", "samples", "2.5"}},
 		"samples in words":   {result(`{"samples": "many"}`), []string{"result.json", "samples", "many"}},
