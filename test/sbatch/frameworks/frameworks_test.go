@@ -90,8 +90,12 @@ func TestRayInsideAnAllocation(t *testing.T) {
 	r := user(t, l, "../../../examples/ray")
 	ray, err := exec.LookPath("ray")
 	rig.Must(t, err)
+	sockets, err := os.MkdirTemp("/tmp", "ray") // the rig's path may be too long for a socket
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(sockets) })
+	rig.Must(t, os.Chmod(sockets, 0o777))
 	r.Env = append(r.Env, raylab.Tuning()...)
-	r.Env = append(r.Env, "PATH="+filepath.Dir(ray)+":"+os.Getenv("PATH"), "RAY_TMPDIR="+r.Root)
+	r.Env = append(r.Env, "PATH="+filepath.Dir(ray)+":"+os.Getenv("PATH"), "RAY_TMPDIR="+sockets)
 	id := strings.TrimSpace(r.Expect(0, "submit", "ray.yaml").Stdout)
 	attempt := r.Wait(0, id).Workers[0].Attempts[0]
 	rig.Mentions(t, r.Read(attempt.Log), "332833500 from 2 nodes")
