@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// mailboxPause is the time between two looks for new mailboxes.
-	mailboxPause = time.Second
+	// mailboxPause is the time between two looks for new mailboxes. An idle agent may look up only one path a second in all.
+	mailboxPause = 10 * time.Second
 	// farewellTime is how long a session may take to tell its near end that the worker has ended.
 	farewellTime = 3 * time.Second
 )

@@ -21,6 +21,10 @@ func (g *Group) MayBePinned() bool {
 // manyWorkers is the most that start all at once where no scheduler rations them.
 const manyWorkers = 1000
 
+// enoughSlots is how many slots are better than packed jobs, which would hold idle resources, even
+// if they are fewer than the workers.
+const enoughSlots = 100
+
 // setsNodes matches sbatch's --nodes among slurm.options.
 var setsNodes = regexp.MustCompile(`^\s*(-N|--nodes\b)`)
 
@@ -44,7 +48,7 @@ func (s *Spec) runsInSlots(g *Group, maxJobs int) bool {
 	}
 	// In these cases the user has said how the workers are to lie together, or packing lets more of them run.
 	laidOut := g.Slurm.Placement != Auto || slices.ContainsFunc(g.Slurm.Options, setsNodes.MatchString)
-	tooFewJobs := maxJobs > 0 && g.Count > maxJobs*g.Resources.Sharing()
+	tooFewJobs := maxJobs > 0 && maxJobs < min(enoughSlots, (g.Count+g.Resources.Sharing()-1)/g.Resources.Sharing())
 	return s.Backend == Slurm && !laidOut && !tooFewJobs
 }
 

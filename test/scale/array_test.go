@@ -95,7 +95,7 @@ func TestAHundredThousandWorkersMakeFewFiles(t *testing.T) {
 	t.Log(files, "files and folders")
 	state, err := r.Open(id).State().Read()
 	rig.Must(t, err)
-	rig.Equal(t, "the slots in the queue", 1000, len(state.Value.Jobs))
+	rig.Equal(t, "the slots in the queue, as slurm.max_jobs allows", 100, len(state.Value.Jobs))
 }
 
 // BenchmarkLargeSubmit compares with a program from before slots, if FEDSUB_BASELINE names one.

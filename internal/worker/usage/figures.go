@@ -45,7 +45,7 @@ type Asked struct {
 func File(log string) string { return strings.TrimSuffix(log, ".log") + ".usage.json" }
 
 // SavePause is the time for which the figures of an attempt of that age stay as they are in their file.
-func SavePause(age time.Duration) time.Duration { return min(age/4, time.Minute) }
+func SavePause(age time.Duration) time.Duration { return min(max(age, 15*time.Second), time.Minute) }
 
 // Parse refuses figures that no command can have, since they may come from a rental.
 func Parse(data []byte) (Figures, error) {

@@ -63,6 +63,15 @@ done`)
 	t.Log(table)
 }
 
+func TestUsageNeedsNoNewerFormat(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit(fmt.Sprintf("{command: %q}", holder))
+	awaitUsage(r, id, func(u *view.Usage) bool { return u.PeakMemoryMiB >= 100 })
+	r.Write("stop", "")
+	r.Wait(0, id)
+	rig.Equal(t, "the run's format", 1, r.Open(id).Format)
+}
+
 func TestUsageOfAFederatedWorkerSpansItsRounds(t *testing.T) {
 	r := rig.Local(t)
 	hook := r.Write("hook", "#!/bin/sh\ncase $FEDSUB_ROUND in 1) dd if=/dev/zero of=/dev/null bs=300M count=1 ;; 2) ./gate stop ;; esac")
@@ -70,7 +79,6 @@ func TestUsageOfAFederatedWorkerSpansItsRounds(t *testing.T) {
 	awaitUsage(r, id, func(u *view.Usage) bool { return u.PeakMemoryMiB >= 300 })
 	r.Write("stop", "")
 	peak := r.Wait(0, id).Workers[0].Usage.PeakMemoryMiB
-	rig.Equal(t, "the run's format", 1, r.Open(id).Format)
 	if rows := r.Expect(0, "report", id, "--format", "attempts", "-o", "-").Stdout; !strings.Contains(rows, fmt.Sprint(",", peak, ",")) {
 		t.Errorf("the CSV lacks %v:\n%s", peak, rows)
 	}
