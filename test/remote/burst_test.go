@@ -141,6 +141,7 @@ outputs: [results]
 burst: {after: 500ms, budget: 1, max_workers: 1}`, gates, until(gates+"/go")))
 	r.Start("wait", id)
 	r.Await(id, "one worker to be rented", runningOn("vast", 1))
+	r.AwaitFile(gates + "/ran") // the attempt runs some time before its command does
 	release()
 	r.Await(id, "the other to start at home", runningOn("slurm", 1))
 	touch(t, gates+"/go")
