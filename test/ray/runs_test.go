@@ -195,3 +195,16 @@ func TestCancelStopsTheJobOfADamagedRun(t *testing.T) {
 		t.Errorf("Ray's jobs are %v", got)
 	}
 }
+
+func TestAModelMayBeAFolder(t *testing.T) {
+	r := user(t)
+	s := r.Wait(0, r.Submit(`
+command: |
+  mkdir "$FEDSUB_OUTPUT"; echo $FEDSUB_ROUND >"$FEDSUB_OUTPUT/config.json"
+  [ $FEDSUB_ROUND = 0 ] || FEDSUB_PARAMS=$FEDSUB_PARAMS/model.safetensors
+  FEDSUB_OUTPUT=$FEDSUB_OUTPUT/model.safetensors toy
+federate: {rounds: 2, output: tuned}`))
+	rig.Equal(t, "the first model's config", "0\n", r.Read("tuned/config.json"))
+	s.Model = r.Path("tuned/model.safetensors")
+	r.CheckModel(s, toy.Everyone(1, 2))
+}
