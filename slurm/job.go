@@ -101,7 +101,8 @@ func (j *Job) absorb(part Job) {
 	if j.State.Ended() && (!part.State.Ended() || slices.Index(endings, part.State) > slices.Index(endings, j.State)) {
 		j.State, j.Reason = part.State, part.Reason
 	}
-	if j.State == part.State && (j.Reason == "" || part.Stuck() || part.AtLimit() && !j.Stuck()) {
+	partsReasonIsGraver := part.Stuck() || part.AtLimit() && !j.Stuck()
+	if j.State == part.State && (j.Reason == "" || partsReasonIsGraver) {
 		j.Reason = part.Reason
 	}
 	j.absorbRequest(part)

@@ -50,7 +50,9 @@ type Snapshot struct {
 // And a tick that read the workers earlier must not undo what a later tick has concluded from them.
 func SameJobs(a, b *record.State) bool {
 	sameJob := func(a, b *record.Job) bool {
-		return a.N == b.N && a.ID == b.ID && a.HasStarted() == b.HasStarted() && a.Spent == b.Spent && len(a.Left) == len(b.Left)
+		sameIdentity := a.N == b.N && a.ID == b.ID
+		sameProgress := a.HasStarted() == b.HasStarted() && a.Spent == b.Spent && len(a.Left) == len(b.Left)
+		return sameIdentity && sameProgress
 	}
 	sameRun := a.Life == b.Life && a.LastJob == b.LastJob && a.Clean == b.Clean && a.Phase == b.Phase
 	return sameRun && slices.EqualFunc(a.Jobs, b.Jobs, sameJob) && slices.EqualFunc(a.Wants, b.Wants, (*record.Want).Same)

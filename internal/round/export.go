@@ -43,8 +43,14 @@ func Export(ctx context.Context, r *store.Run, model *record.Model, path string,
 		path = resolved
 	}
 	existing, err := os.Stat(path)
-	intoFolder := err == nil && existing.IsDir()
-	if err == nil && intoFolder != (format == weights.Folder) || err == nil && !intoFolder && !existing.Mode().IsRegular() {
+	exists := err == nil
+	intoFolder := exists && existing.IsDir()
+	overFile := exists && existing.Mode().IsRegular()
+	kindMatches := overFile
+	if format == weights.Folder {
+		kindMatches = intoFolder
+	}
+	if exists && !kindMatches {
 		return fmt.Errorf("%s is not the kind of thing that its name asks for; end a file in .safetensors, .pt or .npz, and a folder in none of these", path)
 	}
 	beside := filepath.Dir(path)
