@@ -24,8 +24,8 @@ type Options struct {
 	Bashrc string // run before every SSH command
 }
 
-// A Box is a running machine. Home, CutConnections, CutAfter, Stop, Restart, SetGPUs and the rest come
-// from the Machine.
+// A Box is a running machine. Home, CutConnections, CutAfter, Throttle, Traffic, Stop, Restart, SetGPUs
+// and the rest come from the Machine.
 type Box struct {
 	*machine.Machine
 	Alias string

@@ -39,6 +39,8 @@ type ports struct {
 	received, sent atomic.Int64
 	fuse           atomic.Int64 // bytes until a cut, while positive
 
+	inbound, outbound throttle
+
 	mu   sync.Mutex
 	sshd string // its address, or empty while the machine is off
 	open map[net.Conn]bool
@@ -107,16 +109,17 @@ func (p *ports) relay(client net.Conn, r Route) {
 		return
 	}
 	go func() {
-		p.pump(server, client, &p.received)
+		p.pump(server, client, &p.received, &p.inbound)
 		server.Close()
 	}()
-	p.pump(client, server, &p.sent)
+	p.pump(client, server, &p.sent, &p.outbound)
 }
 
-func (p *ports) pump(to, from net.Conn, count *atomic.Int64) {
+func (p *ports) pump(to, from net.Conn, count *atomic.Int64, link *throttle) {
 	buffer := make([]byte, 256<<10)
 	for {
-		n, err := from.Read(buffer)
+		n, err := from.Read(buffer[:link.portion(len(buffer))])
+		link.carry(n)
 		count.Add(int64(n))
 		if left := p.fuse.Add(-int64(n)); left <= 0 && left+int64(n) > 0 {
 			p.cut()
