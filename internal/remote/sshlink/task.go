@@ -10,6 +10,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
+	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
@@ -19,9 +20,10 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 	defer e.ferry.Report(ferry.Idle)
 	farTask := e.withFarPaths(task)
 
+	var down, up transport.Meter
 	start := time.Now()
-	err := withinTaskTimeout(ctx, task, func(ctx context.Context) error { return e.pushModel(ctx, task.Params, farTask.Params) })
-	download := time.Since(start)
+	err := withinTaskTimeout(down.Counting(ctx), task, func(ctx context.Context) error { return e.pushModel(ctx, task.Params, farTask.Params) })
+	transfer := executor.Transfer{Down: executor.Leg{Bytes: down.Sent.Load(), Time: time.Since(start)}}
 
 	task.ConfirmOwner()
 	running, cancel := e.withBackupTimeout(ctx, task)
@@ -35,14 +37,15 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 	start = time.Now()
 	outcome := reply.Outcome
 	if err == nil && outcome.Failure == "" {
-		err = withinTaskTimeout(ctx, task, func(ctx context.Context) (err error) {
+		err = withinTaskTimeout(up.Counting(ctx), task, func(ctx context.Context) (err error) {
 			outcome.Failure, err = e.pullTaskFiles(ctx, task, farTask, reply)
 			return err
 		})
 	} else if err == nil && !outcome.Stopped {
 		outcome.Failure += e.adviseSync(ctx, e.commandOf(task))
 	}
-	outcome.Download, outcome.Upload = download, time.Since(start)
+	transfer.Up = executor.Leg{Bytes: up.Received.Load(), Time: time.Since(start)}
+	outcome.Transfer = transfer
 
 	cutShort := running.Err() != nil && (err != nil || outcome.Stopped)
 	switch {

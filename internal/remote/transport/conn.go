@@ -172,6 +172,7 @@ func (c *Conn) do(ctx context.Context, r request, data []byte) (answer, error) {
 
 	select {
 	case c.outbox <- frame{id, head, data}:
+		count(ctx, len(head)+len(data), 0)
 	case <-c.done:
 		return answer{}, c.err
 	case <-ctx.Done():
@@ -182,6 +183,7 @@ func (c *Conn) do(ctx context.Context, r request, data []byte) (answer, error) {
 	}
 	select {
 	case a := <-asked.answer:
+		count(ctx, 0, len(a.data))
 		return a, a.err()
 	case <-c.done:
 		if len(asked.answer) > 0 { // the far end answered, and then left

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -32,31 +31,6 @@ type Target struct {
 	Args []string
 	// Meter, if set, counts all that Dial and the connection move.
 	Meter *Meter
-}
-
-// A Meter counts bytes.
-type Meter struct{ Sent, Received atomic.Int64 }
-
-type meteredWriter struct {
-	io.WriteCloser
-	count *atomic.Int64
-}
-
-func (w meteredWriter) Write(p []byte) (int, error) {
-	n, err := w.WriteCloser.Write(p)
-	w.count.Add(int64(n))
-	return n, err
-}
-
-type meteredReader struct {
-	io.Reader
-	count *atomic.Int64
-}
-
-func (r meteredReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.count.Add(int64(n))
-	return n, err
 }
 
 // Command returns the ssh that runs a shell command line on the target, with no prompt, no terminal

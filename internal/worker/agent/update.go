@@ -39,7 +39,7 @@ func (t *trainer) trainClient(s *record.State, inbox *round.Inbox, client int) (
 		return t.judgeFailure(s.Rounds, outcome, during, dir)
 	}
 
-	update.End, update.Download, update.Upload = t.now(), outcome.Download.Seconds(), outcome.Upload.Seconds()
+	update.End, update.Download, update.Upload = t.now(), outcome.Transfer.Down.Time.Seconds(), outcome.Transfer.Up.Time.Seconds()
 	err = t.retryWithinRound(roundClosed, "check the update", func() error { return t.checkUpdate(&update, task, s.Rounds.Newest()) })
 	if err != nil {
 		if sys.Transient(err) || t.halted() {

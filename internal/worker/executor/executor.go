@@ -103,8 +103,23 @@ type Outcome struct {
 	Saved bool `json:"saved,omitempty"`
 
 	// Err is set if the task's end is unknown. It matches ErrLost or ErrStopped.
-	Err              error         `json:"-"`
-	Download, Upload time.Duration `json:"-"`
+	Err error `json:"-"`
+	// Transfer is zero unless the machine is remote.
+	Transfer Transfer `json:"-"`
 	// OutOfMemory means that the task failed for lack of memory. It is set only where more can be had.
 	OutOfMemory bool `json:"-"`
+}
+
+// Transfer is what one task moved over the link to its machine, as measured at the near end.
+type Transfer struct {
+	// Down is the model's way to the machine, and Up the way home of the output and the result.
+	Down, Up Leg
+}
+
+// Leg is one direction of a Transfer.
+type Leg struct {
+	// Bytes crossed the link. They are few if the machine had the model already.
+	Bytes int64
+	// Time includes encoding and decoding.
+	Time time.Duration
 }
