@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -12,19 +11,38 @@ import (
 // jsonFlag is the --json of every command that looks.
 func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print JSON"} }
 
-// rawControls are those that JSON allows in a string, and that some terminals obey.
-var rawControls = regexp.MustCompile(`[\x{7f}-\x{9f}]`)
+// isRawControl reports a control character that JSON allows in a string, and that some terminals obey.
+func isRawControl(r rune) bool { return r >= 0x7f && r <= 0x9f }
 
 func printJSON(c *cli.Context, value any) error {
-	var text strings.Builder
-	out := json.NewEncoder(&text)
-	out.SetIndent("", "  ")
-	out.SetEscapeHTML(false)
-	if err := out.Encode(value); err != nil {
+	text, err := encodeJSON(value, "", "  ")
+	if err != nil {
 		return err
 	}
-	_, err := fmt.Fprint(c.App.Writer, rawControls.ReplaceAllStringFunc(text.String(), func(control string) string {
-		return fmt.Sprintf(`\u%04x`, []rune(control)[0])
-	}))
+	_, err = fmt.Fprintln(c.App.Writer, text)
 	return err
+}
+
+// encodeJSON takes a prefix and an indent as json.MarshalIndent does. With neither it gives one line.
+func encodeJSON(value any, prefix, indent string) (string, error) {
+	var text strings.Builder
+	out := json.NewEncoder(&text)
+	out.SetIndent(prefix, indent)
+	out.SetEscapeHTML(false)
+	if err := out.Encode(value); err != nil {
+		return "", err
+	}
+	encoded := strings.TrimSuffix(text.String(), "\n")
+	if !strings.ContainsFunc(encoded, isRawControl) {
+		return encoded, nil
+	}
+	var safe strings.Builder
+	for _, r := range encoded {
+		if isRawControl(r) {
+			fmt.Fprintf(&safe, `\u%04x`, r)
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	return safe.String(), nil
 }

@@ -20,16 +20,20 @@ import (
 var _ = register(&cli.Command{
 	Name: "list", Aliases: []string{"ls"}, Category: categoryLook, Usage: "List runs, newest first", ArgsUsage: "[GLOB]",
 	Description: `GLOB is matched against each run's name and id. Besides the states that "fedsub status"
-shows, --state takes active and ended.
+shows, --state takes active and ended. --sort takes a metric or a progress figure, and puts the
+run with the best latest value first. It also takes a swept variable, name, state, round or cost.
 
 Examples:
   fedsub list
   fedsub list 'digits*' --state errored --state aborted
+  fedsub list digits --sort loss
   fedsub list --state active --json | jq -r '.[].id'`,
 	Flags: []cli.Flag{
 		jsonFlag(),
 		&cli.StringSliceFlag{Name: "state", Usage: "only runs in this `STATE`; may be repeated"},
 		&cli.StringFlag{Name: "name", Usage: "only runs whose name or id matches this `GLOB`"},
+		&cli.StringFlag{Name: "sort", Usage: "sort by this `METRIC`, the best first"},
+		&cli.BoolFlag{Name: "reverse", Usage: "turn the order around"},
 	},
 	Action: listRuns,
 })
@@ -80,18 +84,36 @@ func listRuns(c *cli.Context) error {
 		}
 	}
 	warnOfIncompleteSweeps(a, notAborted)
-	slices.SortStableFunc(summaries, func(a, b view.Summary) int { return b.Created.Compare(a.Created) })
+	if err := sortRuns(c, summaries); err != nil {
+		return err
+	}
 	switch {
 	case c.Bool("json"):
 		return printJSON(c, summaries)
 	case len(summaries) > 0:
 		style := tty.Detect(c.App.Writer)
-		return style.Print(c.App.Writer, view.List(style, summaries, a.Home.Now())...)
+		return style.Print(c.App.Writer, view.List(style, summaries, c.String("sort"), a.Home.Now())...)
 	case len(ids) > 0:
 		log.Info("no run matches")
 	default:
 		log.Info("there are no runs yet; try `fedsub demo`")
 	}
+	return nil
+}
+
+func sortRuns(c *cli.Context, runs []view.Summary) error {
+	slices.SortStableFunc(runs, func(a, b view.Summary) int { return b.Created.Compare(a.Created) })
+	if !c.IsSet("sort") {
+		if c.Bool("reverse") {
+			slices.Reverse(runs)
+		}
+		return nil
+	}
+	key, known := c.String("sort"), view.SortKeys(runs)
+	if len(runs) > 0 && !slices.Contains(known, key) {
+		return usageError(c, "none of these runs has reported %q; sort by one of %s", key, strings.Join(known, ", "))
+	}
+	view.Sort(runs, key, c.Bool("reverse"))
 	return nil
 }
 

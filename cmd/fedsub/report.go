@@ -26,7 +26,7 @@ Examples:
   fedsub report digits --format json -o - | jq '.rounds[].metrics.loss'`,
 	Flags: []cli.Flag{
 		&cli.StringFlag{Name: "output", Aliases: []string{"o"}, TakesFile: true, Usage: "write `FILE`, or - for standard output; .html, .csv, .json or .trace.json picks the format"},
-		&cli.StringFlag{Name: "format", Usage: "the `FORMAT`, whatever the file's name: html, csv, json, trace, or attempts for a CSV of those"},
+		&cli.StringFlag{Name: "format", Usage: "the `FORMAT`, whatever the file's name: html, csv, json, trace, or attempts or clients for a CSV of those"},
 	},
 	Action: writeReport,
 })
@@ -35,7 +35,7 @@ func writeReport(c *cli.Context) error {
 	path := c.String("output")
 	format, ok := report.Named(cmp.Or(c.String("format"), "html"))
 	if !ok {
-		return usageError(c, "--format is html, csv, attempts, json or trace, not %q", c.String("format"))
+		return usageError(c, "--format is html, csv, attempts, clients, json or trace, not %q", c.String("format"))
 	}
 	if c.String("format") == "" && path != "" && path != "-" {
 		format, ok = report.ForFile(path)

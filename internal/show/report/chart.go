@@ -55,9 +55,9 @@ func metric(name string) figure {
 		}
 		value, ok := c.Metrics[name]
 		p := point{float64(c.Round), value, value, value}
-		for _, part := range c.Clients {
-			if own, ok := part.Metrics[name]; ok {
-				p.low, p.high = min(p.low, own), max(p.high, own)
+		for _, own := range c.ranges {
+			if own.name == name {
+				p.low, p.high = min(p.low, own.low), max(p.high, own.high)
 			}
 		}
 		return p, ok
@@ -90,8 +90,8 @@ func (r *Report) charts() (charts []chart, omitted int) {
 	return append(charts,
 		plot("Model norm", "L2", rounds, single(func(c *commit) float64 { return c.Norm })),
 		plot("Change norm", "L2 of the round's step", rounds, single(func(c *commit) float64 { return c.ChangeNorm })),
-		plot("Round time", "seconds from the first task's start", rounds, single((*commit).busy)),
-		plot("Updates", "clients that reported", rounds, single(func(c *commit) float64 { return float64(len(c.Clients)) })),
+		plot("Round time", "seconds from the first task's start", rounds, single(func(c *commit) float64 { return c.busy })),
+		plot("Updates", "clients that reported", rounds, single(func(c *commit) float64 { return float64(c.updates) })),
 	), max(len(scores)-maxCharts, 0) + max(len(metrics)-maxCharts, 0)
 }
 

@@ -20,10 +20,32 @@ var submitted = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 func at(second float64) time.Time { return submitted.Add(seconds(second)) }
 
 // story makes up the files of a run whose one group is "main".
-type story struct{ facts }
+type story struct {
+	facts
+	entries entryList
+}
+
+// entryList is a journal in memory. An entry's number is its place in the list, from 1.
+type entryList []record.Entry
+
+func (l entryList) Entry(number int) (*record.Entry, error) {
+	entry := l[number-1]
+	entry.N = number
+	return &entry, nil
+}
+
+func (l entryList) Each(after int, visit func(*record.Entry) error) (err error) {
+	for number := after + 1; number <= len(l) && err == nil; number++ {
+		entry, _ := l.Entry(number)
+		err = visit(entry)
+	}
+	return err
+}
+
+func (entryList) Close() {}
 
 func newStory(t testing.TB, count, rounds int) *story {
-	s := &story{facts{
+	s := &story{facts: facts{
 		run: &store.Run{Home: &store.Home{System: sys.Real(), Dir: t.TempDir()}, Run: record.Run{ID: "story-1", Spec: spec.Spec{
 			Name: "story", Groups: []spec.Group{{Name: "main", Count: count, Resources: spec.Resources{GPUs: 2}}},
 		}}},
@@ -56,7 +78,7 @@ func (s *story) close(second float64, metrics map[string]float64, parts ...recor
 	summary := &record.RoundRecord{
 		Round: rounds.Open(), Epoch: rounds.Epoch, Opened: rounds.Opened, Seconds: at(second).Sub(rounds.Opened).Seconds(), Metrics: metrics, Clients: parts,
 	}
-	s.journal = append(s.journal, record.Entry{Time: at(second), Kind: "round", Round: summary})
+	s.entries = append(s.entries, record.Entry{Time: at(second), Kind: "round", Round: summary})
 	rounds.Models, rounds.Opened = []*record.Model{{Round: summary.Round}}, at(second)
 	return summary
 }
@@ -77,7 +99,9 @@ func (s *story) report(second float64) *Report {
 		}
 		s.status.Workers = append(s.status.Workers, w)
 	}
-	return build(s.facts)
+	s.journal = s.entries
+	r, _ := build(s.facts) // a journal in memory cannot fail
+	return r
 }
 
 // marathon is a long run in which rank 1 is slow and rank 2 is a rental that is lost halfway.

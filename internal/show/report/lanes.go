@@ -68,16 +68,19 @@ func (r *Report) timeline(title string, v window) timeline {
 	t := timeline{Title: title, Dense: len(workers) > 32, Omitted: len(r.workers) - len(workers), Ticks: v.ticks()}
 	bars := 0
 	for _, w := range workers {
-		n := len(v.within(w.spans))
+		n := len(v.within(r.spans(w)))
 		bars += n
-		t.Condensed = t.Condensed || n > maxLaneBars || bars > maxBars
+		t.Condensed = n > maxLaneBars || bars > maxBars
+		if t.Condensed {
+			break
+		}
 	}
 	for _, w := range workers {
 		l := lane{Name: w.String()}
 		if t.Condensed {
-			l.Areas = v.areas(w.spans, min(maxColumns/len(workers), 200))
+			l.Areas = v.areas(r.spans(w), min(maxColumns/len(workers), 200))
 		} else {
-			l.Bars = v.bars(w)
+			l.Bars = v.bars(w, r.spans(w))
 		}
 		for _, a := range slices.Backward(w.attempts) {
 			at := r.offset(a.End)
@@ -96,8 +99,8 @@ func (v window) place(at time.Duration) float64 {
 	return laneWidth * min(max(float64(at-v.from)/float64(v.to-v.from), 0), 1)
 }
 
-func (v window) bars(w *worker) (bars []bar) {
-	for _, s := range v.within(w.spans) {
+func (v window) bars(w *worker, spans []span) (bars []bar) {
+	for _, s := range v.within(spans) {
 		from, to := math.Round(10*v.place(s.from))/10, math.Round(10*v.place(s.to))/10
 		if from == to {
 			continue

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"gonum.org/v1/gonum/stat"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 // pace is how a trainer compares with the others, over the rounds that have closed.
@@ -18,10 +18,10 @@ type pace struct {
 	delay  time.Duration
 	median time.Duration // of one update, transfers included
 
-	took []float64
+	took []float32 // seconds
 }
 
-func notePace(trainers []*worker, c *commit, owing []int) {
+func notePace(trainers []*worker, c *record.RoundRecord, owing []int) {
 	for _, rank := range owing {
 		trainers[rank].pace.missed++
 	}
@@ -32,7 +32,7 @@ func notePace(trainers []*worker, c *commit, owing []int) {
 			continue
 		}
 		p := &trainers[part.Rank].pace
-		p.took = append(p.took, part.End.Sub(part.Start).Seconds())
+		p.took = append(p.took, float32(part.End.Sub(part.Start).Seconds()))
 		switch {
 		case p == slowest:
 			end = latest(end, part.End)
@@ -48,14 +48,18 @@ func notePace(trainers []*worker, c *commit, owing []int) {
 	}
 }
 
-func (p *pace) sum() { p.updates, p.median, p.took = len(p.took), seconds(median(p.took)), nil }
+func (p *pace) sum() {
+	p.updates, p.median = len(p.took), seconds(float64(median(p.took))).Round(time.Microsecond)
+	p.took = nil
+}
 
-func median(values []float64) float64 {
+// median sorts the values. Of two in the middle it takes the lower.
+func median[T cmp.Ordered](values []T) (middle T) {
 	if len(values) == 0 {
-		return 0
+		return middle
 	}
 	slices.Sort(values)
-	return stat.Quantile(0.5, stat.Empirical, values, nil)
+	return values[(len(values)-1)/2]
 }
 
 // stragglers lists the trainers that missed rounds or held them up, worst first, and the median

@@ -114,14 +114,14 @@ func (r *Report) WritePage(out io.Writer, live bool) error {
 	p := runPage{
 		frame: frame{r.Status.ID, live}, Report: r, Timelines: r.timelines(), Stragglers: r.stragglerRows(),
 		Superseded: slices.ContainsFunc(r.rounds, func(c *commit) bool { return c.superseded }),
-		Events:     r.events[max(len(r.events)-maxEvents, 0):], AllEvents: len(r.events),
+		Events:     r.events, AllEvents: r.allEvents,
 	}
 	p.Charts, p.OmittedCharts = r.charts()
 	p.Attempts, p.AllAttempts = r.attemptRows()
 	p.Usages = r.usageRows()
 	var all totals
 	for i, w := range r.workers {
-		own := w.totals()
+		own := w.totals
 		for a, d := range own {
 			all[a] += d
 		}
@@ -163,7 +163,7 @@ func (r *Report) cards(all totals) (cards []card) {
 		c := card{Label: "Rounds", Value: fmt.Sprintf("%d of %d", s.Round, s.Rounds)}
 		var times []float64
 		for _, round := range r.trained() {
-			times = append(times, round.busy())
+			times = append(times, round.busy)
 		}
 		if len(times) > 0 {
 			c.Note = "median " + duration(seconds(median(times)))

@@ -4,10 +4,11 @@ package report
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/backend/rental"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/show/view"
@@ -23,26 +24,11 @@ type Report struct {
 
 	rounds  []*commit
 	workers []*worker
-	events  []record.Entry // all but rounds and scores
-}
-
-// commit is one closing of a round. A round has several if the run fell back to an earlier model.
-type commit struct {
-	*record.RoundRecord
-	closed    time.Time
-	scores    map[string]float64
-	nanScores []string
-	// superseded means that its model was given up.
-	superseded bool
-}
-
-// busy is the seconds from the first task's start, which leave out the queue before a first round.
-func (c *commit) busy() float64 {
-	if len(c.Clients) == 0 {
-		return c.Seconds
-	}
-	first := slices.MinFunc(c.Clients, func(a, b record.Contribution) int { return a.Start.Compare(b.Start) })
-	return max(min(c.Seconds, c.closed.Sub(first.Start).Seconds()), 0)
+	// events are the last of the entries that are neither rounds nor scores.
+	events    []record.Entry
+	allEvents int
+	clients   clientCurves
+	facts     facts
 }
 
 // worker is a rank's history.
@@ -51,7 +37,8 @@ type worker struct {
 	attempts []*record.Attempt
 	gpus     float64
 	verb     string // what it does when it works
-	spans    []span
+	tasks    taskList
+	totals   totals
 	pace     pace
 }
 
@@ -61,18 +48,30 @@ type facts struct {
 	status  *view.Status
 	state   *record.State
 	workers record.Workers
-	journal []record.Entry
+	journal journal
+	ledger  *money.Ledger         // nil if there is none to read
 	open    []record.Contribution // to the round that has not closed
 	now     time.Time
+}
+
+// journal gives a run's entries one at a time, as view.WholeJournal does.
+type journal interface {
+	Each(after int, visit func(*record.Entry) error) error
+	Entry(number int) (*record.Entry, error)
+	Close()
 }
 
 // Read gathers a run's report.
 func Read(r *store.Run) (*Report, error) {
 	f, err := gather(r)
+	var report *Report
+	if err == nil {
+		report, err = build(f)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read run %s: %w", r.ID, err)
 	}
-	return build(f), nil
+	return report, nil
 }
 
 // gather reads the state before the workers, so that every attempt that it names is known, and
@@ -102,16 +101,19 @@ func gather(r *store.Run) (f facts, err error) {
 		return f, err
 	}
 	f.now = r.Home.Now()
-	f.journal, err = r.Journal(f.state)
-	return f, err
+	if f.state.Budget > 0 {
+		f.ledger, _ = rental.ReadLedger(r.Home, r.Market) // the status has said so if it cannot be read
+	}
+	whole := view.OpenJournal(r)
+	f.journal = whole
+	return f, whole.Update(f.state)
 }
 
-func build(f facts) *Report {
-	r := &Report{Status: f.status, Until: f.now}
+func build(f facts) (*Report, error) {
+	r := &Report{Status: f.status, Until: f.now, facts: f}
 	if f.state.Phase.Ended() && !slices.ContainsFunc(f.run.Workers(), func(id record.WorkerID) bool { return f.workers[id].Last().Live() }) {
 		r.Until = f.state.Ended
 	}
-	r.readJournal(f)
 	for _, shown := range f.status.Workers {
 		w := &worker{Worker: shown, attempts: f.workers[shown.WorkerID].Attempts, gpus: f.run.Spec.Group(shown.Group).Resources.GPUs, verb: "running"}
 		if f.run.Trains(w.Group) {
@@ -124,51 +126,16 @@ func build(f facts) *Report {
 		}
 		r.workers = append(r.workers, w)
 	}
-	r.trace(f)
-	return r
-}
-
-func (r *Report) readJournal(f facts) {
-	var standing []*commit
-	supersede := func(from int) {
-		for len(standing) > 0 && standing[len(standing)-1].Round >= from {
-			standing[len(standing)-1].superseded = true
-			standing = standing[:len(standing)-1]
+	if err := r.readJournal(); err != nil {
+		return nil, err
+	}
+	for _, w := range r.workers {
+		w.pace.sum()
+		for _, s := range r.spans(w) {
+			w.totals[s.activity] += s.to - s.from
 		}
 	}
-	byRound := map[int]*commit{}
-	for _, entry := range f.journal {
-		r.Until = latest(r.Until, entry.Time)
-		switch {
-		case entry.Round == nil:
-			r.events = append(r.events, entry)
-		case entry.Kind == "round":
-			supersede(entry.Round.Round)
-			c := &commit{RoundRecord: entry.Round, closed: entry.Time}
-			r.rounds, standing, byRound[c.Round] = append(r.rounds, c), append(standing, c), c
-		case byRound[entry.Round.Round] != nil:
-			byRound[entry.Round.Round].scores = entry.Round.Metrics
-			byRound[entry.Round.Round].nanScores = entry.Round.NaN
-		}
-	}
-	if f.state.Rounds != nil {
-		supersede(f.state.Rounds.Open())
-	}
-}
-
-// trained leaves out round 0, which only makes the first model.
-func (r *Report) trained() []*commit {
-	return slices.DeleteFunc(slices.Clone(r.rounds), func(c *commit) bool { return c.Round == 0 })
-}
-
-// names lists the workers' metrics and the evaluation's.
-func (r *Report) names() (metrics, scores []string) {
-	m, s := map[string]float64{}, map[string]float64{}
-	for _, c := range r.trained() {
-		maps.Copy(m, record.WithNaN(c.Metrics, c.NaN))
-		maps.Copy(s, record.WithNaN(c.scores, c.nanScores))
-	}
-	return slices.Sorted(maps.Keys(m)), slices.Sorted(maps.Keys(s))
+	return r, nil
 }
 
 // end is when an attempt ended, or how far it has got.

@@ -27,7 +27,7 @@ func TestRepeatedRounds(t *testing.T) {
 		t.Error("after the fall back, round 2 alone should be superseded")
 	}
 	s.close(3, map[string]float64{"loss": 7}, part(0, 2, 3))
-	s.journal = append(s.journal, record.Entry{Time: at(4), Kind: "score", Round: &record.RoundRecord{Round: 2, Metrics: map[string]float64{"loss": 0.5}}})
+	s.entries = append(s.entries, record.Entry{Time: at(4), Kind: "score", Round: &record.RoundRecord{Round: 2, Metrics: map[string]float64{"loss": 0.5}}})
 	r := s.report(4)
 	const want = `round,epoch,superseded,closed,seconds,clients,samples,norm,change_norm,loss,train.round,evaluate.loss
 1,0,false,2030-01-01T00:00:01.000Z,1,1,0,0,0,9,1,
@@ -50,7 +50,7 @@ func TestTextStaysText(t *testing.T) {
 	s.run.Spec.Groups[0].Env = map[string]string{"KEY": "hunter2"}
 	s.attempt(0, record.Attempt{Host: markup, Reason: markup, Start: at(0), End: at(1), Cause: record.Failed})
 	s.close(1, map[string]float64{markup: 1, "=1+1": -2, "\t@a": 3, "a;-b": 4, "top-1": 5}, part(0, 0, 1))
-	s.journal = append(s.journal, record.Entry{Time: at(1), Kind: "job", Text: markup})
+	s.entries = append(s.entries, record.Entry{Time: at(1), Kind: "job", Text: markup})
 	log := s.run.Log(s.run.Workers()[0], 1)
 	_ = os.MkdirAll(filepath.Dir(log), 0o700)
 	_ = os.WriteFile(log, []byte(strings.Repeat("early\n", 9000)+"10%\r\x1b[31m100%\x1b[0m\u202e\r\n"+markup+"\n"), 0o600)

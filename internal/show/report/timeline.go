@@ -41,74 +41,43 @@ func (w *worker) name(a activity) string {
 const none = -1
 
 // span is a stretch of one activity. A worker's spans are in order and never overlap.
-// A large run has millions, so it is kept small.
 type span struct {
 	from, to      time.Duration // since submit
 	round, client int32
 	activity      activity
 }
 
-// trace fills in every worker's spans.
-func (r *Report) trace(f facts) {
-	tasks := r.tasks(f)
-	for _, w := range r.workers {
-		own := tasks[w.WorkerID]
-		delete(tasks, w.WorkerID)
-		slices.SortStableFunc(own, func(a, b span) int { return cmp.Compare(a.from, b.from) })
-		r.layOut(f, w, own)
+// noteRound adds what the trainers did in a round to their tasks. It returns the ranks that owe it an update.
+func (r *Report) noteRound(trainers []*worker, round *record.RoundRecord, closed time.Time, open bool) (owingRanks []int) {
+	number := int32(round.Round)
+	for _, part := range round.Clients {
+		if part.Rank >= 0 && part.Rank < len(trainers) {
+			for _, s := range r.split(round.Round, part) {
+				trainers[part.Rank].tasks.add(s)
+			}
+		}
 	}
+	owingRanks = owing(&r.facts.run.Spec, round, open, len(trainers))
+	for _, rank := range owingRanks {
+		tasks := &trainers[rank].tasks
+		tasks.add(span{max(r.offset(round.Opened), tasks.last.to), r.offset(closed), number, none, unreported})
+	}
+	return owingRanks
 }
 
-// tasks lists what each worker did in rounds, and works out its pace.
-func (r *Report) tasks(f facts) map[record.WorkerID][]span {
-	tasks := map[record.WorkerID][]span{}
-	federate := f.run.Spec.Federate
-	if federate == nil || f.state.Rounds == nil {
-		return tasks
+// noteScore adds an evaluation to the evaluator's tasks.
+func (r *Report) noteScore(score *record.RoundRecord) {
+	i := slices.IndexFunc(r.workers, func(w *worker) bool { return w.WorkerID == record.WorkerID{Group: spec.EvaluateGroup} })
+	if i >= 0 {
+		from := r.offset(score.Opened)
+		r.workers[i].tasks.add(span{from, from + seconds(score.Seconds), int32(score.Round), none, working})
 	}
-	trainers := slices.DeleteFunc(slices.Clone(r.workers), func(w *worker) bool { return w.Group != federate.Group })
-	byRank := make([][]span, len(trainers))
-	open := &commit{RoundRecord: &record.RoundRecord{Round: f.state.Rounds.Open(), Opened: f.state.Rounds.Opened, Clients: f.open}, closed: r.Until}
-	rounds := r.rounds
-	if !f.state.Rounds.Complete() {
-		rounds = append(slices.Clone(rounds), open)
-	}
-	for _, c := range rounds {
-		owing := owing(&f.run.Spec, c, c == open, len(trainers))
-		for _, part := range c.Clients {
-			if part.Rank >= 0 && part.Rank < len(trainers) {
-				byRank[part.Rank] = append(byRank[part.Rank], r.split(c.Round, part)...)
-			}
-		}
-		for _, rank := range owing {
-			from := r.offset(c.Opened)
-			if own := byRank[rank]; len(own) > 0 {
-				from = max(from, own[len(own)-1].to)
-			}
-			byRank[rank] = append(byRank[rank], span{from, r.offset(c.closed), int32(c.Round), none, unreported})
-		}
-		if c != open && c.Round > 0 {
-			notePace(trainers, c, owing)
-		}
-	}
-	for rank, w := range trainers {
-		tasks[w.WorkerID] = byRank[rank]
-		w.pace.sum()
-	}
-	evaluator := record.WorkerID{Group: spec.EvaluateGroup}
-	for _, entry := range f.journal {
-		if record := entry.Round; entry.Kind == "score" && record != nil {
-			from := r.offset(record.Opened)
-			tasks[evaluator] = append(tasks[evaluator], span{from, from + seconds(record.Seconds), int32(record.Round), none, working})
-		}
-	}
-	return tasks
 }
 
 // owing lists the ranks that a round has, or had when it closed, no update from. Where any worker
 // may train any client, as in round 0, all may be at work on an open round, and a closed one
 // blames nobody.
-func owing(s *spec.Spec, c *commit, open bool, count int) (ranks []int) {
+func owing(s *spec.Spec, c *record.RoundRecord, open bool, count int) (ranks []int) {
 	reported := map[int]bool{}
 	for _, part := range c.Clients {
 		reported[part.Client] = true
@@ -136,14 +105,19 @@ func (r *Report) split(number int, part record.Contribution) []span {
 	}, func(s span) bool { return s.to <= s.from })
 }
 
-// layOut draws a worker's line from left to right. What overlaps with the line so far is cut off: a
+// spans draws a worker's line from left to right. What overlaps with the line so far is cut off: a
 // successor job queues while the last attempt runs, and two hosts' times can differ a little.
-func (r *Report) layOut(f facts, w *worker, tasks []span) {
+//
+// A large run has millions of spans, so they are made for one worker at a time, and not kept.
+func (r *Report) spans(w *worker) (spans []span) {
+	f, tasks := r.facts, w.tasks.all()
+	slices.SortStableFunc(tasks, func(a, b span) int { return cmp.Compare(a.from, b.from) })
+	spans = make([]span, 0, 2*len(tasks))
 	var drawnTo time.Duration
 	add := func(s span) {
 		s.from = max(s.from, drawnTo)
 		if s.to > s.from {
-			w.spans, drawnTo = append(w.spans, s), s.to
+			spans, drawnTo = append(spans, s), s.to
 		}
 	}
 	plain := func(a activity, from, to time.Duration) { add(span{from, to, none, none, a}) }
@@ -189,6 +163,7 @@ func (r *Report) layOut(f facts, w *worker, tasks []span) {
 	if since := wanted(f, w, last, f.state.Life); !since.IsZero() && (w.State == record.Pending || neverRan) {
 		plain(queued, r.offset(since), r.offset(r.Until))
 	}
+	return spans
 }
 
 // openAt returns the round that took updates at a moment, and since when.
@@ -221,13 +196,6 @@ func (t totals) sum() (sum time.Duration) {
 		sum += d
 	}
 	return sum
-}
-
-func (w *worker) totals() (t totals) {
-	for _, s := range w.spans {
-		t[s.activity] += s.to - s.from
-	}
-	return t
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

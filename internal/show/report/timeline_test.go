@@ -14,7 +14,7 @@ func checkLanes(t *testing.T, r *Report, want ...string) {
 	t.Helper()
 	for i, w := range r.workers {
 		var got []string
-		for _, s := range w.spans {
+		for _, s := range r.spans(w) {
 			got = append(got, fmt.Sprintf("%s %g-%g", w.name(s.activity), s.from.Seconds(), s.to.Seconds()))
 		}
 		if line := strings.Join(got, ", "); line != want[i] {

@@ -86,11 +86,12 @@ func (r *Report) writeTrace(out io.Writer) error {
 // traceSpans writes at most room slices. If there are more spans, the newest stay exact and the
 // rest are condensed, which keeps each activity's total.
 func (r *Report) traceSpans(t *tracer, thread int, w *worker, room int) {
-	spans := w.spans
+	all := r.spans(w)
+	spans := all
 	if len(spans) > room {
 		spans = spans[len(spans)-room/2:]
 		early, n := window{0, spans[0].from}, room/2/int(activities)
-		for i, part := range early.condense(w.spans, n) {
+		for i, part := range early.condense(all, n) {
 			at := time.Duration(i) * early.step(n)
 			for a, d := range part {
 				t.slice(workersProcess, thread, w.name(activity(a)), at, at+d, map[string]any{"condensed": true})

@@ -8,7 +8,6 @@ import (
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
-	"github.com/fedsub/fedsub/internal/store"
 )
 
 // Event is an entry of the journal, or the start or the end of an attempt.
@@ -25,27 +24,6 @@ type Event struct {
 	State    record.Phase     `json:"state,omitempty"`
 	Cause    record.Cause     `json:"cause,omitempty"`
 	ExitCode *int             `json:"exit_code,omitempty"`
-}
-
-// Events returns all that has happened in a run, oldest first.
-func Events(r *store.Run) ([]Event, error) {
-	v, err := r.State().Read()
-	if err != nil {
-		return nil, err
-	}
-	entries, err := r.Journal(v.Value)
-	if err != nil {
-		return nil, err
-	}
-	workers, err := r.ReadWorkers()
-	if err != nil {
-		return nil, err
-	}
-	var attempts []Event
-	for _, id := range r.Workers() {
-		attempts = append(attempts, attemptEvents(id, workers[id], 0)...)
-	}
-	return merge(entries, attempts), nil
 }
 
 // News returns the events that the last Read found. The first time those are the recent ones.
@@ -90,15 +68,23 @@ var endings = map[record.Cause]string{record.Done: "finished", record.Failed: "f
 
 // merge puts attempts among the entries by time. The entries keep their order, which is exact.
 func merge(entries []record.Entry, attempts []Event) []Event {
-	slices.SortStableFunc(attempts, func(a, b Event) int { return a.Time.Compare(b.Time) })
+	sortByTime(attempts)
 	events := make([]Event, 0, len(entries)+len(attempts))
 	for _, entry := range entries {
 		for len(attempts) > 0 && !attempts[0].Time.After(entry.Time) {
 			events, attempts = append(events, attempts[0]), attempts[1:]
 		}
-		events = append(events, Event{Time: entry.Time, Kind: entry.Kind, Text: entry.Text, Round: entry.Round})
+		events = append(events, entryEvent(&entry))
 	}
 	return append(events, attempts...)
+}
+
+func entryEvent(entry *record.Entry) Event {
+	return Event{Time: entry.Time, Kind: entry.Kind, Text: entry.Text, Round: entry.Round}
+}
+
+func sortByTime(events []Event) {
+	slices.SortStableFunc(events, func(a, b Event) int { return a.Time.Compare(b.Time) })
 }
 
 // Line shows an event with its local time, and with a label if that is not empty.

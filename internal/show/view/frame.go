@@ -73,7 +73,7 @@ func (f frame) title() []tty.Line {
 	if !f.Started.IsZero() {
 		age = Span(end.Sub(f.Started))
 	}
-	title := tty.Join("  ", tty.Bold.Text(f.ID), tty.Join(f.dot(), phaseText(f.State), tty.Dim.Text(f.Backend), tty.Dim.Text(age)))
+	title := tty.Join("  ", tty.Bold.Text(f.ID), tty.Plain.Text(nameBeyondID(f.ID, f.Name)), tty.Join(f.dot(), phaseText(f.State), tty.Dim.Text(f.Backend), tty.Dim.Text(age)))
 	return []tty.Line{f.style.Cut(title, f.style.Width)}
 }
 
@@ -112,20 +112,8 @@ func (f frame) gauges(metrics int) (lines []tty.Line) {
 	return lines
 }
 
-// metricNames puts the loss first, and then the metric that the best model is kept by.
 func (s *Status) metricNames() []string {
-	rank := func(name string) int {
-		switch {
-		case name == "loss":
-			return 0
-		case s.Spec.Federate != nil && name == s.Spec.Federate.Keep.Metric:
-			return 1
-		case strings.Contains(name, "loss"):
-			return 2
-		}
-		return 3
-	}
-	return slices.SortedFunc(maps.Keys(record.WithNaN(s.Metrics, s.NaN)), func(a, b string) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a, b)) })
+	return ByImportance(&s.Spec, slices.Collect(maps.Keys(record.WithNaN(s.Metrics, s.NaN))), s.Scored)
 }
 
 func (f frame) roundFigures() tty.Line {

@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
+	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
@@ -37,10 +39,17 @@ type Summary struct {
 	// Running and Total count workers.
 	Running int `json:"workers_running"`
 	Total   int `json:"workers_total"`
+	// Progress is that of the first worker of a batch group.
+	Progress map[string]any `json:"progress,omitempty"`
+
+	Spec   spec.Spec `json:"-"`
+	Scored []string  `json:"-"`
+	// Submission is the same for the runs of one sweep.
+	Submission string `json:"-"`
 }
 
-// Summarize reads no more of a run than a list needs: of one that has ended, only its state. The
-// ledger may be nil.
+// Summarize reads no more of a run than a list needs: of one that has ended, only its state, and the
+// end of a log if it has progress patterns. The ledger may be nil.
 func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	v, err := r.State().Read()
 	if err == nil {
@@ -57,7 +66,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	sum := Summary{
 		ID: r.ID, Name: r.Spec.Name, Backend: r.Spec.Backend, Created: r.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Phase.Ended() && !s.Clean, Metrics: map[string]float64{}, Sweep: r.Spec.Sweep, Total: len(r.Workers()),
-		Pretend: s.Budget > 0 && rental.Pretend(r.Market),
+		Pretend: s.Budget > 0 && rental.Pretend(r.Market), Progress: readProgress(r), Spec: r.Spec, Submission: r.Submission,
 	}
 	sum.State, sum.Reason = r.CurrentPhase(s, workers, r.Home.Self.Host)
 	for _, subject := range slices.Sorted(maps.Keys(s.Troubles)) {
@@ -76,6 +85,7 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	if s.Rounds != nil {
 		sum.Round, sum.Rounds = s.Rounds.Committed(), s.Rounds.Target
 		sum.Metrics, sum.NaN = latestMetrics(s.Rounds)
+		sum.Scored = scoredNames(s.Rounds)
 	}
 	if ledger != nil {
 		sum.Cost = ledger.Spend(&r.Run, r.Home.Now()).Run
@@ -83,11 +93,12 @@ func Summarize(r *store.Run, ledger *money.Ledger) (Summary, error) {
 	return sum, nil
 }
 
-func (s *Status) summary() Summary {
+// Summary returns what a list shows of the run.
+func (s *Status) Summary() Summary {
 	sum := Summary{
 		ID: s.ID, Name: s.Name, State: s.State, Reason: s.Reason, Backend: s.Backend, Created: s.Created, Started: s.Started, Ended: s.Ended,
 		Cleaning: s.Cleaning, Round: s.Round, Rounds: s.Rounds, Metrics: s.Metrics, NaN: s.NaN, Cost: s.Cost, Sweep: s.Spec.Sweep, Total: len(s.Workers),
-		Pretend: s.Pretend,
+		Pretend: s.Pretend, Progress: s.progress(), Spec: s.Spec, Scored: s.Scored,
 	}
 	for _, w := range s.Workers {
 		if w.State == record.Running {
@@ -97,9 +108,9 @@ func (s *Status) summary() Summary {
 	return sum
 }
 
-// List lays out runs, one a line.
-func List(style tty.Style, runs []Summary, now time.Time) []tty.Line {
-	rows := [][]tty.Line{tty.Header("RUN", "STATE", "ROUND", "WORKERS", "AGE", "COST", "NOTE")}
+// List lays out runs, one a line. If they are sorted by a figure, that is the first one shown.
+func List(style tty.Style, runs []Summary, sortedBy string, now time.Time) []tty.Line {
+	rows := [][]tty.Line{tty.Header("RUN", "NAME", "STATE", "ROUND", "WORKERS", "AGE", "COST", "NOTE")}
 	for _, s := range runs {
 		var round, cost string
 		if s.Rounds > 0 {
@@ -116,11 +127,23 @@ func List(style tty.Style, runs []Summary, now time.Time) []tty.Line {
 			workers = fmt.Sprintf("%d/%d", s.Running, s.Total)
 		}
 		rows = append(rows, []tty.Line{
-			tty.Bold.Text(s.ID), phaseText(s.State), tty.Plain.Text(round), tty.Plain.Text(workers),
-			tty.Dim.Text(Span(now.Sub(s.Created))), tty.Plain.Text(cost), s.note(),
+			tty.Bold.Text(s.ID), style.Cut(tty.Plain.Text(nameBeyondID(s.ID, s.Name)), widestName), phaseText(s.State), tty.Plain.Text(round), tty.Plain.Text(workers),
+			tty.Dim.Text(Span(now.Sub(s.Created))), tty.Plain.Text(cost), s.note(sortedBy),
 		})
 	}
 	return style.Table(rows)
+}
+
+const widestName = 32
+
+// nameBeyondID returns a run's name, unless its id has all the name's letters and digits. An id
+// keeps only those of ASCII, so every name in another script would otherwise look the same.
+func nameBeyondID(id, name string) string {
+	isLost := func(r rune) bool { return r > unicode.MaxASCII && !unicode.IsSpace(r) }
+	if strings.ContainsFunc(name, isLost) || !strings.HasPrefix(id, store.Slug(name)) {
+		return name
+	}
+	return ""
 }
 
 func sweepValues(sweep map[string]string) (values []string) {
@@ -133,8 +156,9 @@ func sweepValues(sweep map[string]string) (values []string) {
 // taskFolder would push the cause of a bad update off a list's line. The file's name stays.
 var taskFolder = regexp.MustCompile(`/\S+/work/[^/\s]+/[0-9a-f]+/`)
 
-// note tells a sweep's runs apart, and gives the reason if there is one to give, or else metrics.
-func (s Summary) note() tty.Line {
+// note tells a sweep's runs apart, and gives the reason if there is one to give, or else figures.
+// The figure that the runs are sorted by is given in either case.
+func (s Summary) note(sortedBy string) tty.Line {
 	var parts []tty.Line
 	if s.Cleaning {
 		parts = append(parts, tty.Yellow.Text("cleaning up"))
@@ -142,12 +166,14 @@ func (s Summary) note() tty.Line {
 	for _, value := range sweepValues(s.Sweep) {
 		parts = append(parts, tty.Blue.Text(value))
 	}
-	if s.Reason != "" && s.State != record.Finished {
-		return tty.Join(" ", append(parts, tty.Plain.Text(taskFolder.ReplaceAllString(s.Reason, "")))...)
+	hasReason := s.Reason != "" && s.State != record.Finished
+	for _, figure := range s.Leading(sortedBy) {
+		if !hasReason || figure.Name == sortedBy {
+			parts = append(parts, tty.Join("", tty.Dim.Text(figure.Name+"="), tty.Plain.Text(figure.Text)))
+		}
 	}
-	names := (&Status{Metrics: s.Metrics, NaN: s.NaN}).metricNames()
-	for _, name := range names[:min(len(names), 3)] {
-		parts = append(parts, tty.Join("", tty.Dim.Text(name+"="), tty.Plain.Text(Number(record.WithNaN(s.Metrics, s.NaN)[name]))))
+	if hasReason {
+		parts = append(parts, tty.Plain.Text(taskFolder.ReplaceAllString(s.Reason, "")))
 	}
 	return tty.Join(" ", parts...)
 }
@@ -157,12 +183,12 @@ func overview(style tty.Style, statuses []*Status, now time.Time) []tty.Line {
 	var runs []Summary
 	counts := map[record.Phase]int{}
 	for _, s := range statuses {
-		runs = append(runs, s.summary())
+		runs = append(runs, s.Summary())
 		counts[s.State]++
 	}
 	title := style.Cut(tty.Join("", tty.Bold.Text(Count(len(runs), "run")+": "), tally(counts)), style.Width)
 	if style.Height == 0 || len(runs)+3 <= style.Height {
-		return append([]tty.Line{title}, List(style, runs, now)...)
+		return append([]tty.Line{title}, List(style, runs, "", now)...)
 	}
 	order := []record.Phase{record.Errored, record.Restarting, record.Resizing, record.Running, record.Scheduling, record.Initializing, record.Aborted, record.Finished}
 	slices.SortStableFunc(runs, func(a, b Summary) int { return slices.Index(order, a.State) - slices.Index(order, b.State) })
@@ -170,5 +196,5 @@ func overview(style tty.Style, statuses []*Status, now time.Time) []tty.Line {
 	if shown <= 0 {
 		return []tty.Line{title}
 	}
-	return slices.Concat([]tty.Line{title}, List(style, runs[:shown], now), []tty.Line{more(style, len(runs)-shown)})
+	return slices.Concat([]tty.Line{title}, List(style, runs[:shown], "", now), []tty.Line{more(style, len(runs)-shown)})
 }

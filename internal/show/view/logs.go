@@ -88,8 +88,7 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 		if err := out.Flush(); err != nil || !l.Follow || noMoreOutput {
 			return found, err
 		}
-		// An attempt whose agent has died stays live until a tick finds out, and there may be none.
-		ending = s.Phase.Ended() && home.Now().Sub(s.Ended) > l.Run.Config.StopGrace.D()+30*time.Second
+		ending = pastStopping(l.Run, s)
 		pause := max(min(sys.Backoff(home.Now().Sub(active), 100*time.Millisecond), time.Second), time.Duration(len(sources))*lookCost)
 		if err := home.Clock.Sleep(ctx, pause); err != nil {
 			return found, err

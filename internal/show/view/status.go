@@ -50,6 +50,8 @@ type Status struct {
 	Fallback string `json:"fallback,omitempty"`
 	// Series are the recent rounds' values of each metric.
 	Series map[string][]float64 `json:"-"`
+	// Scored names the metrics that are the evaluation's.
+	Scored []string `json:"-"`
 
 	Cost   float64 `json:"cost_usd"`
 	Rate   float64 `json:"rate_usd_per_hour"`

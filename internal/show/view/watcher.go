@@ -199,6 +199,7 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	r := w.run
 	status.Round, status.Rounds, status.Epoch, status.Fallback = rounds.Committed(), rounds.Target, rounds.Epoch, rounds.Fallback
 	status.Metrics, status.NaN = latestMetrics(rounds)
+	status.Scored = scoredNames(rounds)
 	status.Series = w.history.series()
 	status.Unchanged = closing.WhyUnchanged(rounds)
 	if rounds.Output.Round > 0 {

@@ -175,7 +175,7 @@ func BenchmarkRead(b *testing.B) {
 		name string
 		read func() (any, error)
 	}{
-		{"whole", func() (any, error) { return Events(w.Run) }},
+		{"whole", func() (any, error) { return NewFeed(w.Run, &recorder{}).Next() }},
 		{"first", func() (any, error) { return Read(w.Run) }},
 		{"again", func() (any, error) { return watcher.Read() }},
 	} {
