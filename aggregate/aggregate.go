@@ -20,6 +20,13 @@ type Input struct {
 	Weight int64
 	// Digest, if set, is verified. Of a sharded index it covers only that file, and of a folder its weights.
 	Digest *weights.Digest
+
+	// Base is the model that the update began with, if that is not Request.Base. Such a late update counts
+	// as Request.Base + (update - Base), with every strategy, in clipping, and in floating-point buffers.
+	// Tensors that are not floating-point count as they are, and so does a running_var that the sum would
+	// make negative. Base must have the infinities of Request.Base, which stay. Inputs that share it read it once.
+	Base       string
+	BaseDigest *weights.Digest // verified if set
 }
 
 // Request describes one server step. One input without a Base is a first model: it is copied,
@@ -89,7 +96,7 @@ func newJob(r Request) (*job, error) {
 	j := &job{Request: r}
 	for i, in := range r.Inputs {
 		if in.Weight < 0 || in.Weight > maxTotal-j.total {
-			return nil, &InputError{i, in.Path, "", fmt.Errorf("its weight, %d, is negative or takes the sum past 2^53", in.Weight)}
+			return nil, &InputError{Index: i, Path: in.Path, Err: fmt.Errorf("its weight, %d, is negative or takes the sum past 2^53", in.Weight)}
 		}
 		j.total += in.Weight
 		if in.Weight > 0 {
@@ -103,6 +110,7 @@ func newJob(r Request) (*job, error) {
 		j.Strategy = Strategy{}
 	}
 	j.optimizer = newOptimizer(j.Strategy, r.Step)
+	j.findOldBases()
 	switch {
 	case len(r.Inputs) == 0:
 		return nil, errors.New("there are no inputs")
@@ -114,6 +122,8 @@ func newJob(r Request) (*job, error) {
 		return nil, fmt.Errorf("%s needs the previous model as a base", j.Strategy.Name)
 	case j.Strategy.Clip > 0 && r.Base == "":
 		return nil, errors.New("clipping needs the previous model as a base")
+	case len(j.oldBases) > 0 && r.Base == "":
+		return nil, errors.New("a late update needs the previous model as a base")
 	case j.optimizer != nil && (r.OutputState == "" || r.OutputState == r.Output):
 		return nil, fmt.Errorf("%s needs a path of its own for its new state", j.Strategy.Name)
 	}

@@ -55,8 +55,8 @@ func (w *worker) loadUpdate(s *slot, i int, p piece) error {
 	in := w.updates[i]
 	s.weight = float64(in.Weight)
 	switch {
-	case in.scale < 1 && w.roles[p.tensor].learned:
-		return w.loadClipped(s, i, p)
+	case w.clips(in, p.tensor) || w.shifts(in, p.tensor):
+		return w.loadMoved(s, i, p)
 	case w.Strategy.ranks():
 		return w.readFinite(s, in, &w.taps[i], p)
 	}

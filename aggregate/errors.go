@@ -23,6 +23,9 @@ type InputError struct {
 	Path   string // as it was given
 	Tensor string // empty unless one tensor is at fault
 	Err    error
+	// OfBase means that the fault is not the update's but that of its Input.Base, which Path then names.
+	// Index is the first input that has that base.
+	OfBase bool
 }
 
 func (e *InputError) Error() string {

@@ -78,7 +78,7 @@ func TestAFolderKeepsTheFirstModelsShardsAndFiles(t *testing.T) {
 		"one file":             saveAs(t, weights.Torch, abc(1)...),
 	} {
 		t.Run(name, func(t *testing.T) {
-			checked := Input{update, 1, new(must(Check(t.Context(), update, first)))}
+			checked := Input{Path: update, Weight: 1, Digest: new(must(Check(t.Context(), update, first)))}
 			for _, r := range []Request{
 				{Inputs: []Input{checked, withDigest(save(t, abc(3)...), 1)}, Base: first, BaseDigest: new(must(Check(t.Context(), first, ""))), Sync: true},
 				{Inputs: []Input{withDigest(first, 1), checked, withDigest(save(t, abc(5)...), 1)}},
@@ -191,7 +191,7 @@ func TestAFoldersDigestFindsAnyChange(t *testing.T) {
 				t.Error("the digest is the same")
 			}
 			wantFault(t, refuse(t, Request{Base: dir, BaseDigest: &digest, Inputs: equally(good)}), baseIndex, "", ErrDigest.Error())
-			if r := (Request{Base: good, Inputs: []Input{{dir, 1, &digest}}}); c.weights {
+			if r := (Request{Base: good, Inputs: []Input{{Path: dir, Weight: 1, Digest: &digest}}}); c.weights {
 				wantFault(t, refuse(t, r), 0, "", ErrDigest.Error())
 			} else {
 				run(t, r)

@@ -14,11 +14,15 @@ import (
 	"github.com/fedsub/fedsub/aggregate/weights"
 )
 
-// input is a file that a job reads: an update, the base or the state.
+// input is a file that a job reads: an update, a base or the state.
 type input struct {
 	Input
 	index int     // as in InputError
 	scale float64 // below 1 for an update that is clipped
+
+	oldBase   int  // of a late update: the index into the job's oldBases of the model that it began with
+	late      bool // it began with an older model than the job's base
+	isOldBase bool
 
 	sources []*tensorfile.Source
 	model   *model
@@ -30,10 +34,11 @@ func (in *input) fault(err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, tensorfile.ErrSpill) {
 		return err
 	}
+	fault := &InputError{Index: in.index, Path: in.Path, Err: err, OfBase: in.isOldBase}
 	if tensor, ok := errors.AsType[*tensorfile.TensorError](err); ok {
-		return &InputError{in.index, in.Path, tensor.Name, tensor.Err}
+		fault.Tensor, fault.Err = tensor.Name, tensor.Err
 	}
-	return &InputError{in.index, in.Path, "", err}
+	return fault
 }
 
 func (in *input) tensorFault(tensor int, err error) error {
@@ -82,6 +87,7 @@ func (in *input) is(file fs.FileInfo) bool {
 }
 
 // bind keeps, of all that is known about the file, only where the model's tensors are.
+// Without a spill, it refuses compressed tensors.
 func (in *input) bind(ctx context.Context, file *tensorfile.File, m *model, spill *tensorfile.Spill) error {
 	tensors, err := m.match(file)
 	if err != nil {
@@ -91,6 +97,9 @@ func (in *input) bind(ctx context.Context, file *tensorfile.File, m *model, spil
 	for i, t := range tensors {
 		p := &in.places[i]
 		*p = t.Place
+		if p.Deflated() && spill == nil {
+			return fmt.Errorf("%w: %s is compressed", ErrNotShareable, in.Path)
+		}
 		if p.Deflated() {
 			if err := spill.Expand(ctx, p); err != nil {
 				return in.tensorFault(i, err)

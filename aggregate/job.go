@@ -16,19 +16,24 @@ import (
 	"github.com/fedsub/fedsub/aggregate/weights"
 )
 
-// job is one call of Run. Its workers only read it.
+// job is one call of Run, or of a function that does a part of it. Its workers only read it.
 type job struct {
 	Request
 	updates     []*input // those that take part
 	total       int64    // of their weights
 	base, state *input   // nil if absent
+	oldBases    []*input // the models that late updates began with
 	template    *input   // the base, or else the first update
 	optimizer   *optimizer
 
 	model  model
 	roles  []role // of the model's tensors
 	sorter kernel.Network
-	spill  tensorfile.Spill
+	spill  *tensorfile.Spill // nil where the work is shared
+
+	pool []*worker // kept from one pass to the next
+	// checksMeasuring means that the pass that measures must verify the inputs too, as no other follows it in this job.
+	checksMeasuring bool
 
 	output       *output
 	outputState  *tensorfile.Writer
@@ -38,51 +43,45 @@ type job struct {
 
 // role says how one tensor is treated.
 type role struct {
-	learned bool // it goes through clipping and the optimizer
-	exact   bool // 64-bit integers throughout, which float64 cannot hold
-	width   int  // bytes per value of the widest form that a worker holds it in
-	master  bool // the optimizer's state has a float32 copy of it
-	state   int  // index of its first tensor in the optimizer's state
+	learned  bool // it goes through clipping and the optimizer
+	exact    bool // 64-bit integers throughout, which float64 cannot hold
+	width    int  // bytes per value of the widest form that a worker holds it in
+	shifted  bool // a late update's change to it is added to the base
+	variance bool // it is never negative
+	master   bool // the optimizer's state has a float32 copy of it
+	state    int  // index of its first tensor in the optimizer's state
 }
 
 func (j *job) inputs() []*input {
-	return slices.DeleteFunc(slices.Concat([]*input{j.base, j.state}, j.updates), func(in *input) bool { return in == nil })
+	return slices.DeleteFunc(slices.Concat([]*input{j.base, j.state}, j.updates, j.oldBases), func(in *input) bool { return in == nil })
 }
 
 func (j *job) close() {
 	for _, in := range j.inputs() {
 		in.close()
 	}
-	j.spill.Close()
+	if j.spill != nil {
+		j.spill.Close()
+	}
 }
 
 func (j *job) run(ctx context.Context) (Result, error) {
+	j.spill = &tensorfile.Spill{Dir: filepath.Dir(j.Output)}
 	if err := j.open(ctx); err != nil {
 		return Result{}, err
 	}
-	size := j.size()
-	workers := make([]*worker, size.workers)
-	eachBlock := func(do func(w *worker, block int) error) error {
-		return parallel.Do(ctx, len(workers), j.output.Blocks(), func(i, block int) error {
-			if workers[i] == nil {
-				workers[i] = newWorker(ctx, j, size)
-			}
-			return do(workers[i], block)
-		})
-	}
-	if j.Strategy.Clip > 0 {
-		if err := j.setScales(eachBlock); err != nil {
+	all := blockRange{0, j.output.Blocks()}
+	if j.NeedsMeasuring() {
+		measures, err := j.measureBlocks(ctx, all)
+		if err != nil {
 			return Result{}, err
 		}
+		j.useMeasures(measures)
 	}
 	if err := j.create(); err != nil {
 		return Result{}, err
 	}
-	squares := make([]norms, j.output.Blocks())
-	err := eachBlock(func(w *worker, block int) (err error) {
-		squares[block], err = w.makeBlock(block)
-		return err
-	})
+	squares, err := j.makeBlocks(ctx, all)
 	if err != nil {
 		return Result{}, err
 	}
@@ -94,10 +93,37 @@ func (j *job) run(ctx context.Context) (Result, error) {
 	return j.finish(ctx, squares)
 }
 
+// blockRange is the output's blocks from first up to end.
+type blockRange struct{ first, end int }
+
+func (r blockRange) count() int { return r.end - r.first }
+
+func (j *job) eachBlock(ctx context.Context, blocks blockRange, do func(w *worker, block int) error) error {
+	size := j.size()
+	if j.pool == nil {
+		j.pool = make([]*worker, size.workers)
+	}
+	return parallel.Do(ctx, len(j.pool), blocks.count(), func(i, k int) error {
+		if j.pool[i] == nil {
+			j.pool[i] = newWorker(ctx, j, size)
+		}
+		return do(j.pool[i], blocks.first+k)
+	})
+}
+
+// makeBlocks writes blocks of the output, and returns the norms of each.
+func (j *job) makeBlocks(ctx context.Context, blocks blockRange) ([]norms, error) {
+	squares := make([]norms, blocks.count())
+	err := j.eachBlock(ctx, blocks, func(w *worker, block int) (err error) {
+		squares[block-blocks.first], err = w.makeBlock(block)
+		return err
+	})
+	return squares, err
+}
+
 // open reads every file's table, and plans the outputs.
 func (j *job) open(ctx context.Context) error {
-	budget := tensorfile.NewBudget(len(j.updates) + 2)
-	j.spill.Dir = filepath.Dir(j.Output)
+	budget := tensorfile.NewBudget(len(j.updates) + len(j.oldBases) + 2)
 	first := cmp.Or(j.base, j.updates[0])
 	j.template = first
 	template, err := first.open(budget)
@@ -112,15 +138,16 @@ func (j *job) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := first.bind(ctx, template, &j.model, &j.spill); err != nil {
+	if err := first.bind(ctx, template, &j.model, j.spill); err != nil {
 		return err
 	}
 	openers := 1
 	if len(j.updates) > 16 || j.output.Blocks() > 1 {
 		openers = min(parallel.Cores(), 8)
 	}
-	err = parallel.Do(ctx, openers, len(j.updates), func(_, i int) error {
-		in := j.updates[i]
+	others := slices.Concat(j.updates, j.oldBases)
+	err = parallel.Do(ctx, openers, len(others), func(_, i int) error {
+		in := others[i]
 		if in == first {
 			return nil
 		}
@@ -131,7 +158,7 @@ func (j *job) open(ctx context.Context) error {
 		if err := refuseEmpty(file); err != nil {
 			return in.fault(err)
 		}
-		return in.bind(ctx, file, &j.model, &j.spill)
+		return in.bind(ctx, file, &j.model, j.spill)
 	})
 	if err != nil {
 		return err
@@ -154,8 +181,13 @@ func (j *job) assignRoles() {
 			r.width = stateType(t.DType).Size()
 			r.master = j.MasterWeights && t.DType.Size() < r.width
 		}
-		if r.learned && j.Strategy.Clip > 0 {
+		r.shifted = t.DType.Float() && len(j.oldBases) > 0
+		r.variance = lastPart(t.Name) == runningVariance
+		if r.shifted || r.learned && j.Strategy.Clip > 0 {
 			r.width = kernel.F64.Size()
+		}
+		for _, in := range j.oldBases {
+			r.width = max(r.width, in.places[i].DType.Size())
 		}
 		for _, in := range j.updates {
 			d := in.places[i].DType
@@ -167,7 +199,8 @@ func (j *job) assignRoles() {
 	}
 }
 
-func (j *job) create() error {
+// refuseOverwriting fails if an output is also an input.
+func (j *job) refuseOverwriting() error {
 	paths := []string{j.Output}
 	for _, shard := range j.output.shards {
 		paths = append(paths, filepath.Join(j.Output, shard.Name))
@@ -180,6 +213,13 @@ func (j *job) create() error {
 		if err == nil && slices.ContainsFunc(j.inputs(), func(in *input) bool { return in.is(existing) }) {
 			return fmt.Errorf("%s is also an input; write to another path", path)
 		}
+	}
+	return nil
+}
+
+func (j *job) create() error {
+	if err := j.refuseOverwriting(); err != nil {
+		return err
 	}
 	if err := j.output.create(); err != nil || j.outputState == nil {
 		return err

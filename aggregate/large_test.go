@@ -24,7 +24,7 @@ func largeModel(seed uint64) []weights.Array {
 }
 
 func withDigest(path string, weight int64) Input {
-	return Input{path, weight, new(must(weights.Sum(path)))}
+	return Input{Path: path, Weight: weight, Digest: new(must(weights.Sum(path)))}
 }
 
 // The pinned figures hold on amd64 and arm64. A change to them means that a run which is resumed
@@ -173,15 +173,16 @@ func TestValuesAcrossBordersAreCountedOnce(t *testing.T) {
 	}
 }
 
-func TestFilesAreReadOnce(t *testing.T) {
-	bytesRead := func() (n float64) {
-		text, err := os.ReadFile("/proc/self/io")
-		if err != nil {
-			t.Skip("this system does not count a process's reads")
-		}
-		must(fmt.Sscanf(string(text), "rchar: %f", &n))
-		return n
+func bytesRead(t *testing.T) (n float64) {
+	text, err := os.ReadFile("/proc/self/io")
+	if err != nil {
+		t.Skip("this system does not count a process's reads")
 	}
+	must(fmt.Sscanf(string(text), "rchar: %f", &n))
+	return n
+}
+
+func TestFilesAreReadOnce(t *testing.T) {
 	arrays := []weights.Array{random(1, "a", weights.F32, 1_300_000), random(1, "b", weights.F32, 5), random(1, "c", weights.F32, 900_000)}
 	base, pt := withDigest(save(t, arrays...), 1), withDigest(saveAs(t, weights.Torch, arrays...), 1)
 	for files, do := range map[float64]func(){
@@ -190,9 +191,9 @@ func TestFilesAreReadOnce(t *testing.T) {
 			must(Run(t.Context(), staged(t, Request{Base: base.Path, BaseDigest: base.Digest, Inputs: []Input{base, pt}})))
 		},
 	} {
-		start := bytesRead()
+		start := bytesRead(t)
 		do()
-		if passes := (bytesRead() - start) / float64(base.Digest.Size) / files; passes < 1 || passes > 1.01 {
+		if passes := (bytesRead(t) - start) / float64(base.Digest.Size) / files; passes < 1 || passes > 1.01 {
 			t.Errorf("%v files took %.3f passes each", files, passes)
 		}
 	}

@@ -26,6 +26,8 @@ type output struct {
 	copied   []string
 	template *input
 
+	// prepared means that PrepareParts has made the files, and has copied those that hold no values.
+	prepared bool
 	// created and made are the weight files and all else that discard removes.
 	created []*tensorfile.Writer
 	made    []string
@@ -74,7 +76,15 @@ func (o *output) prepare(name string) (string, error) {
 	if o.format != weights.Folder {
 		return o.path, nil
 	}
-	return filepath.Join(o.path, name), o.makeFolder(filepath.Dir(name))
+	return o.pathOf(name), o.makeFolder(filepath.Dir(name))
+}
+
+// pathOf returns the path of one of the output's files. A lone file has no name.
+func (o *output) pathOf(name string) string {
+	if o.format != weights.Folder {
+		return o.path
+	}
+	return filepath.Join(o.path, name)
 }
 
 func (o *output) makeFolder(name string) error {
@@ -107,7 +117,12 @@ func (o *output) finish(ctx context.Context) (weights.Digest, error) {
 		return weights.Digest{Size: files[0].Size, Blocks: files[0].Blocks}, nil
 	}
 	for _, name := range o.copied {
-		file, err := o.copyFromTemplate(ctx, name)
+		if !o.prepared {
+			if err := o.copyFromTemplate(name); err != nil {
+				return weights.Digest{}, err
+			}
+		}
+		file, err := o.digestOfCopy(ctx, name)
 		if err != nil {
 			return weights.Digest{}, err
 		}
@@ -116,22 +131,24 @@ func (o *output) finish(ctx context.Context) (weights.Digest, error) {
 	return weights.DigestOfFiles(files), o.syncFolders()
 }
 
-func (o *output) copyFromTemplate(ctx context.Context, name string) (file weights.FileDigest, err error) {
+func (o *output) copyFromTemplate(name string) error {
 	source, err := new(tensorfile.Budget).OpenSource(filepath.Join(o.template.Path, name))
 	if err != nil {
-		return file, o.template.fault(fmt.Errorf("%s: %w", name, err))
+		return o.template.fault(fmt.Errorf("%s: %w", name, err))
 	}
 	defer source.Close()
 	path, err := o.prepare(name)
 	if err != nil {
-		return file, err
+		return err
 	}
 	o.made = append(o.made, path)
-	if err := writeFile(path, io.NewSectionReader(source, 0, source.Size), o.sync); err != nil {
-		return file, err
-	}
+	return writeFile(path, io.NewSectionReader(source, 0, source.Size), o.sync)
+}
+
+// digestOfCopy fails if a copied file is not what the template's digest says.
+func (o *output) digestOfCopy(ctx context.Context, name string) (file weights.FileDigest, err error) {
 	file.Name = name
-	file.Size, file.Blocks, err = tensorfile.Sum(ctx, path)
+	file.Size, file.Blocks, err = tensorfile.Sum(ctx, o.pathOf(name))
 	if err == nil && o.template.Digest != nil {
 		if mismatch := o.template.compare(name, file.Size, file.Blocks); mismatch != nil {
 			return file, o.template.fault(mismatch)

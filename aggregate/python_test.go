@@ -23,7 +23,7 @@ func TestWithTheRealLibraries(t *testing.T) {
 	script("write")
 	for _, path := range must(filepath.Glob(dir + "/good/*")) {
 		digest := must(Check(t.Context(), path, path))
-		inputs := []Input{{path, 1, &digest}, {path, 3, &digest}}
+		inputs := []Input{{Path: path, Weight: 1, Digest: &digest}, {Path: path, Weight: 3, Digest: &digest}}
 		must(Run(t.Context(), Request{Inputs: inputs, Output: filepath.Join(dir, filepath.Base(path))}))
 	}
 	for name, fault := range map[string][2]string{

@@ -111,7 +111,7 @@ func TestFaultsNameTheirFile(t *testing.T) {
 	absent := filepath.Join(t.TempDir(), "absent")
 	_, err = Check(t.Context(), good, absent)
 	for index, err := range map[int]error{
-		1:          refuse(t, Request{Inputs: []Input{{good, 1, nil}, {absent, 1, &weights.Digest{}}}}),
+		1:          refuse(t, Request{Inputs: []Input{{Path: good, Weight: 1}, {Path: absent, Weight: 1, Digest: &weights.Digest{}}}}),
 		baseIndex:  err,
 		stateIndex: refuse(t, Request{Inputs: equally(good), Base: good, State: absent, Strategy: must(DefaultStrategy(diLoCo))}),
 	} {
@@ -168,7 +168,7 @@ func TestMoreUpdatesThanOpenFiles(t *testing.T) {
 		path := filepath.Join(dir, fmt.Sprint(i))
 		array.Values[0], array.Values[length-1] = float64(i*11%n), float64(i*i)
 		ok(t, weights.Write(path, formats[i%3], []weights.Array{array}))
-		inputs = append(inputs, Input{path, 1, new(must(weights.Sum(path)))})
+		inputs = append(inputs, Input{Path: path, Weight: 1, Digest: new(must(weights.Sum(path)))})
 	}
 	limit(t, syscall.RLIMIT_NOFILE, 64)
 	for name, last := range map[string]float64{fedAvg: 30050, median: 22500} {

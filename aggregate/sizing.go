@@ -67,7 +67,7 @@ func (j *job) size() sizing {
 // workerBytes is the memory of one worker with slots of that size.
 func (s sizing) workerBytes(j *job, slotBytes int) int {
 	const otherSlots, strips, hasherBytes = 2, 4, 1300
-	bytes := s.window + (s.slots+otherSlots)*slotBytes + strips*8*stripValues + len(j.updates)*hasherBytes
+	bytes := s.window + (s.slots+otherSlots+len(j.oldBases))*slotBytes + strips*8*stripValues + len(j.updates)*hasherBytes
 	if len(j.updates) > s.slots {
 		bytes += 8 * s.piece
 	}

@@ -58,7 +58,7 @@ func (j *job) openState(ctx context.Context, budget *tensorfile.Budget) (err err
 	if file.Metadata[strategyKey] != j.Strategy.Name || file.Format != tensorfile.Safetensors {
 		return j.state.fault(fmt.Errorf("this is not a state that %s wrote; keep to one strategy, or start without state", j.Strategy.Name))
 	}
-	if err := j.state.bind(ctx, file, state, &j.spill); err != nil {
+	if err := j.state.bind(ctx, file, state, j.spill); err != nil {
 		return err
 	}
 	for i, t := range state.tensors {

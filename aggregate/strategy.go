@@ -120,12 +120,17 @@ func (s Strategy) dropped(n int) int {
 // isBuffer reports whether a tensor is a statistic, not a learned weight. A momentum step can drive
 // running_var negative.
 func (s Strategy) isBuffer(name string) bool {
-	switch name[strings.LastIndexAny(name, "./")+1:] {
-	case "running_mean", "running_var", "num_batches_tracked":
+	switch lastPart(name) {
+	case "running_mean", runningVariance, "num_batches_tracked":
 		return true
 	}
 	return slices.ContainsFunc(s.Buffers, func(glob string) bool { return matches(glob, name) || matches(glob, bare(name)) })
 }
+
+const runningVariance = "running_var"
+
+// lastPart returns what a tensor is called within its layer.
+func lastPart(name string) string { return name[strings.LastIndexAny(name, "./")+1:] }
 
 func matches(glob, name string) bool {
 	flat := func(text string) string { return strings.ReplaceAll(text, "/", "\x00") }

@@ -37,7 +37,7 @@ func TestSharedInfinitiesAreKeptAndChangeNothingElse(t *testing.T) {
 				a.Values[at] = value
 			}
 			path := saveAs(t, format, a)
-			masked = append(masked, Input{path, 1, new(must(Check(t.Context(), path, "")))})
+			masked = append(masked, Input{Path: path, Weight: 1, Digest: new(must(Check(t.Context(), path, "")))})
 			must(Check(t.Context(), path, masked[0].Path))
 		}
 		same := func(t *testing.T, with, without Request) {
@@ -87,7 +87,7 @@ func TestDamageIsNotTakenForALostInfinity(t *testing.T) {
 	masked, finite := withDigest(save(t, vector("w", weights.F32, -inf)), 1), withDigest(save(t, vector("w", weights.F32, 1)), 1)
 	err := refuse(t, Request{Base: masked.Path, BaseDigest: finite.Digest, Inputs: []Input{finite}})
 	wantFault(t, err, baseIndex, "", ErrDigest.Error())
-	err = refuse(t, Request{Base: masked.Path, BaseDigest: masked.Digest, Inputs: []Input{{finite.Path, 1, masked.Digest}}})
+	err = refuse(t, Request{Base: masked.Path, BaseDigest: masked.Digest, Inputs: []Input{{Path: finite.Path, Weight: 1, Digest: masked.Digest}}})
 	wantFault(t, err, 0, "", ErrDigest.Error())
 }
 
@@ -133,7 +133,7 @@ func TestUnchanged(t *testing.T) {
 	base := save(t, model...)
 	eachStrategy(t, func(t *testing.T, s Strategy) {
 		unchanged := func(update string) bool {
-			_, result := run(t, Request{Base: base, Inputs: []Input{{update, 3, nil}, {update, 7, nil}}, Strategy: s})
+			_, result := run(t, Request{Base: base, Inputs: []Input{{Path: update, Weight: 3}, {Path: update, Weight: 7}}, Strategy: s})
 			return result.Unchanged
 		}
 		if !unchanged(saveAs(t, weights.Torch, model...)) {

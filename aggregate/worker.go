@@ -23,15 +23,18 @@ type worker struct {
 
 	taps    []tensorfile.Tap // of the updates
 	baseTap tensorfile.Tap
+	oldTaps []tensorfile.Tap // of the old bases
 	window  []byte
 
 	held     []slot // the updates that were read last
 	baseSlot slot
+	oldSlots []slot // of the old bases
 	spare    slot
 	fitted   int       // how many slots have memory
 	sums     []float64 // a piece's running sums, where updates come in several groups
 	values   []float64 // a strip of the result
 	before   []float64 // a strip of the base
+	began    []float64 // a strip of an old base
 	table    []float64 // for ranking: a row for each update
 	wides    []wide    // for 64-bit integers: the sums of a piece
 	moments  [2]moment
@@ -96,6 +99,11 @@ func newWorker(ctx context.Context, j *job, s sizing) *worker {
 		held:   make([]slot, s.slots),
 		values: make([]float64, s.strip),
 		before: make([]float64, s.strip),
+	}
+	if len(j.oldBases) > 0 {
+		w.oldTaps = make([]tensorfile.Tap, len(j.oldBases))
+		w.oldSlots = make([]slot, len(j.oldBases))
+		w.began = make([]float64, s.strip)
 	}
 	if len(j.updates) > s.slots {
 		w.sums = make([]float64, s.piece)
@@ -162,6 +170,11 @@ func (w *worker) eachTap(do func(in *input, tap *tensorfile.Tap) error) error {
 			return in.fault(err)
 		}
 	}
+	for i, in := range w.oldBases {
+		if err := do(in, &w.oldTaps[i]); err != nil {
+			return in.fault(err)
+		}
+	}
 	if w.base != nil {
 		if err := do(w.base, &w.baseTap); err != nil {
 			return w.base.fault(err)
@@ -170,13 +183,45 @@ func (w *worker) eachTap(do func(in *input, tap *tensorfile.Tap) error) error {
 	return nil
 }
 
-func (w *worker) makeBlock(block int) (total norms, err error) {
+// claimTaps has each tap hash the block of its input that lines up best with a block of the output.
+func (w *worker) claimTaps(block int) {
 	if middle, ok := w.output.Middle(block); ok {
 		_ = w.eachTap(func(in *input, tap *tensorfile.Tap) error {
 			tap.Claim(&in.places[middle.Tensor], middle.First)
 			return nil
 		})
 	}
+}
+
+func (w *worker) releaseTaps() error {
+	return w.eachTap(func(_ *input, tap *tensorfile.Tap) error { return tap.Release() })
+}
+
+// readBases reads a piece of the base and of each old base. If tapped, it checks their files on the way.
+func (w *worker) readBases(p piece, tapped bool) error {
+	if w.base == nil {
+		return nil
+	}
+	if err := w.readFinite(&w.baseSlot, w.base, tapIf(tapped, &w.baseTap), p); err != nil {
+		return err
+	}
+	for i, in := range w.oldBases {
+		if err := w.readFinite(&w.oldSlots[i], in, tapIf(tapped, &w.oldTaps[i]), p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func tapIf(tapped bool, tap *tensorfile.Tap) *tensorfile.Tap {
+	if tapped {
+		return tap
+	}
+	return nil
+}
+
+func (w *worker) makeBlock(block int) (total norms, err error) {
+	w.claimTaps(block)
 	err = w.output.WriteBlock(block, w.window, func(s tensorfile.Segment, data []byte) error {
 		var sums squares
 		width := int64(w.model.tensors[s.Tensor].DType.Size())
@@ -190,16 +235,14 @@ func (w *worker) makeBlock(block int) (total norms, err error) {
 	if err != nil {
 		return total, err
 	}
-	return total, w.eachTap(func(_ *input, tap *tensorfile.Tap) error { return tap.Release() })
+	return total, w.releaseTaps()
 }
 
 func (w *worker) optimizes(tensor int) bool { return w.optimizer != nil && w.roles[tensor].learned }
 
 func (w *worker) makePiece(data []byte, p piece, sums *squares) error {
-	if w.base != nil {
-		if err := w.readFinite(&w.baseSlot, w.base, &w.baseTap, p); err != nil {
-			return err
-		}
+	if err := w.readBases(p, true); err != nil {
+		return err
 	}
 	if w.roles[p.tensor].exact {
 		err := w.combineIntegers(data, p)

@@ -23,6 +23,8 @@ type Writer struct {
 	size     int64
 	sync     bool
 	source   Source // the file, once it is created
+	share    *Share // nil unless other processes write the rest of the file
+	joined   bool   // Join has written all that the shares left
 }
 
 type literal struct {
@@ -64,9 +66,13 @@ func (w *Writer) Create(path string, sync bool) error {
 	if err != nil {
 		return err
 	}
+	w.adopt(file, path, sync)
+	return nil
+}
+
+func (w *Writer) adopt(file *os.File, path string, sync bool) {
 	w.sync, w.source.path, w.source.file, w.source.Size = sync, path, file, w.size
 	w.source.Hash()
-	return nil
 }
 
 // Size returns the file's size.
@@ -135,7 +141,7 @@ func (w *Writer) WriteBlock(block int, buffer []byte, fill func(s Segment, data 
 		if hash {
 			_, _ = hasher.Write(window)
 		}
-		if _, err := w.source.file.WriteAt(window, start); err != nil {
+		if err := w.write(window, start); err != nil {
 			return err
 		}
 	}
@@ -153,39 +159,66 @@ func (w *Writer) WriteBlock(block int, buffer []byte, fill func(s Segment, data 
 // a function that writes values of a tensor from position first on.
 func (w *Writer) Scattered() func(tensor int, first int64, data []byte) error {
 	w.literals[0].late = true
+	byTensor := w.extentsByTensor()
+	return func(tensor int, first int64, data []byte) error {
+		e := byTensor[tensor]
+		return w.write(data, e.offset+first*e.width)
+	}
+}
+
+func (w *Writer) extentsByTensor() []extent {
 	byTensor := make([]extent, len(w.extents))
 	for _, e := range w.extents {
 		byTensor[e.tensor] = e
 	}
-	return func(tensor int, first int64, data []byte) error {
-		e := byTensor[tensor]
-		_, err := w.source.file.WriteAt(data, e.offset+first*e.width)
-		return err
+	return byTensor
+}
+
+func (w *Writer) write(data []byte, offset int64) error {
+	if w.share != nil {
+		return w.share.write(data, offset)
 	}
+	_, err := w.source.file.WriteAt(data, offset)
+	return err
 }
 
 // Finish completes and closes the file, and returns its blocks' checksums. It reads back only the
 // blocks that could not be hashed as they were written.
 func (w *Writer) Finish(ctx context.Context) ([]uint64, error) {
-	file := w.source.file
-	w.fillCRCs()
-	for _, l := range w.literals {
-		if l.late {
-			if _, err := file.WriteAt(l.data, l.offset); err != nil {
-				return nil, err
-			}
+	if !w.joined {
+		if err := w.writeLateLiterals(); err != nil {
+			return nil, err
 		}
 	}
 	if err := w.source.Verify(ctx); err != nil {
 		return nil, err
 	}
-	var err error
+	return w.source.Sums(), w.syncAndClose()
+}
+
+func (w *Writer) writeLateLiterals() error {
+	w.fillCRCs()
+	for _, l := range w.literals {
+		if l.late {
+			if err := w.write(l.data, l.offset); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (w *Writer) syncAndClose() (err error) {
+	file := w.source.file
 	if w.sync {
 		err = file.Sync()
 	}
 	w.source.file = nil
-	return w.source.Sums(), errors.Join(err, file.Close()) // NFS reports a full disk as late as close
+	return errors.Join(err, file.Close()) // NFS reports a full disk as late as close
 }
+
+// Close releases the file, if it is still open, and leaves it as it is.
+func (w *Writer) Close() { w.source.Close() }
 
 // Discard removes what Create made, even after Finish.
 func (w *Writer) Discard() {
