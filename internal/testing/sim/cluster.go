@@ -59,6 +59,8 @@ type slurmJob struct {
 	stuck bool
 	// told are the processes to which a query has shown how it ended.
 	told []*process
+	// firstTold is when that first happened.
+	firstTold time.Time
 	// unrecalled are the times at which accounting was asked about it and did not answer.
 	unrecalled []time.Duration
 }
@@ -210,6 +212,9 @@ func (j *slurmJob) seenBy(p *process) listing.Seen {
 		seen.Time = spec.Duration(j.limit)
 	case j.stage == listing.Ended || j.cause == record.Preempted:
 		seen.Cause, seen.Detail = j.cause, "ended as "+string(j.cause)
+		if len(j.told) == 0 {
+			j.firstTold = epoch.Add(p.w.now)
+		}
 		if !slices.Contains(j.told, p) {
 			j.told = append(j.told, p)
 		}

@@ -35,10 +35,19 @@ func (w *world) began(c *command) {
 		w.fail(RunsOnce, "%s runs %s, which is recorded as finished", c.by, c.id)
 	}
 	if j := r.scancel; j != nil && c.attempt.Job > j.record.N && c.attempt.Backend == spec.Slurm && slices.Contains(r.stopped, c.id) {
-		if holder := r.state.Value.Job(c.attempt.Job); holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt)) {
+		holder := r.state.Value.Job(c.attempt.Job)
+		if holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt) && !requestedUnawares(holder, j)) {
 			w.fail(Scancel, "%s runs %s after the user cancelled job %d", c.by, c.id, j.record.N)
 		}
 	}
+}
+
+// requestedUnawares is the one case in which a job that was requested after a scancel may work until the
+// run is aborted. The cancelled job was still queued, so no agent felt it, and no listing had shown its
+// end yet. No check can prevent that, since a scancel can come between any listing and the next request.
+func requestedUnawares(job *record.Job, cancelled *slurmJob) bool {
+	wasQueued := len(cancelled.tasks) == 0
+	return wasQueued && (len(cancelled.told) == 0 || cancelled.firstTold.After(job.Created))
 }
 
 // checkMaxParallel counts the commands of a group that run beside one that is about to start.

@@ -88,7 +88,7 @@ func TestSeeds(t *testing.T) {
 // Each of these seeds has broken a rule. Any change in behaviour gives a seed another world, so the
 // fault that it showed needs a test of its own as well.
 func TestRareSeeds(t *testing.T) {
-	for _, seed := range []uint64{7497, 10310, 11980, 12549, 13820, 20054, 20489, 24279, 25904, 33270, 34543, 39221} {
+	for _, seed := range []uint64{2225, 7497, 10310, 11980, 12549, 13820, 20054, 20489, 24279, 25904, 33270, 34543, 39221} {
 		if report := Run(seed, Options{}); report.Violation != nil {
 			t.Errorf("-seed %d: %v", seed, report.Violation)
 		}
