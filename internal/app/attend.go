@@ -13,6 +13,7 @@ import (
 
 // NeedsTicks says why a run needs ticks from `wait` or cron. It is empty if its agents' own ticks are enough.
 func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
+	waiting := slices.IndexFunc(s.Wants, func(want *record.Want) bool { return waitsForTick(s, want) })
 	switch {
 	case s.Phase.Ended():
 		return ""
@@ -22,8 +23,8 @@ func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
 		return "only ticks give work to your other machines"
 	case slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.ID == "" || !job.Released }):
 		return "a job's submission has yet to be settled by a tick"
-	case slices.ContainsFunc(s.Wants, func(want *record.Want) bool { return !kind.Of(want.Backend).BoundToHost }):
-		id := record.WorkerID{Group: s.Wants[0].Parts[0].Group, Rank: s.Wants[0].Parts[0].Ranks[0]}
+	case waiting >= 0:
+		id := record.WorkerID{Group: s.Wants[waiting].Group(), Rank: s.Wants[waiting].Parts[0].Ranks[0]}
 		return "some workers wait in fedsub's own queue for a tick (" + r.Waiting(s, id, &record.Worker{}, a.Home.Self.Host) + ")"
 	case r.Kind().Placement == kind.ByBackend:
 		return "only a tick replaces a job that " + r.Kind().Service + " has given up on or lost"
@@ -35,6 +36,13 @@ func (a *App) NeedsTicks(r *store.Run, s *record.State) string {
 		return "only a tick can plan a pinned job again if it does not start"
 	}
 	return a.noRoomForNextJob(r, s)
+}
+
+// waitsForTick reports a want that no job of the run will see to. Slots take further ranks, and ask for further slots.
+func waitsForTick(s *record.State, want *record.Want) bool {
+	hasSlots := slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return job.Slot && job.Group() == want.Group() })
+	leftToSlots := want.Slot && hasSlots
+	return !kind.Of(want.Backend).BoundToHost && !leftToSlots
 }
 
 // exceedsSlurmLimits reports that max_jobs or max_gpus leave a job no room to submit the one after it.
