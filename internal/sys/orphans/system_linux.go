@@ -1,6 +1,7 @@
 package orphans
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,6 +22,9 @@ func setSubreaper(on bool) bool {
 
 // possibleChildren lists this process's children. On a kernel that keeps no such lists it lists every process.
 func possibleChildren() []int {
+	if !hasChildren() {
+		return nil
+	}
 	var names []string
 	lists, _ := filepath.Glob("/proc/self/task/*/children")
 	for _, list := range lists {
@@ -40,6 +44,13 @@ func possibleChildren() []int {
 		}
 	}
 	return pids
+}
+
+// hasChildren costs one system call, where listing them costs a dozen for each thread. It reaps nothing.
+func hasChildren() bool {
+	var child unix.Siginfo
+	err := unix.Waitid(unix.P_ALL, 0, &child, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
+	return !errors.Is(err, unix.ECHILD)
 }
 
 // IsDetachedFedsub recognises what sys.Detach starts: a local job or a ferry, which belongs to its

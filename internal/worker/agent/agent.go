@@ -158,6 +158,11 @@ func (a *Agent) runAttempts() ending {
 			// Nobody takes up the attempt of a job that is gone, and no tick may come to end it.
 			end = jobGone
 		}
+		if end.unconfirmed {
+			stopHeartbeat()
+			a.confirmInBackground(end.exitCode)
+			return end
+		}
 		retrying := a.finish(end)
 		if !retrying {
 			stopHeartbeat()

@@ -37,8 +37,10 @@ func (a *Agent) runBatch(exec executor.Executor) ending {
 	case !succeeded(outcome):
 		return a.excuseIfDiskFull(a.explainFailure(outcome, ""))
 	}
-	a.sleep(signalLag)
-	return endingOfSuccess(outcome.ExitCode, a.haltReason())
+	if a.slot != nil {
+		return ending{cause: record.Done, exitCode: outcome.ExitCode, unconfirmed: true}
+	}
+	return a.confirmSuccess(outcome.ExitCode)
 }
 
 // excuseIfDiskFull keeps a command that failed for lack of room from spending a retry. It runs

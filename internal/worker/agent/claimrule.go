@@ -77,11 +77,15 @@ func (c claimant) decide(s *record.State, w *record.Worker) verdict {
 // wasPredecessors reports that an attempt of this job was made by the agent in whose place this one runs.
 // The agents of a slot that share a GPU may take each other's own ranks.
 func (c claimant) wasPredecessors(attempt *record.Attempt) bool {
-	madeFor := c.id.Rank
+	return !c.inSlot || startedFor(c.id, attempt) == c.ownRank
+}
+
+// startedFor returns the rank for which the agent of a worker's attempt was started.
+func startedFor(id record.WorkerID, attempt *record.Attempt) int {
 	if attempt.InPlaceOf != nil {
-		madeFor = *attempt.InPlaceOf
+		return *attempt.InPlaceOf
 	}
-	return !c.inSlot || madeFor == c.ownRank
+	return id.Rank
 }
 
 // mayRetryInPlace reports that a new attempt may follow, in the same job, the one that has just

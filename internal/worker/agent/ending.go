@@ -24,6 +24,8 @@ type ending struct {
 	final bool
 	// outOfMemory means that the command failed for lack of memory.
 	outOfMemory bool
+	// unconfirmed means that the command has exited with 0, and that a signal may yet undo that. See confirm.go.
+	unconfirmed bool
 }
 
 var jobGone = ending{cause: record.Lost, reason: "its job was taken for gone"}

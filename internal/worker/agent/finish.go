@@ -18,7 +18,7 @@ func (a *Agent) finish(end ending) (retrying bool) {
 	mine := a.currentAttempt()
 	var recorded *record.Worker
 	if end.cause != "" {
-		recorded = a.recordEnd(a.readState(), mine, end)
+		recorded = a.recordEnd(a.readState(), a.ID, mine, end)
 	}
 	// An attempt that is still live on record may be, or come to be, another agent's, and the folder with it.
 	endedByAnother := end.cause == ""
@@ -38,14 +38,14 @@ func (a *Agent) finish(end ending) (retrying bool) {
 }
 
 // recordEnd returns the worker's record after the change, or nil if that could not be made.
-func (a *Agent) recordEnd(s *record.State, mine record.Attempt, end ending) *record.Worker {
+func (a *Agent) recordEnd(s *record.State, id record.WorkerID, mine record.Attempt, end ending) *record.Worker {
 	if end.cause != record.Done {
-		a.Log.WithField("worker", a.ID.String()).Infof("attempt %d ended: %s", mine.N, end.reason)
+		a.Log.WithField("worker", id.String()).Infof("attempt %d ended: %s", mine.N, end.reason)
 	}
 	// Losing this record could run the command again, so a full disk is waited out. An agent that
 	// has been halted waits only to record a finished batch command.
 	ctx := a.untilGone
-	finishedBatch := end.cause == record.Done && a.Run.Batch(a.ID.Group)
+	finishedBatch := end.cause == record.Done && a.Run.Batch(id.Group)
 	if a.halted() && !finishedBatch {
 		ctx = a.untilHalted
 	}
@@ -53,7 +53,7 @@ func (a *Agent) recordEnd(s *record.State, mine record.Attempt, end ending) *rec
 	for range tries {
 		var recorded *record.Worker
 		err := a.retry(ctx, "record the attempt's end", func() error {
-			v, err := a.Run.Worker(a.ID).Update(func(w *record.Worker) error { return a.applyEnd(s, w, mine, end) })
+			v, err := a.Run.Worker(id).Update(func(w *record.Worker) error { return a.applyEnd(s, w, mine, end) })
 			recorded = v.Value
 			return err
 		})

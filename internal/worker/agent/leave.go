@@ -19,6 +19,7 @@ func (a *Agent) leave(end ending) {
 		if !a.leaveOwnJob(end) {
 			a.startTick(false)
 			a.ticking.wait()
+			a.awaitEndOfUselessSlots()
 			return
 		}
 	} else if !a.leavingPackedJobNeedsTick(s, end) {

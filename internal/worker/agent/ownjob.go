@@ -2,6 +2,7 @@ package agent
 
 import (
 	"slices"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
@@ -49,6 +50,23 @@ func leavingNeedsTick(g *spec.Group, jobs []*record.Job, own int, end ending, ra
 	queuedAreOfNoUse := ranOut && queued > 0 && leftBefore == 0
 	moreMayBeWanted := queued == 0 && (g.Slots && !ranOut || g.MaxParallel > 0)
 	return running == 0 || queuedAreOfNoUse || moreMayBeWanted
+}
+
+// awaitEndOfUselessSlots keeps a slot that has run out of ranks for a moment, until the tick of the first
+// that did so has cancelled those in the queue. They would otherwise start in its place, only to leave again.
+func (a *Agent) awaitEndOfUselessSlots() {
+	const longest, pause = 5 * time.Second, 200 * time.Millisecond
+	if a.slot == nil || !a.slot.ranOut {
+		return
+	}
+	isQueued := func(job *record.Job) bool {
+		return job.Slot && job.Group() == a.ID.Group && job.Step() < record.JobCancelling && !job.HasStarted()
+	}
+	for start := a.now(); a.since(start) < longest && slices.ContainsFunc(a.readState().Jobs, isQueued); {
+		if !a.sleep(pause) {
+			return
+		}
+	}
 }
 
 // groupIsFull reports that max_parallel lets a job not start. Only bursting can bring that about: a

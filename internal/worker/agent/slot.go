@@ -18,8 +18,12 @@ type slot struct {
 	listed bool
 	// hasWorked means that the agent has had a rank, and shortOfTime that the present one has less than its full time.
 	hasWorked, shortOfTime bool
+	// lastWasShort means that the last rank took less than shortRank.
+	lastWasShort bool
 	// ranOut means that no rank was left to take.
 	ranOut bool
+	// confirming is the recording of earlier ranks' successes.
+	confirming []*backgroundWork
 }
 
 const (
@@ -29,6 +33,10 @@ const (
 	openWhileLimitUnknown = 30 * time.Second
 	// noDelay is the time that a rank does not miss.
 	noDelay = 2 * time.Second
+	// Slots that all took the lowest free rank would spend more on racing for short ranks than on running
+	// them. So after a rank that took less than shortRank, a slot goes through a stretch of its own.
+	shortRank = time.Second
+	stretch   = 16
 )
 
 // slotIsOpen reports whether a slot that has run for so long may take another rank.
@@ -65,11 +73,19 @@ func (a *Agent) workSlot() (end ending) {
 	a.slot = &slot{ownRank: a.ID.Rank, next: a.ID.Rank + 1}
 	if a.Restarted {
 		a.slot.hasWorked, a.slot.shortOfTime = true, true
-		a.ID.Rank = a.rankOfKilledAgent()
+		ranks := a.ranksOfKilledAgent()
+		for _, rank := range ranks[1:] {
+			a.ID.Rank = rank
+			if a.claim() {
+				a.runAttempts()
+			}
+		}
+		a.ID.Rank = ranks[0]
 	}
 	for claimed := a.claim() || a.claimNextRank(); claimed; claimed = a.claimNextRank() {
 		a.slot.hasWorked = true
 		end = a.runAttempts()
+		a.slot.lastWasShort = a.since(a.currentAttempt().Start) < shortRank
 		if !slotGoesOn(a.group(), end) {
 			break
 		}
@@ -79,12 +95,12 @@ func (a *Agent) workSlot() (end ending) {
 			a.startTick(false)
 		}
 	}
-	return end
+	return a.awaitConfirmations(end)
 }
 
-// rankOfKilledAgent finds the attempt that the agent before this one has left live. If that cannot
-// be read, a tick ends it once its heartbeat is overdue.
-func (a *Agent) rankOfKilledAgent() int {
+// ranksOfKilledAgent finds the attempts that the agent before this one has left live, or else gives its own rank.
+// A tick ends one that cannot be read, once its heartbeat is overdue.
+func (a *Agent) ranksOfKilledAgent() (ranks []int) {
 	workers, _ := a.Run.ReadWorkers()
 	for _, id := range record.Members(a.group()) {
 		worker := workers[id]
@@ -92,11 +108,14 @@ func (a *Agent) rankOfKilledAgent() int {
 			break
 		}
 		last := worker.Last()
-		if last.Live() && last.Job == a.Job && last.InPlaceOf != nil && *last.InPlaceOf == a.slot.ownRank {
-			return id.Rank
+		if last.Live() && last.Job == a.Job && startedFor(id, last) == a.slot.ownRank {
+			ranks = append(ranks, id.Rank)
 		}
 	}
-	return a.slot.ownRank
+	if len(ranks) == 0 {
+		return []int{a.slot.ownRank}
+	}
+	return ranks
 }
 
 // claimNextRank makes the agent the owner of a rank that has never started, and reports whether it did.
@@ -126,10 +145,11 @@ func (a *Agent) claimNextRank() bool {
 // asks for another slot.
 func (a *Agent) findUnstartedRank() (rank int, found bool) {
 	s, g := a.slot, a.group()
-	s.next = firstWithout(s.next, g.Count, func(rank int) bool {
+	taken := func(rank int) bool {
 		made, _ := a.Run.HasCell(record.WorkerID{Group: g.Name, Rank: rank}) // in doubt, the claim finds out
 		return made
-	})
+	}
+	s.next = nextFreeRank(s.next, g.Count, s.lastWasShort, taken)
 	if s.next < g.Count {
 		s.next++
 		return s.next - 1, true
@@ -140,13 +160,33 @@ func (a *Agent) findUnstartedRank() (rank int, found bool) {
 			return 0, false
 		}
 		s.listed, s.gaps = true, ranksMissingFrom(made, g)
+		if s.lastWasShort && len(s.gaps) > 0 {
+			start := s.ownRank * stretch % len(s.gaps) // so that the slots begin at different gaps
+			s.gaps = slices.Concat(s.gaps[start:], s.gaps[:start])
+		}
 	}
-	if len(s.gaps) == 0 {
-		s.ranOut = true
-		return 0, false
+	for len(s.gaps) > 0 {
+		rank, s.gaps = s.gaps[0], s.gaps[1:]
+		if !taken(rank) {
+			return rank, true
+		}
 	}
-	rank, s.gaps = s.gaps[0], s.gaps[1:]
-	return rank, true
+	s.ranOut = true
+	return 0, false
+}
+
+// nextFreeRank finds a rank in [from, count) that is not taken, or returns count. In stretches, it
+// gives the rest of from's stretch for as long as nobody else is in it, and then the start of a free one.
+func nextFreeRank(from, count int, inStretches bool, taken func(rank int) bool) int {
+	if !inStretches {
+		return firstWithout(from, count, taken)
+	}
+	if from >= count || !taken(from) {
+		return from
+	}
+	stretches := (count + stretch - 1) / stretch
+	free := firstWithout(from/stretch+1, stretches, func(n int) bool { return taken(n * stretch) })
+	return min(free*stretch, count)
 }
 
 // firstWithout finds a rank in [from, count) that lacks something, or returns count. Ranks start

@@ -84,3 +84,20 @@ func TestWhenLeavingAnOwnJobNeedsATick(t *testing.T) {
 		equal(t, c.name, c.want, leavingNeedsTick(&c.group, jobs, 1, c.end, c.ranOut))
 	}
 }
+
+func TestShortRanksAreTakenInStretches(t *testing.T) {
+	// Other slots have begun the first three stretches, and are at ranks 5, 20 and 33.
+	taken := func(rank int) bool { return rank < 5 || 16 <= rank && rank < 20 || rank == 32 }
+	for name, c := range map[string]struct{ from, count, want int }{
+		"its own stretch goes on":          {from: 5, count: 100, want: 5},
+		"another slot is in it":            {from: 4, count: 100, want: 48},
+		"the next stretch is another's":    {from: 16, count: 100, want: 48},
+		"the last stretch is a short one":  {from: 16, count: 50, want: 48},
+		"every stretch has been begun":     {from: 16, count: 40, want: 40},
+		"it has come to the group's count": {from: 40, count: 40, want: 40},
+	} {
+		if got := nextFreeRank(c.from, c.count, true, taken); got != c.want {
+			t.Errorf("%s: got rank %d, want %d", name, got, c.want)
+		}
+	}
+}
