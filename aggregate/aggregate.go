@@ -49,6 +49,9 @@ type Request struct {
 	// below the tensor's precision add up. It must be the same for every step of a run.
 	MasterWeights bool
 
+	// Privacy, if set, makes the step differentially private.
+	Privacy *Privacy
+
 	// Output and OutputState are written in place, so stage and rename them. Only strategies with an
 	// optimizer write OutputState. Compressed inputs are expanded into a nameless file beside Output.
 	Output, OutputState string
@@ -68,6 +71,8 @@ type Result struct {
 	Norm, ChangeNorm float64
 	// Unchanged means that the updates, combined, do not differ from Base. An optimizer may still have moved it.
 	Unchanged bool
+	// LeftOut lists, by their index in Request.Inputs, the updates that krum did not choose.
+	LeftOut []int
 }
 
 // maxTotal keeps the sum of the weights exact in float64.
@@ -89,6 +94,15 @@ func Run(ctx context.Context, r Request) (Result, error) {
 	return result, nil
 }
 
+func (r Request) isFirstModel() bool { return len(r.Inputs) == 1 && r.Base == "" }
+
+func (j *job) weighEqually() {
+	for _, in := range j.updates {
+		in.Weight = 1
+	}
+	j.total = int64(len(j.updates))
+}
+
 func newJob(r Request) (*job, error) {
 	if err := r.Strategy.Validate(); err != nil {
 		return nil, fmt.Errorf("strategy: %w", err)
@@ -103,18 +117,24 @@ func newJob(r Request) (*job, error) {
 			j.updates = append(j.updates, &input{Input: in, index: i, scale: 1})
 		}
 	}
-	if len(j.updates) == 1 {
-		j.updates[0].Weight, j.total = 1, 1 // w·x/w need not be x
+	if len(j.updates) == 1 || r.Privacy != nil {
+		j.weighEqually() // of one update, since w·x/w need not be x
 	}
-	if len(r.Inputs) == 1 && r.Base == "" {
+	if r.Privacy != nil {
+		if err := r.validatePrivacy(); err != nil {
+			return nil, fmt.Errorf("privacy: %w", err)
+		}
+		j.noiseKey = r.noiseKey()
+	}
+	if r.isFirstModel() {
 		j.Strategy = Strategy{}
 	}
 	j.optimizer = newOptimizer(j.Strategy, r.Step)
 	j.findOldBases()
 	switch {
-	case len(r.Inputs) == 0:
+	case len(r.Inputs) == 0 && r.Privacy == nil:
 		return nil, errors.New("there are no inputs")
-	case j.total == 0:
+	case j.total == 0 && r.Privacy == nil:
 		return nil, errors.New("the weights sum to zero, so there is nothing to average")
 	case r.Output == "":
 		return nil, errors.New("there is no output path")
@@ -129,6 +149,10 @@ func newJob(r Request) (*job, error) {
 	}
 	if r.Base != "" {
 		j.base = &input{Input: Input{Path: r.Base, Digest: r.BaseDigest}, index: baseIndex}
+	}
+	j.template = j.base
+	if j.base == nil {
+		j.template = j.updates[0]
 	}
 	if r.State != "" && j.optimizer != nil {
 		j.state = &input{Input: Input{Path: r.State, Digest: r.StateDigest}, index: stateIndex}

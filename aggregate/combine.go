@@ -31,6 +31,9 @@ func (w *worker) mean(at, n int) (sums []float64, divisor float64) {
 	if w.sums != nil {
 		sums = w.sums[at : at+n]
 	}
+	if len(w.held) == 0 { // a private round may have no updates
+		clear(sums)
+	}
 	w.addHeld(sums, at, w.sums == nil)
 	return sums, float64(w.total)
 }

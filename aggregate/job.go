@@ -25,14 +25,17 @@ type job struct {
 	oldBases    []*input // the models that late updates began with
 	template    *input   // the base, or else the first update
 	optimizer   *optimizer
+	noiseKey    []byte   // with privacy
+	leftOut     []*input // the updates that krum did not choose
 
 	model  model
 	roles  []role // of the model's tensors
 	sorter kernel.Network
 	spill  *tensorfile.Spill // nil where the work is shared
 
-	pool []*worker // kept from one pass to the next
-	// checksMeasuring means that the pass that measures must verify the inputs too, as no other follows it in this job.
+	pool       []*worker // kept from one pass to the next, if their sizing is the same
+	poolSizing sizing
+	// checksMeasuring means that the pass that measures must verify the inputs too, as no later one reads them all.
 	checksMeasuring bool
 
 	output       *output
@@ -43,7 +46,8 @@ type job struct {
 
 // role says how one tensor is treated.
 type role struct {
-	learned  bool // it goes through clipping and the optimizer
+	learned  bool // it goes through the optimizer
+	clipped  bool // it counts toward an update's norm, and shrinks with it
 	exact    bool // 64-bit integers throughout, which float64 cannot hold
 	width    int  // bytes per value of the widest form that a worker holds it in
 	shifted  bool // a late update's change to it is added to the base
@@ -57,7 +61,7 @@ func (j *job) inputs() []*input {
 }
 
 func (j *job) close() {
-	for _, in := range j.inputs() {
+	for _, in := range slices.Concat(j.inputs(), j.leftOut) {
 		in.close()
 	}
 	if j.spill != nil {
@@ -72,11 +76,9 @@ func (j *job) run(ctx context.Context) (Result, error) {
 	}
 	all := blockRange{0, j.output.Blocks()}
 	if j.NeedsMeasuring() {
-		measures, err := j.measureBlocks(ctx, all)
-		if err != nil {
+		if err := j.measureAlone(ctx, all); err != nil {
 			return Result{}, err
 		}
-		j.useMeasures(measures)
 	}
 	if err := j.create(); err != nil {
 		return Result{}, err
@@ -98,10 +100,9 @@ type blockRange struct{ first, end int }
 
 func (r blockRange) count() int { return r.end - r.first }
 
-func (j *job) eachBlock(ctx context.Context, blocks blockRange, do func(w *worker, block int) error) error {
-	size := j.size()
-	if j.pool == nil {
-		j.pool = make([]*worker, size.workers)
+func (j *job) eachBlock(ctx context.Context, size sizing, blocks blockRange, do func(w *worker, block int) error) error {
+	if size != j.poolSizing {
+		j.pool, j.poolSizing = make([]*worker, size.workers), size
 	}
 	return parallel.Do(ctx, len(j.pool), blocks.count(), func(i, k int) error {
 		if j.pool[i] == nil {
@@ -114,7 +115,7 @@ func (j *job) eachBlock(ctx context.Context, blocks blockRange, do func(w *worke
 // makeBlocks writes blocks of the output, and returns the norms of each.
 func (j *job) makeBlocks(ctx context.Context, blocks blockRange) ([]norms, error) {
 	squares := make([]norms, blocks.count())
-	err := j.eachBlock(ctx, blocks, func(w *worker, block int) (err error) {
+	err := j.eachBlock(ctx, j.size(), blocks, func(w *worker, block int) (err error) {
 		squares[block-blocks.first], err = w.makeBlock(block)
 		return err
 	})
@@ -124,8 +125,7 @@ func (j *job) makeBlocks(ctx context.Context, blocks blockRange) ([]norms, error
 // open reads every file's table, and plans the outputs.
 func (j *job) open(ctx context.Context) error {
 	budget := tensorfile.NewBudget(len(j.updates) + len(j.oldBases) + 2)
-	first := cmp.Or(j.base, j.updates[0])
-	j.template = first
+	first := j.template
 	template, err := first.open(budget)
 	if err != nil {
 		return err
@@ -183,7 +183,8 @@ func (j *job) assignRoles() {
 		}
 		r.shifted = t.DType.Float() && len(j.oldBases) > 0
 		r.variance = lastPart(t.Name) == runningVariance
-		if r.shifted || r.learned && j.Strategy.Clip > 0 {
+		r.clipped = r.learned && j.Strategy.Clip > 0 || t.DType.Float() && j.Privacy != nil
+		if r.shifted || r.clipped {
 			r.width = kernel.F64.Size()
 		}
 		for _, in := range j.oldBases {
@@ -245,6 +246,9 @@ func (j *job) finish(ctx context.Context, squares []norms) (Result, error) {
 	}
 	result := Result{Format: j.output.format, Norm: root(total.model), ChangeNorm: root(total.change)}
 	result.Unchanged = j.base != nil && !total.pulled
+	for _, in := range j.leftOut {
+		result.LeftOut = append(result.LeftOut, in.index)
+	}
 	var err error
 	result.Digest, err = j.output.finish(ctx)
 	if err == nil && j.outputState != nil {
@@ -265,7 +269,7 @@ func (j *job) explain(ctx context.Context, err error) error {
 		return err
 	}
 	for _, in := range j.inputs() {
-		if in.Digest == nil || blamed && in.index != fault.Index && in != cmp.Or(j.base, j.updates[0]) {
+		if in.Digest == nil || blamed && in.index != fault.Index && in != j.template {
 			continue
 		}
 		for _, file := range in.Digest.Manifest() {

@@ -27,7 +27,7 @@ func (j *job) findOldBases() {
 	}
 }
 
-func (j *job) clips(in *input, tensor int) bool { return in.scale < 1 && j.roles[tensor].learned }
+func (j *job) clips(in *input, tensor int) bool { return in.scale < 1 && j.roles[tensor].clipped }
 
 func (j *job) shifts(in *input, tensor int) bool { return in.late && j.roles[tensor].shifted }
 

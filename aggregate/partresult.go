@@ -37,11 +37,12 @@ const (
 
 // partReport is a PartResult's Data. Floats travel as their bits, since JSON has no infinity.
 type partReport struct {
-	Pass     string                   `json:"pass"`
-	Borders  []uint64                 `json:"borders"`            // of each input
-	Measures [][]byte                 `json:"measures,omitempty"` // of each block
-	Norms    []packedNorms            `json:"norms,omitempty"`    // of each block
-	Files    []tensorfile.ShareResult `json:"files,omitempty"`    // of each of the outputFiles
+	Pass      string                   `json:"pass"`
+	Borders   []uint64                 `json:"borders"`           // of each input
+	Changes   [][]byte                 `json:"changes,omitempty"` // of each block
+	Distances exactSums                `json:"distances,omitempty"`
+	Norms     []packedNorms            `json:"norms,omitempty"` // of each block
+	Files     []tensorfile.ShareResult `json:"files,omitempty"` // of each of the outputFiles
 }
 
 type packedNorms struct {
@@ -76,7 +77,7 @@ func unpackFloats(data []byte) (values []float64) {
 // another host may know under other paths.
 func (j *job) identity() []byte {
 	hash := sha256.New()
-	fmt.Fprintln(hash, partFormat, j.Strategy, j.Step, j.MasterWeights, j.Format, filepath.Base(j.Output), j.output.Blocks())
+	fmt.Fprintln(hash, partFormat, j.Strategy, j.Step, j.MasterWeights, j.Format, filepath.Base(j.Output), j.output.Blocks(), j.noiseKey)
 	for _, in := range j.inputs() {
 		fmt.Fprintln(hash, in.index, filepath.Base(in.Path), in.Weight, in.late, in.oldBase)
 		if in.Digest != nil {

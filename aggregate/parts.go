@@ -44,7 +44,7 @@ const maxShareMemory = 24 << 20
 // tensors up to four times as much. FinishParts reads the inputs' tables, and nothing of a safetensors
 // model. Of a torch or npz model it reads back at most a block for each part, and of the state at most
 // one for each part and each moment or master copy, but never more than the file. So a process that checks its
-// update and does one part reads a little over 2 models, or 3 with clipping. Finishing adds little
+// update and does one part reads a little over 2 models, or 3 with measuring. Finishing adds little
 // where each part has several blocks, but up to a model and the state where each has one.
 func PrepareParts(ctx context.Context, r Request, most int) (parts int, err error) {
 	err = withOpenJob(ctx, r, func(j *job) error {
@@ -75,13 +75,13 @@ func MeasurePart(ctx context.Context, r Request, part Part) (result PartResult, 
 			return err
 		}
 		j.checksMeasuring = true
-		measures, err := j.measureBlocks(ctx, j.blocksOf(part))
+		found, err := j.measureBlocks(ctx, j.blocksOf(part))
 		if err != nil {
 			return err
 		}
-		report := partReport{Pass: measuringPass}
-		for _, block := range measures {
-			report.Measures = append(report.Measures, packFloats(block...))
+		report := partReport{Pass: measuringPass, Distances: found.distances}
+		for _, block := range found.changes {
+			report.Changes = append(report.Changes, packFloats(block...))
 		}
 		report.Borders, err = j.verifyDuties(ctx, duties)
 		if err != nil {
@@ -97,11 +97,11 @@ func MeasurePart(ctx context.Context, r Request, part Part) (result PartResult, 
 // the results of MeasurePart for all parts, in any order.
 func RunPart(ctx context.Context, r Request, part Part, measured []PartResult) (result PartResult, err error) {
 	err = withOpenJob(ctx, r, func(j *job) error {
-		duties, err := j.takeDuties(part)
-		if err != nil {
+		if err := j.useMeasured(measured); err != nil {
 			return err
 		}
-		if err := j.useMeasured(measured); err != nil {
+		duties, err := j.takeDuties(part)
+		if err != nil {
 			return err
 		}
 		report, err := j.writePart(ctx, part)
@@ -207,12 +207,13 @@ func (j *job) useMeasured(measured []PartResult) error {
 	if err != nil {
 		return err
 	}
-	var measures [][]float64
+	var all measures
 	for _, report := range reports {
-		for _, block := range report.Measures {
-			measures = append(measures, unpackFloats(block))
+		for _, block := range report.Changes {
+			all.changes = append(all.changes, unpackFloats(block))
 		}
+		all.distances.addSums(report.Distances)
 	}
-	j.useMeasures(measures)
+	j.useMeasures(all)
 	return nil
 }

@@ -21,6 +21,8 @@ type Strategy struct {
 	Beta2    float64 // fedadam and fedyogi
 	Tau      float64 // fedadam, fedyogi and fedadagrad
 	Trim     float64 // trimmed_mean: the share of updates dropped at each end
+	Faulty   int     // krum: how many updates may be bad
+	Select   int     // krum: how many it averages; above 1 it is multi-Krum
 
 	// Clip, if positive, shrinks each update whose L2 distance from Request.Base is larger.
 	Clip float64
@@ -40,6 +42,7 @@ const (
 	diLoCo      = "diloco"
 	median      = "median"
 	trimmedMean = "trimmed_mean"
+	krum        = "krum"
 )
 
 // defaults are Flower's, and OpenDiLoCo's for diloco. Flower's fedavgm has no momentum by default,
@@ -53,6 +56,7 @@ var defaults = []Strategy{
 	{Name: diLoCo, LR: 0.7, Momentum: 0.9},
 	{Name: median},
 	{Name: trimmedMean, Trim: 0.2},
+	{Name: krum, Faulty: 1, Select: 1},
 }
 
 // Strategies returns the names of all strategies.
@@ -93,6 +97,8 @@ func (s Strategy) Validate() error {
 	check(uses.Beta2 != 0, "beta2", s.Beta2, s.Beta2 >= 0 && s.Beta2 < 1, share)
 	check(uses.Tau != 0, "tau", s.Tau, s.Tau > 0, "above 0")
 	check(uses.Trim != 0, "trim", s.Trim, s.Trim >= 0 && s.Trim < 0.5, "at least 0 and below 0.5")
+	check(uses.Faulty != 0, "faulty", float64(s.Faulty), s.Faulty >= 0, "0 or above")
+	check(uses.Select != 0, "select", float64(s.Select), s.Select > 0, "1 or above")
 	check(true, "clip", s.Clip, s.Clip >= 0, "0 (off) or above")
 	for _, glob := range s.Buffers {
 		if _, err := path.Match(glob, ""); err != nil {

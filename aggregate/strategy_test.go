@@ -39,7 +39,7 @@ func TestStrategiesFollowFlowerAndTorch(t *testing.T) {
 		"FedAvg": fedAvg, "FedAvgM": fedAvgM, "FedAdam": fedAdam, "FedYogi": fedYogi, "FedAdagrad": fedAdagrad,
 		"FedMedian": median, "FedTrimmedAvg": trimmedMean, "Nesterov": diLoCo,
 	}
-	untested := Strategies()
+	untested := slices.DeleteFunc(Strategies(), func(name string) bool { return name == krum }) // which has a plain loop to match
 	for _, sequence := range golden.Sequences {
 		if sequence.Source == "paper" { // a variant that starts v at tau², where Flower starts at 0
 			continue

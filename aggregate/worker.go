@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/internal/kernel"
@@ -41,6 +42,9 @@ type worker struct {
 	master   moment
 	// infinities are those of the template in the present piece.
 	infinities []infinity
+
+	noise   *rand.Rand // of the present block, with privacy
+	changes []float64  // for krum: a row for each update
 
 	sources [][]byte // arguments for the kernel
 	factors []float64
@@ -222,6 +226,9 @@ func tapIf(tapped bool, tap *tensorfile.Tap) *tensorfile.Tap {
 
 func (w *worker) makeBlock(block int) (total norms, err error) {
 	w.claimTaps(block)
+	if w.Privacy != nil {
+		w.noise = w.noiseOf(block)
+	}
 	err = w.output.WriteBlock(block, w.window, func(s tensorfile.Segment, data []byte) error {
 		var sums squares
 		width := int64(w.model.tensors[s.Tensor].DType.Size())
@@ -243,6 +250,9 @@ func (w *worker) optimizes(tensor int) bool { return w.optimizer != nil && w.rol
 func (w *worker) makePiece(data []byte, p piece, sums *squares) error {
 	if err := w.readBases(p, true); err != nil {
 		return err
+	}
+	if w.Privacy != nil && !w.model.tensors[p.tensor].DType.Float() {
+		return w.keepBase(data, p)
 	}
 	if w.roles[p.tensor].exact {
 		err := w.combineIntegers(data, p)
@@ -269,6 +279,9 @@ func (w *worker) makePiece(data []byte, p piece, sums *squares) error {
 		before := w.before[:n]
 		if w.base != nil {
 			kernel.Widen(before, w.baseSlot.dtype, w.baseSlot.from(at))
+		}
+		if w.Privacy != nil {
+			divisor = w.addNoise(values, before, w.roles[p.tensor].variance)
 		}
 		if optimize {
 			if !w.step(values, divisor, before, at, w.roles[p.tensor].master, &sums.pull) {

@@ -116,6 +116,22 @@ func BenchmarkRound(b *testing.B) {
 	}
 }
 
+// BenchmarkPrivacy sets a private round of 8 × 100M values, and one with krum, beside one that only clips.
+func BenchmarkPrivacy(b *testing.B) {
+	eachType(b, func(b *testing.B, d kernel.DType) {
+		r := asRound(updates(b, 8, weights.Safetensors, d, 100*million), "")
+		withClip, withNoise, withKrum := r, r, asRound(r, "krum")
+		withClip.Strategy.Clip = 1
+		withNoise.Privacy = &aggregate.Privacy{Clip: 1, Noise: 1, Expected: 8, Secret: make([]byte, 32)}
+		clipped, private := child("clipped", task{Request: withClip}), child("private", task{Request: withNoise})
+		krum := child("krum", task{Request: withKrum})
+		race(b, clipped, private, krum)
+		ratio(b, private, clipped)
+		ratio(b, krum, clipped)
+		b.ReportMetric(max(private.mib, krum.mib), "MiB")
+	}, kernel.F32, kernel.BF16)
+}
+
 // BenchmarkFolder sets a round of four updates of 100M values, each a folder of 8 shards, beside the
 // same round with one file for each.
 func BenchmarkFolder(b *testing.B) {

@@ -30,8 +30,10 @@ Examples:
 	Flags: []cli.Flag{
 		&cli.StringFlag{Name: "output", Aliases: []string{"o"}, TakesFile: true, Usage: "the `FILE` to write: .safetensors, .pt or .npz"},
 		&cli.StringFlag{Name: "weights", Usage: "a `LIST` with each input's weight, such as 1,2,5 or 0.25,0.75", DefaultText: "equal"},
-		&cli.StringFlag{Name: "strategy", Value: "fedavg", Usage: "the `RULE`: fedavg, median or trimmed_mean"},
+		&cli.StringFlag{Name: "strategy", Value: "fedavg", Usage: "the `RULE`: fedavg, median, trimmed_mean or krum"},
 		&cli.Float64Flag{Name: "trim", Usage: "for trimmed_mean, the `SHARE` of inputs to drop at each end", DefaultText: "0.2"},
+		&cli.IntFlag{Name: "faulty", Usage: "for krum, the `NUMBER` of inputs that may be bad", DefaultText: "1, or 0 below 5 inputs"},
+		&cli.IntFlag{Name: "select", Usage: "for krum, the `NUMBER` of inputs to average", DefaultText: "1"},
 	},
 	Action: func(c *cli.Context) error {
 		request, err := aggregateRequest(c)
@@ -58,18 +60,27 @@ func aggregateRequest(c *cli.Context) (request aggregate.Request, err error) {
 	}
 	name := c.String("strategy")
 	switch {
-	case name != "fedavg" && name != "median" && name != "trimmed_mean":
-		return request, fmt.Errorf("--strategy is fedavg, median or trimmed_mean, not %q", name)
+	case name != "fedavg" && name != "median" && name != "trimmed_mean" && name != "krum":
+		return request, fmt.Errorf("--strategy is fedavg, median, trimmed_mean or krum, not %q", name)
 	case name != "fedavg" && c.IsSet("weights"):
 		return request, fmt.Errorf("%s counts every input the same, so it takes no --weights", name)
 	case name != "trimmed_mean" && c.IsSet("trim"):
 		return request, errors.New("--trim goes with --strategy trimmed_mean")
+	case name != "krum" && (c.IsSet("faulty") || c.IsSet("select")):
+		return request, errors.New("--faulty and --select go with --strategy krum")
 	}
 	request.Strategy, err = aggregate.DefaultStrategy(name)
 	if c.IsSet("trim") {
 		request.Strategy.Trim = c.Float64("trim")
 	}
-	if err := errors.Join(err, request.Strategy.Validate()); err != nil {
+	request.Strategy.Faulty = min(request.Strategy.Faulty, aggregate.MostFaulty(c.NArg()))
+	if c.IsSet("faulty") {
+		request.Strategy.Faulty = c.Int("faulty")
+	}
+	if c.IsSet("select") {
+		request.Strategy.Select = c.Int("select")
+	}
+	if err := errors.Join(err, request.Strategy.Validate(), request.Strategy.ValidateFor(c.NArg())); err != nil {
 		return request, err
 	}
 	list := c.String("weights")

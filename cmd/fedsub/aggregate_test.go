@@ -41,6 +41,7 @@ func TestAggregate(t *testing.T) {
 		{"mean.pt", []string{"a.safetensors", "b.pt", "--weights", "0.25,0.75"}, 6},
 		{"mean.safetensors", []string{"--strategy", "median", "a.safetensors", "b.pt", "c.npz"}, 8},
 		{"mean.safetensors", []string{"--strategy", "trimmed_mean", "--trim", "0.34", "a.safetensors", "b.pt", "c.npz"}, 8},
+		{"mean.safetensors", []string{"--strategy", "krum", "--select", "2", "a.safetensors", "b.pt", "c.npz"}, 4},
 		{"b.pt", []string{"a.safetensors", "b.pt"}, 4},
 	} {
 		r.Expect(0, append([]string{"aggregate", "-o", c.out}, c.args...)...)
@@ -71,6 +72,7 @@ func TestAFailedAggregateLosesNothing(t *testing.T) {
 		{"-o", "b.pt", "--strategy", "fedadam", "b.pt"},
 		{"-o", "b.pt", "--strategy", "median", "--weights", "1", "b.pt"},
 		{"-o", "b.pt", "--strategy", "trimmed_mean", "--trim", "0.7", "b.pt"},
+		{"-o", "b.pt", "--strategy", "krum", "--faulty", "1", "b.pt", "b.pt", "b.pt"},
 	} {
 		r.Expect(2, append([]string{"aggregate"}, args...)...)
 	}

@@ -56,7 +56,9 @@ func (r *resolver) federate(c cursor) {
 	if c.at("clients").bad() || fromBadCount {
 		clients = maxClients
 	}
-	if selected := max(1, int(math.Round(f.Fraction*float64(clients)))); f.Quorum > selected && f.Fraction > 0 {
+	selected := max(1, int(math.Round(f.Fraction*float64(clients))))
+	checkKrum(c, f, selected)
+	if f.Quorum > selected && f.Fraction > 0 {
 		c.at("quorum").fail("a round has %d of %d clients, so %d updates never come; write at most %[1]d", selected, clients, f.Quorum)
 	}
 	f.Pin = pins(c.at("pin"), clients)
@@ -152,6 +154,7 @@ func strategy(c cursor) Strategy {
 			typed.fail("%s does not use it; remove it, or name a strategy that does: %s", s.Name, strings.Join(strategiesUsing(i), ", "))
 		}
 	}
+	readKrum(c, &s)
 	s.Clip, s.Buffers = c.at("clip").float(), c.at("buffers").texts()
 	validate(c.at("buffers"), Strategy{Buffers: s.Buffers})
 	return s

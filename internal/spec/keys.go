@@ -118,6 +118,8 @@ var strategyShape = sectionOr("name",
 	key{"beta2", amount, "", "The decay of the second moment."},
 	key{"tau", amount, "", "What is added to the root of the second moment."},
 	key{"trim", share, "", "The share of updates dropped at each end."},
+	key{"faulty", whole(0, maxClients), "", "For krum, how many of a round's updates may be bad."},
+	key{"select", whole(1, maxClients), "", "For krum, how many updates are averaged. Above 1 it is multi-Krum."},
 	key{"clip", amount, "0", "The largest L2 norm of an update's change. 0 is no limit."},
 	key{"buffers", listOf(line), "", "Globs of further tensors that are averaged but kept out of the optimizer."},
 )

@@ -176,12 +176,15 @@ func TestManualHasTheConfigurationsDefaults(t *testing.T) {
 
 func TestManualHasTheStrategies(t *testing.T) {
 	for _, name := range aggregate.Strategies() {
-		s := one(t, ".", "command: x\nfederate: {rounds: 1, strategy: "+name+"}", Options{}).Federate.Strategy
+		s := one(t, ".", "command: x\nfederate: {rounds: 1, clients: 5, strategy: "+name+"}", Options{}).Federate.Strategy
 		var used []string
 		for _, p := range strategyParameters(&s) {
 			if *p.value != 0 {
 				used = append(used, fmt.Sprint(p.name, " ", *p.value))
 			}
+		}
+		if name == krum {
+			used = append(used, fmt.Sprint("faulty ", s.Faulty), fmt.Sprint("select ", s.Select))
 		}
 		if row := plainSpaces(fmt.Sprintf("| `%s` | %s |", name, strings.Join(used, ", "))); !strings.Contains(manual(t, "spec.md"), row) {
 			t.Errorf("spec.md lacks the row %s", row)

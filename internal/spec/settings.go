@@ -85,6 +85,9 @@ func (f *Federate) settings() []setting {
 	for _, p := range strategyParameters(&f.Strategy) {
 		all = append(all, numberSetting("federate.strategy."+p.name, p.value))
 	}
+	if f.Strategy.Name == krum {
+		all = append(all, wholeSetting("federate.strategy.faulty", &f.Strategy.Faulty), wholeSetting("federate.strategy.select", &f.Strategy.Select))
+	}
 	return all
 }
 

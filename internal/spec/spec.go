@@ -186,6 +186,8 @@ type Strategy struct {
 	Beta2    float64  `json:"beta2,omitempty"`
 	Tau      float64  `json:"tau,omitempty"`
 	Trim     float64  `json:"trim,omitempty"`
+	Faulty   int      `json:"faulty,omitempty" format:"2"`
+	Select   int      `json:"select,omitempty" format:"2"`
 	Clip     float64  `json:"clip,omitempty"`
 	Buffers  []string `json:"buffers,omitempty"`
 }

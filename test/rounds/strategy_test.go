@@ -75,6 +75,8 @@ func TestOneWildUpdate(t *testing.T) {
 		"fedavg":                                 203,
 		"median":                                 4,
 		"{name: trimmed_mean, trim: 0.2}":        14.0 / 3,
+		"krum":                                   2,
+		"{name: krum, select: 2}":                1.5,
 		"{name: fedavg, clip: 10}":               5,
 		"{name: fedavgm, lr: 0.5}":               101.5,
 		"{name: fedavgm, lr: 0.5, buffers: [w]}": 203,
