@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/fedsub/fedsub/aggregate/internal/tensorfile"
 )
@@ -32,15 +31,7 @@ func newModel(origin string, file *tensorfile.File) model {
 	return model{origin, slices.Clone(file.Tensors), file.Metadata}
 }
 
-// bare removes what DataParallel (module.) and torch.compile (_orig_mod.) put into a name. They
-// stack, and a wrapped submodule puts them in the middle.
-func bare(name string) string {
-	if !strings.Contains(name, "module.") && !strings.Contains(name, "_orig_mod.") {
-		return name
-	}
-	parts := slices.DeleteFunc(strings.SplitAfter(name, "."), func(part string) bool { return part == "module." || part == "_orig_mod." })
-	return strings.Join(parts, "")
-}
+func bare(name string) string { return tensorfile.BareName(name) }
 
 // match returns the file's tensor for each of the model's.
 func (m *model) match(file *tensorfile.File) ([]*tensorfile.Tensor, error) {

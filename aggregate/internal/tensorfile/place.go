@@ -194,3 +194,6 @@ func (g *gather) scatter(axes []axis, from, to int64) {
 		from, to = from+a.from, to+a.to
 	}
 }
+
+// Plain returns where in the file the values begin, if they lie there little-endian and in row-major order.
+func (p *Place) Plain() (offset int64, ok bool) { return p.offset, p.view == nil }
