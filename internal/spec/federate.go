@@ -26,6 +26,7 @@ func (r *resolver) federate(c cursor) {
 		Keep:        keep(c.at("keep")),
 	}
 	f.MasterWeights = true
+	f.Compress = c.at("compress").text()
 	if output := c.at("output"); output.given() {
 		f.Output = r.absolute(output, output.text())
 	}

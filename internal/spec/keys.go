@@ -95,6 +95,7 @@ var federateShape = section(
 	key{"grace", delay, "", "After quorum, how long to wait for live workers. By default until they report."},
 	key{"timeout", patience, "never", "A worker slower than this on one round has failed."},
 	key{"idle_timeout", period, "15m", "A job that cannot reach quorum for this long gives its GPUs back and queues again."},
+	key{"compress", oneOf(CompressNone, CompressLossless, CompressInt8, CompressInt4), CompressLossless, "How models and updates travel to and from hosts and rentals."},
 	key{"clients", whole(1, maxClients), "", "The number of data shards. By default one per worker."},
 	key{"fraction", share, "1", "The share of clients drawn for each round."},
 	key{"seed", whole(math.MinInt64, math.MaxInt64), "0", "Fixes the draw of clients and FEDSUB_SEED."},

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -80,6 +81,7 @@ func (f *Federate) settings() []setting {
 		wholeSetting("federate.clients", &f.Clients).unlessZero(),
 		durationSetting("federate.timeout", &f.Timeout).unlessZero(),
 		durationSetting("federate.idle_timeout", &f.IdleTimeout),
+		{"federate.compress", &f.Compress, cmp.Or(f.Compress, CompressNone)},
 		numberSetting("federate.strategy.clip", &f.Strategy.Clip),
 	}
 	for _, p := range strategyParameters(&f.Strategy) {

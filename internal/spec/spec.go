@@ -163,6 +163,8 @@ type Federate struct {
 	Pin         map[int][]string `json:"pin,omitempty"` // client -> backends or host names
 	Evaluate    *Evaluate        `json:"evaluate,omitempty"`
 	Keep        Keep             `json:"keep"`
+	// Compress is one of the Compress constants. Runs that were stored without it move plain files.
+	Compress string `json:"compress,omitempty" format:"2"`
 	// Output is where the last model is written.
 	Output string `json:"output,omitempty" format:"2"`
 	// MasterWeights is as for aggregate.Request. Runs of format 1 go on without.

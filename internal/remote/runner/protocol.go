@@ -8,7 +8,8 @@
 //	    code-HASH/                             a project's synced files, kept for its next run
 //	    code-HASH.json                         how sync left them
 //	    params.EXT                             the model
-//	    attempt-RUN.WORKER.N/                  plan.json, order.json, log, and a folder for each order
+//	    params.EXT-origin.json                 the run's model that it stands for
+//	    attempt-RUN.WORKER.N/                  plan.json, order.json, log, residuals/, and a folder for each order
 package runner
 
 import (

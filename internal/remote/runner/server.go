@@ -27,6 +27,8 @@ type Server struct {
 	Offer *Offer
 
 	starting sync.Mutex
+	// modelLocks has a *sync.Mutex for the path of each slot's model.
+	modelLocks sync.Map
 }
 
 // Serve answers until the connection ends.
@@ -37,6 +39,8 @@ func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		MethodHello: method(s.hello), MethodPulse: method(s.pulse), MethodEnter: method(s.enter),
 		MethodStart: method(s.start), MethodDo: method(s.do), MethodClear: method(s.clear), MethodMeasure: method(s.measure),
 		MethodDropUnchanged: method(s.dropUnchanged), MethodHold: method(s.hold),
+		MethodDescribeModel: method(s.describeModel), MethodDecodeModel: method(s.decodeModel),
+		MethodEncodeUpdate: method(s.encodeUpdate), MethodKeepResidual: method(s.keepResidual),
 		MethodShellOpen: method(shells.open), MethodShellRead: method(shells.read),
 		MethodShellWrite: method(shells.write), MethodShellClose: method(shells.close),
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/remote/courier"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/shell"
@@ -36,8 +37,9 @@ type attemptExecutor struct {
 	warned  atomic.Bool
 	// interruptCall ends the present wait for an order, so that a warning is passed on at once.
 	interruptCall atomic.Pointer[context.CancelFunc]
-	// pushedModel is the model that the machine has.
+	// pushedModel is the model, or the stream, that was sent last.
 	pushedModel pushedModel
+	courier     *courier.Courier
 
 	// shells takes the sessions of `fedsub shell`, from Check until Close.
 	shells *shell.Listener
@@ -51,7 +53,7 @@ type attemptExecutor struct {
 
 func (l *Link) newExecutor(attempt *record.Attempt) *attemptExecutor {
 	earlier := l.current.Load()
-	return &attemptExecutor{
+	e := &attemptExecutor{
 		Link:                  l,
 		attempt:               attempt,
 		group:                 l.run.Spec.Group(l.worker.Group),
@@ -59,6 +61,8 @@ func (l *Link) newExecutor(attempt *record.Attempt) *attemptExecutor {
 		codeDir:               path.Join(l.slotDir(), fmt.Sprintf("code-%x", xxh3.HashString(l.run.Spec.Dir))),
 		earlierOutputsFetched: earlier != nil && earlier.fetched.Load(),
 	}
+	e.courier = courier.New(courierLink{e}, l.run.Spec.Federate, l.run.Scratch(l.worker, attempt.N))
+	return e
 }
 
 // graceAfterStop is how long a stopped attempt still waits for its machine.
@@ -77,6 +81,7 @@ func (e *attemptExecutor) Warn() {
 // Close implements executor.Executor.
 func (e *attemptExecutor) Close(ctx context.Context) error {
 	defer e.shells.Close()
+	e.courier.Close()
 	if !e.started.Load() || detached(ctx) {
 		return nil
 	}

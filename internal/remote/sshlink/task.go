@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/fedsub/fedsub/internal/remote/courier"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
@@ -22,7 +23,8 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 
 	var down, up transport.Meter
 	start := time.Now()
-	err := withinTaskTimeout(down.Counting(ctx), task, func(ctx context.Context) error { return e.pushModel(ctx, task.Params, farTask.Params) })
+	model := courier.Model{Local: task.Params, Far: farTask.Params, Trained: task.Output != "", Epoch: task.Epoch}
+	err := withinTaskTimeout(down.Counting(ctx), task, func(ctx context.Context) error { return e.courier.Send(ctx, model) })
 	transfer := executor.Transfer{Down: executor.Leg{Bytes: down.Sent.Load(), Time: time.Since(start)}}
 
 	task.ConfirmOwner()

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/fedsub/fedsub/internal/remote/courier"
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 	"github.com/fedsub/fedsub/internal/remote/transport"
@@ -26,7 +26,6 @@ const (
 	maxResult      = 1<<20 + 1
 	maxLog         = 256 << 20
 	maxOutputFiles = 100_000
-	maxModelFiles  = 20_000
 	// An update may be this many times its model's size, as when 8-bit values come back as float64.
 	maxGrowth = 8
 )
@@ -66,11 +65,8 @@ func listModel(local string) (names []string, sizes []int64, model pushedModel, 
 	return names, sizes, model, err
 }
 
-// pushModel sends a task's model, if it has one. What is there already is not sent again.
+// pushModel sends a model's files, or its stream. What is there already is not sent again.
 func (e *attemptExecutor) pushModel(ctx context.Context, local, far string) error {
-	if local == "" {
-		return nil
-	}
 	names, sizes, model, err := listModel(local)
 	if err != nil {
 		return err
@@ -96,31 +92,28 @@ func (e *attemptExecutor) pushModel(ctx context.Context, local, far string) erro
 
 // pullTaskFiles brings a task's output and result home. A failure is the command's doing, and an error is not.
 func (e *attemptExecutor) pullTaskFiles(ctx context.Context, task, farTask executor.Task, reply runner.Reply) (failure string, err error) {
-	limit, outputSize := e.maxOutput(), reply.OutputSize
+	update := courier.Update{
+		Attempt: e.far, Task: farTask, Local: task.Output, Size: reply.OutputSize, Limit: e.maxOutput(), IsFolder: reply.OutputIsFolder,
+	}
 	if task.Params != "" {
-		limit = maxGrowth*e.pushedModel.size + 1<<20
+		modelSize, _, err := executor.SizeOf(task.Params)
+		if err != nil {
+			return "", err
+		}
+		update.Limit = maxGrowth*modelSize + 1<<20
 	}
-	if outputSize > limit {
-		return fmt.Sprintf("wrote a model of %s, and at most %s is fetched", humanize.Bytes(uint64(outputSize)), humanize.Bytes(uint64(limit))), nil
+	if update.Size > update.Limit {
+		return fmt.Sprintf("wrote a model of %s, and at most %s is fetched", humanize.Bytes(uint64(update.Size)), humanize.Bytes(uint64(update.Limit))), nil
 	}
-	if err := e.ferry.Reserve(ctx, ferry.Traffic{Received: max(outputSize, 0)}); err != nil {
-		return "", err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	wroteOutput := task.Output != "" && outputSize >= 0
-	if wroteOutput {
-		progress := e.reportProgress("uploading")
-		group.Go(func() error {
-			if reply.OutputIsFolder {
-				return e.pullFolder(ctx, farTask.Output, task.Output, outputSize)
-			}
-			return e.pullIfPresent(ctx, farTask.Output, task.Output, outputSize, progress)
-		})
-	}
+	// The result comes first, since it names the buffers, which must not be quantized.
 	if task.Result != "" {
-		group.Go(func() error { return e.pullIfPresent(ctx, farTask.Result, task.Result, maxResult, nil) })
+		err = e.pullIfPresent(ctx, farTask.Result, task.Result, maxResult, nil)
+		e.noteBuffers(task.Result)
 	}
-	err = group.Wait()
+	wroteOutput := task.Output != "" && update.Size >= 0
+	if err == nil && wroteOutput {
+		err = e.courier.Fetch(ctx, update)
+	}
 	if errors.Is(err, transport.ErrTooLarge) || errors.Is(err, transport.ErrChanged) {
 		return "left files that cannot be fetched: " + err.Error(), nil
 	}
@@ -143,7 +136,7 @@ func (e *attemptExecutor) pullIfPresent(ctx context.Context, far, local string, 
 
 // pullFolder fetches a model's folder, which has the same name on both sides.
 func (e *attemptExecutor) pullFolder(ctx context.Context, far, local string, limit int64) error {
-	limits := &transport.Limits{Bytes: limit, Files: maxModelFiles}
+	limits := &transport.Limits{Bytes: limit, Files: courier.MaxFiles}
 	return e.retryWhileDiskIsFull(ctx, func(conn *transport.Conn) error {
 		_, err := conn.PullTree(ctx, path.Dir(far), []string{path.Base(far)}, filepath.Dir(local), limits)
 		return err

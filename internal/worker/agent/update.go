@@ -67,6 +67,7 @@ func (t *trainer) prepareTask(rounds *record.Rounds, inbox *round.Inbox, client 
 		State:   fmt.Sprint(t.ID.Group, ".", client),
 		Result:  filepath.Join(dir, "result.json"),
 		Timeout: t.taskTimeout(),
+		Epoch:   rounds.Epoch,
 	}
 	if model == nil {
 		task.Output = filepath.Join(dir, "output."+cmp.Or(t.Run.Spec.Federate.Init.Format, "safetensors"))

@@ -82,6 +82,8 @@ type Task struct {
 	Timeout time.Duration `json:"timeout,omitempty"`
 	// Finished means that Params is the run's last model, which the command gets as FEDSUB_MODEL.
 	Finished bool `json:"finished,omitempty"`
+	// Epoch is that of the rounds when the task was made. It does not travel to a remote machine.
+	Epoch int `json:"-"`
 	// Confirm is the agent's part of ConfirmOwner. It does not travel to a remote machine.
 	Confirm func() `json:"-"`
 }
