@@ -30,7 +30,7 @@ type Start struct {
 }
 
 // OnStart returns the POSIX shell script that a vast.ai rental runs at every start. It lets the key in
-// and leaves a watchdog running. The two keep these files in ~/.fedsub:
+// and leaves a watchdog running, which puts the key back if it goes. The two keep these files in ~/.fedsub:
 //
 //	env       the container's variables, each ended by a NUL, without the instance's API key
 //	lease     whole seconds from the first start; replace it with a larger number to renew the lease
@@ -41,6 +41,7 @@ type Start struct {
 // When the lease runs out, the watchdog destroys the instance with the instance's own key, and keeps
 // trying. Where curl, wget and python3 all fail it runs "~/.fedsub/fedsub self-destroy", or
 // "self-destroy --check" for the proof, with CONTAINER_ID, CONTAINER_API_KEY and VAST_URL set.
+// Only an exit status of 1 from that check counts against the instance.
 func OnStart(s Start) (string, error) {
 	fields := strings.Fields(s.PublicKey)
 	key, url := strings.Join(fields[:min(len(fields), 2)], " "), strings.TrimRight(s.URL, "/")

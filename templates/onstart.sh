@@ -19,6 +19,17 @@ mkdir -p "$dir" "$HOME/.ssh"
 )
 [ -s "$dir/lease" ] || echo "$lease" >"$dir/lease"
 
+# Some hosts leave an unfinished line in authorized_keys, or owners and modes that sshd rejects.
+cat >"$dir/admit.sh" <<'ADMIT'
+keys=$HOME/.ssh/authorized_keys
+mkdir -p "$HOME/.ssh"
+grep -qsxF "$1" "$keys" || printf '\n%s\n' "$1" >>"$keys"
+chown "$(id -u):$(id -g)" "$HOME" "$HOME/.ssh" "$keys"
+chmod go-w "$HOME"
+chmod 700 "$HOME/.ssh"
+chmod 600 "$keys"
+ADMIT
+
 cat >"$dir/watchdog.new" <<'END'
 cd "$1" || exit
 export VAST_URL="$2"
@@ -26,8 +37,9 @@ lease=$3
 url=$2/api/v0/instances/$CONTAINER_ID/
 # Makes one request with each client in turn: slim images lack some, and busybox's wget has no DELETE.
 # printf is built in, so the key is never an argument of any process.
+keyed_curl() { printf 'header = "Authorization: Bearer %s"\n' "$CONTAINER_API_KEY" | curl -q -s -m 20 -K - "$@" "$url"; }
 ask() {
-	printf 'header = "Authorization: Bearer %s"\n' "$CONTAINER_API_KEY" | curl -q -fs -m 20 -K - -X "$1" "$url" ||
+	keyed_curl -f -X "$1" ||
 		{ printf 'header = Authorization: Bearer %s\n' "$CONTAINER_API_KEY" >wgetrc && wget --config=wgetrc -q -T 20 -t 1 -O - --method="$1" "$url"; } ||
 		python3 -c 'import os,sys,urllib.request as u;r=u.Request(sys.argv[2],method=sys.argv[1],headers={"Authorization":"Bearer "+os.environ["CONTAINER_API_KEY"]});print(u.urlopen(r,timeout=20).read().decode())' "$1" "$url"
 	rm -f wgetrc
@@ -57,28 +69,25 @@ while :; do
 	elif [ -z "$CONTAINER_API_KEY" ] || [ -z "$CONTAINER_ID" ]; then
 		say watchdog 'the host gave the instance no API key'
 	elif [ "$tries" -ge 0 ] && [ "$used" -ge "$next" ]; then
-		if case $(ask GET) in *'"id"'*) ;; *) ./fedsub self-destroy --check ;; esac then
-			say watchdog ok
-			tries=-1
-		else
-			# Without curl, a failure says little until fedsub itself has arrived.
-			{ command -v curl || [ -x fedsub ]; } && tries=$((tries + 1))
-			[ "$tries" -lt 3 ] || say watchdog 'the instance cannot reach the API with its own key'
-			next=$((used + (tries < 3 ? 3 : 30)))
-		fi
+		case $(ask GET) in *'"id"'*) ;; *) ./fedsub self-destroy --check ;; esac
+		# An API that is busy says nothing about this instance, so only a refusal or no answer counts.
+		# fedsub tells which it is, and until that has arrived (127), curl does.
+		case $? in
+		0) say watchdog ok && tries=-1 ;;
+		1) tries=$((tries + 1)) ;;
+		127) case $(keyed_curl -o /dev/null -w '%{http_code}') in 000 | 40?) tries=$((tries + 1)) ;; esac ;;
+		esac
+		[ "$tries" -lt 3 ] || say watchdog 'the instance cannot reach the API with its own key'
+		next=$((used + $(date +%s) - now + (tries < 3 ? 3 : 30)))
 	fi
 	sleep 1
+	# vast rewrites the file from time to time.
+	grep -qsxF "$4" "$HOME/.ssh/authorized_keys" || sh admit.sh "$4"
 done
 END
 mv "$dir/watchdog.new" "$dir/watchdog.sh"
 detach=$(command -v setsid || command -v nohup)
-$detach sh "$dir/watchdog.sh" "$dir" "$api" "$lease" </dev/null >/dev/null 2>&1 &
+$detach sh "$dir/watchdog.sh" "$dir" "$api" "$lease" "$key" </dev/null >/dev/null 2>&1 &
 
-# The key goes in last, so whoever can log in finds the files above. Some hosts leave an unfinished
-# line here, or owners and modes that sshd rejects.
-keys=$HOME/.ssh/authorized_keys
-grep -qsxF "$key" "$keys" || printf '\n%s\n' "$key" >>"$keys"
-chown "$(id -u):$(id -g)" "$HOME" "$HOME/.ssh" "$keys"
-chmod go-w "$HOME"
-chmod 700 "$HOME/.ssh"
-chmod 600 "$keys"
+# The key goes in last, so whoever can log in finds the files above.
+sh "$dir/admit.sh" "$key"

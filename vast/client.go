@@ -40,8 +40,11 @@ type Client struct {
 	url  string
 	key  func() string // a func, so that no formatting verb can print it
 	http *http.Client
+	// permanentKey, if set, takes the place of key once sessionExpired.
+	permanentKey   func() string
+	sessionExpired *atomic.Bool
 
-	search, create, list, show, destroy, account *endpoint
+	search, create, list, show, destroy, account, attach, logs, charges *endpoint
 }
 
 // New returns a client for the API at url.
@@ -58,6 +61,8 @@ func New(url, key string) *Client {
 			// Following a redirect would repeat a create, perhaps to another host.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
+		sessionExpired: new(atomic.Bool),
+
 		// vast limits each endpoint by a minimum gap between one caller's requests.
 		search:  newEndpoint("search offers", 6*time.Second),
 		create:  newEndpoint("create instance", 4500*time.Millisecond),
@@ -65,7 +70,25 @@ func New(url, key string) *Client {
 		show:    newEndpoint("show instance", 2*time.Second),
 		destroy: newEndpoint("destroy instance", 3*time.Second),
 		account: newEndpoint("read account", time.Second),
+		attach:  newEndpoint("attach key", time.Second),
+		logs:    newEndpoint("request logs", time.Second),
+		charges: newEndpoint("read charges", time.Second),
 	}
+}
+
+// FallBackTo gives the client the key to go on with once vast says that the key given to New, that of
+// a two-factor session, has expired. Call it before the first call. An empty key changes nothing.
+func (c *Client) FallBackTo(permanentKey string) {
+	if permanentKey != "" {
+		c.permanentKey = func() string { return permanentKey }
+	}
+}
+
+func (c *Client) presentKey() string {
+	if c.sessionExpired.Load() {
+		return c.permanentKey()
+	}
+	return c.key()
 }
 
 // String names the server, never the key.
@@ -127,7 +150,12 @@ func (c *Client) paced(d time.Duration) time.Duration { return time.Duration(flo
 func (c *Client) call(ctx context.Context, e *endpoint, method, path string, in, out any) error {
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	mayFallBack := c.permanentKey != nil && !c.sessionExpired.Load()
 	body, err := c.exchange(ctx, e, method, path, in)
+	if mayFallBack && errors.Is(err, ErrSessionExpired) && errors.Is(err, ErrRejected) {
+		c.sessionExpired.Store(true)
+		body, err = c.exchange(ctx, e, method, path, in)
+	}
 	if err != nil {
 		var refusal *Error
 		if !errors.As(err, &refusal) {
@@ -205,8 +233,8 @@ func (c *Client) request(ctx context.Context, method, path string, in any) (*ret
 	if in != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
-	if c.key() != "" { // a search works without one
-		req.Header.Set("Authorization", "Bearer "+c.key())
+	if key := c.presentKey(); key != "" { // a search works without one
+		req.Header.Set("Authorization", "Bearer "+key)
 	}
 	return req, nil
 }
@@ -216,10 +244,15 @@ func checkURL(address string) error {
 	if err != nil || u.Host == "" || u.User != nil || u.RawQuery != "" || (u.Scheme != "https" && u.Scheme != "http") {
 		return fmt.Errorf("the API's address must look like %s; check VAST_URL", DefaultURL)
 	}
-	if ip, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "http" && !ip.IsLoopback() && u.Hostname() != "localhost" {
+	if u.Scheme == "http" && !isLoopback(u) {
 		return errors.New("http:// would send the key in the clear; use https:// in VAST_URL")
 	}
 	return nil
+}
+
+func isLoopback(u *url.URL) bool {
+	ip, _ := netip.ParseAddr(u.Hostname())
+	return ip.IsLoopback() || u.Hostname() == "localhost"
 }
 
 func readAnswer(resp *http.Response, err error) ([]byte, error) {
@@ -240,6 +273,9 @@ func readAnswer(resp *http.Response, err error) ([]byte, error) {
 func (c *Client) redact(s string) string {
 	if c.key() != "" {
 		s = strings.ReplaceAll(s, c.key(), "[key]")
+	}
+	if c.permanentKey != nil {
+		s = strings.ReplaceAll(s, c.permanentKey(), "[key]")
 	}
 	return printable(s)
 }

@@ -32,16 +32,32 @@ type Usage struct {
 // Cost returns the US dollars per hour of a usage: GPUs, disk and traffic. The hourly price that
 // vast shows leaves traffic out.
 func (p Prices) Cost(u Usage) float64 {
-	down := u.DownGBPerHour + u.SetupGB/cmp.Or(max(u.Hours, 0), 1)
-	return p.GPU + p.Disk*u.DiskGB + p.Down*down + p.Up*u.UpGBPerHour
+	return p.GPU + p.Disk*u.DiskGB + p.Down*u.downGBPerHour() + p.Up*u.UpGBPerHour
 }
 
-// Rank returns the offers by rising Cost. Among equals, a direct SSH port and then reliability win.
+// CostWithWaits is Cost, and the rent for the time that the same traffic takes at the offer's link speed.
+// So it is what an hour of work costs there. A speed that is unknown adds nothing.
+func (o Offer) CostWithWaits(u Usage) float64 {
+	waits := hoursToMove(u.downGBPerHour(), o.DownMbps) + hoursToMove(u.UpGBPerHour, o.UpMbps)
+	return o.Cost(u) + waits*o.Cost(Usage{DiskGB: u.DiskGB})
+}
+
+func hoursToMove(gb, mbps float64) float64 {
+	const megabitsPerGB, secondsPerHour = 8000, 3600
+	if mbps <= 0 {
+		return 0
+	}
+	return gb * megabitsPerGB / mbps / secondsPerHour
+}
+
+func (u Usage) downGBPerHour() float64 { return u.DownGBPerHour + u.SetupGB/cmp.Or(max(u.Hours, 0), 1) }
+
+// Rank returns the offers by rising CostWithWaits. Among equals, a direct SSH port and then reliability win.
 // The result does not depend on the order given.
 func Rank(offers []Offer, u Usage) []Offer {
 	return slices.SortedFunc(slices.Values(offers), func(a, b Offer) int {
 		return cmp.Or(
-			cmp.Compare(a.Cost(u), b.Cost(u)),
+			cmp.Compare(a.CostWithWaits(u), b.CostWithWaits(u)),
 			cmp.Compare(min(b.DirectPorts, 1), min(a.DirectPorts, 1)),
 			cmp.Compare(b.Reliability, a.Reliability),
 			cmp.Compare(a.ID, b.ID),

@@ -28,6 +28,17 @@ var (
 	ErrSearchQuota = errors.New("the daily search quota is spent; it resets at midnight UTC")
 )
 
+// ErrSessionExpired is the refusal of a two-factor session's key, which lasts a week. It matches ErrAuth too.
+var ErrSessionExpired error = sessionExpired{}
+
+type sessionExpired struct{}
+
+func (sessionExpired) Error() string {
+	return "the two-factor session has expired; log in again with vast's CLI, or put a permanent key in ~/.config/vastai/vast_api_key"
+}
+
+func (sessionExpired) Is(target error) bool { return target == ErrAuth }
+
 var errNoInstance = errors.New("no such instance")
 
 // An Error is a failed call. Its text holds no key and no control character.
@@ -114,6 +125,8 @@ func classify(status int, header http.Header, body []byte) *Error {
 
 func causeOf(status int, code, said string) error {
 	switch {
+	case mentions(said, "session expired"):
+		return ErrSessionExpired
 	case mentions(said, "auth_error", "two factor authentication"):
 		return ErrAuth
 	case mentions(said, "no_such_ask", "gpu conflict"):

@@ -27,7 +27,7 @@ func Example() {
 	}
 	usage := vast.Usage{DiskGB: 40, DownGBPerHour: 5, UpGBPerHour: 5}
 	for _, offer := range vast.Rank(offers, usage) {
-		id, err := client.Create(ctx, offer.ID, vast.Order{Label: "example-1", Image: "pytorch/pytorch", DiskGB: 40})
+		id, err := client.Create(ctx, offer.ID, vast.Order{Label: "example-1", Image: "pytorch/pytorch:2.4.0-cuda12.4-cudnn9-runtime", DiskGB: 40})
 		if errors.Is(err, vast.ErrOfferGone) && errors.Is(err, vast.ErrRejected) {
 			continue
 		}

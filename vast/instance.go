@@ -73,10 +73,33 @@ var fatalMessages = []string{
 	"no space left on device", "manifest unknown", "unauthorized", "unexpected eof",
 }
 
+// orderMessages mark a failed start that the Order explains, and that would fail on any other host too.
+var orderMessages = []string{
+	"manifest unknown", "manifest for", "pull access denied", "repository does not exist", "invalid reference format",
+	"unauthorized", "incorrect username or password", "no basic auth credentials", ": denied", "no space left on device",
+}
+
+// OrderMayBeWrong reports a start that has failed for the image's name, its login, or the size of the disk.
+func (i Instance) OrderMayBeWrong() bool {
+	return i.failedToStart() && mentions(i.Message, orderMessages...)
+}
+
+// Outbid reports an interruptible instance that has been stopped, which is no fault of its host.
+func (i Instance) Outbid() bool {
+	_, reason := i.Phase()
+	return reason == bidLost
+}
+
+const bidLost = "the bid was lost"
+
+func (i Instance) failedToStart() bool {
+	// A success message ends in the image's name, which can hold any word.
+	return !strings.HasPrefix(i.Message, "success") && mentions(i.Message, fatalMessages...)
+}
+
 // Phase returns the instance's phase and, if it is Dead, the reason.
 func (i Instance) Phase() (phase Phase, reason string) {
-	// A success message ends in the image's name, which can hold any word.
-	if !strings.HasPrefix(i.Message, "success") && mentions(i.Message, fatalMessages...) {
+	if i.failedToStart() {
 		return Dead, "failed to start: " + printable(i.Message)
 	}
 	stopped := i.Status == "stopped" || i.Intended == "stopped"
@@ -84,7 +107,7 @@ func (i Instance) Phase() (phase Phase, reason string) {
 	case i.Status == "offline" || i.Status == "unknown":
 		return Dead, "the host is offline"
 	case i.Bid && (stopped || i.Status == "exited"):
-		return Dead, "the bid was lost" // it may resume by itself, unless it is destroyed
+		return Dead, bidLost // it may resume by itself, unless it is destroyed
 	case stopped:
 		return Dead, "the instance was stopped"
 	case i.Status == "exited":

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 )
 
 // An OfferID names an offer. It yields at most one instance.
@@ -38,6 +39,15 @@ type Query struct {
 	Interruptible  bool   // bid, and risk being stopped by a higher bid
 	Avoid          []MachineID
 	Limit          int // rows to ask for, 32 by default. An account may fetch 20,000 a day
+
+	Vendor string // of the GPUs: "nvidia" or "amd"
+	// MinCapability and MaxCapability bound the CUDA compute capability, times 100: 890 is an RTX 4090.
+	MinCapability, MaxCapability int
+	MinDownMbps, MinUpMbps       float64
+	MinDuration                  time.Duration // until the host ends the rental
+	DirectPort                   bool          // SSH need not go through vast's proxy
+	Countries                    []string      // any of these two-letter codes
+	Datacenter                   bool          // only hosts that vast has certified as datacenters
 }
 
 // An Offer is a share of a machine that can be rented.
@@ -59,12 +69,19 @@ type Offer struct {
 	Reliability float64 `json:"reliability"`
 	DirectPorts int     `json:"direct_ports"` // without any, SSH goes through vast's slower proxy
 	Location    string  `json:"location"`
+
+	// These are zero where vast does not say.
+	Vendor     string  `json:"vendor,omitempty"`
+	Capability int     `json:"compute_capability,omitempty"` // times 100
+	DownMbps   float64 `json:"down_mbps,omitempty"`
+	UpMbps     float64 `json:"up_mbps,omitempty"`
+	HoursLeft  float64 `json:"hours_left,omitempty"` // until the host ends the rental
 }
 
 type wireOffer struct {
 	wirePrices
 	ID, Reliability, Reliability2 number
-	Rentable, Rented              any
+	Rentable, Rented, Datacenter  any
 	Geolocation                   text
 
 	Machine     number `json:"machine_id"`
@@ -78,26 +95,62 @@ type wireOffer struct {
 	Arch        text   `json:"cpu_arch"`
 	Disk        number `json:"disk_space"`
 	DirectPorts number `json:"direct_port_count"`
+	Vendor      text   `json:"gpu_arch"`
+	Capability  number `json:"compute_cap"`
+	DownSpeed   number `json:"inet_down"`
+	UpSpeed     number `json:"inet_up"`
+	Duration    number // seconds left
 }
 
 // Search returns the verified hosts' offers that meet the query, cheapest first by the hourly price.
 // It checks each row itself. Any of them may be taken by the time it is ordered.
 func (c *Client) Search(ctx context.Context, q Query) ([]Offer, error) {
 	q.GPUs, q.DiskGB = max(q.GPUs, 1), max(q.DiskGB, minDiskGB)
-	var answer struct{ Offers []wireOffer }
-	if err := c.call(ctx, c.search, http.MethodPost, "/api/v0/bundles/", q.body(), &answer); err != nil {
+	q.Limit = cmp.Or(max(q.Limit, 0), 32)
+	rows, err := c.searchRows(ctx, q)
+	if err != nil {
 		return nil, err
 	}
-	if answer.Offers == nil {
-		return nil, c.search.garbled("no list of offers")
-	}
 	var offers []Offer
-	for _, row := range answer.Offers {
-		if offer := row.offer(q); row.available() && q.admits(offer) {
+	for _, row := range rows {
+		offer := row.offer(q)
+		outsideDatacenters := q.Datacenter && row.Datacenter == false
+		if row.available() && q.admits(offer) && !outsideDatacenters {
 			offers = append(offers, offer)
 		}
 	}
 	return Rank(offers, Usage{DiskGB: q.DiskGB}), nil
+}
+
+// searchRows asks until it has q.Limit rows, or all that there are. A search has no pages, so each
+// further call excludes the offers that have come.
+func (c *Client) searchRows(ctx context.Context, q Query) (rows []wireOffer, _ error) {
+	const mostRowsInAnswer = 64
+	var seen []OfferID
+	for asked := 0; asked < q.Limit; asked += mostRowsInAnswer {
+		body := q.body()
+		body["limit"] = min(q.Limit-asked, mostRowsInAnswer)
+		if len(seen) > 0 {
+			body["id"] = map[string]any{"notin": seen}
+		}
+		var answer struct{ Offers []wireOffer }
+		if err := c.call(ctx, c.search, http.MethodPost, "/api/v0/bundles/", body, &answer); err != nil {
+			return nil, err
+		}
+		if answer.Offers == nil {
+			return nil, c.search.garbled("no list of offers")
+		}
+		for _, row := range answer.Offers {
+			if id := OfferID(row.ID.value); !slices.Contains(seen, id) {
+				seen = append(seen, id)
+				rows = append(rows, row)
+			}
+		}
+		if len(answer.Offers) < mostRowsInAnswer {
+			break
+		}
+	}
+	return rows, nil
 }
 
 func (q Query) body() map[string]any {
@@ -108,16 +161,38 @@ func (q Query) body() map[string]any {
 		"num_gpus":          op{"eq": q.GPUs},
 		"type":              "on-demand",
 		"order":             [][]string{{"dph_total", "asc"}},
-		"limit":             cmp.Or(max(q.Limit, 0), 32),
 		"allocated_storage": q.DiskGB, // priced into dph_total
 	}
 	for field, least := range map[string]float64{
 		"gpu_ram": q.MinVRAMGB * soldMB, "cpu_ram": q.MinRAMGB * soldMB, "cpu_cores_effective": q.MinCPUs, "disk_space": q.DiskGB,
 		"cuda_max_good": q.MinCUDA, "reliability": q.MinReliability,
+		"inet_down": q.MinDownMbps, "inet_up": q.MinUpMbps, "duration": q.MinDuration.Seconds(),
 	} {
 		if least > 0 {
 			body[field] = op{"gte": least}
 		}
+	}
+	capability := op{}
+	if q.MinCapability > 0 {
+		capability["gte"] = q.MinCapability
+	}
+	if q.MaxCapability > 0 {
+		capability["lte"] = q.MaxCapability
+	}
+	if len(capability) > 0 {
+		body["compute_cap"] = capability
+	}
+	if q.Vendor != "" {
+		body["gpu_arch"] = op{"eq": q.Vendor}
+	}
+	if q.DirectPort {
+		body["direct_port_count"] = op{"gte": 1}
+	}
+	if len(q.Countries) > 0 {
+		body["geolocation"] = op{"in": q.Countries}
+	}
+	if q.Datacenter {
+		body["datacenter"] = op{"eq": true}
 	}
 	if q.MaxPrice > 0 {
 		body["dph_total"] = op{"lte": q.MaxPrice}
@@ -151,6 +226,8 @@ func (w wireOffer) offer(q Query) Offer {
 		CPUs: w.CPUs.value, RAMMB: w.RAM.value, Arch: w.Arch.printable(), DiskGB: w.Disk.value,
 		Reliability: cmp.Or(w.Reliability.value, w.Reliability2.value),
 		DirectPorts: int(w.DirectPorts.value), Location: w.Geolocation.printable(),
+		Vendor: w.Vendor.printable(), Capability: int(w.Capability.value),
+		DownMbps: w.DownSpeed.value, UpMbps: w.UpSpeed.value, HoursLeft: w.Duration.value / time.Hour.Seconds(),
 	}
 	if q.Interruptible {
 		least := max(w.MinBid.price(o.GPU), minBid)
@@ -176,5 +253,25 @@ func (q Query) admits(o Offer) bool {
 		o.CPUs >= q.MinCPUs && o.RAMMB >= q.MinRAMGB*soldMB && o.DiskGB >= q.DiskGB &&
 		o.Reliability >= q.MinReliability && !slices.Contains(q.Avoid, o.Machine) &&
 		(q.Arch == "" || o.Arch == q.Arch) &&
+		q.admitsGPU(o) && q.admitsHost(o) &&
 		(q.MaxPrice <= 0 || o.Cost(Usage{DiskGB: q.DiskGB}) <= q.MaxPrice+rounding)
 }
+
+// admitsGPU leaves to the server's filter what a row does not say.
+func (q Query) admitsGPU(o Offer) bool {
+	otherVendor := q.Vendor != "" && o.Vendor != "" && !strings.EqualFold(o.Vendor, q.Vendor)
+	tooNew := q.MaxCapability > 0 && o.Capability > q.MaxCapability
+	return !otherVendor && !tooNew && !knownBelow(float64(o.Capability), float64(q.MinCapability))
+}
+
+// admitsHost does likewise, but a host that does not say where it is may be anywhere.
+func (q Query) admitsHost(o Offer) bool {
+	country := strings.TrimSpace(o.Location[strings.LastIndex(o.Location, ",")+1:]) // as in "Oregon, US"
+	elsewhere := len(q.Countries) > 0 && !slices.Contains(q.Countries, country)
+	slow := knownBelow(o.DownMbps, q.MinDownMbps) || knownBelow(o.UpMbps, q.MinUpMbps)
+	endsSoon := knownBelow(o.HoursLeft, q.MinDuration.Hours())
+	proxyOnly := q.DirectPort && o.DirectPorts < 1
+	return !elsewhere && !slow && !endsSoon && !proxyOnly
+}
+
+func knownBelow(value, least float64) bool { return value != 0 && value < least }

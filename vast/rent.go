@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
+	"unicode"
 )
 
 // An Order says what to run on an offer.
@@ -15,6 +17,23 @@ type Order struct {
 	DiskGB  float64 // fixed for life; raised to vast's minimum of 8
 	OnStart string  // shell text run at every start of the container; at most 4096 bytes
 	Bid     float64 // US dollars per hour for an interruptible instance; 0 is on demand. It is no price cap
+	Login   Login   // to the image's registry, if that is private
+}
+
+// A Login lets a host pull an image from a private registry. The host's owner can read it.
+type Login struct {
+	Registry string // such as docker.io or ghcr.io
+	User     string
+	Password string
+}
+
+// String leaves the password out.
+func (l Login) String() string { return l.User + " at " + l.Registry }
+
+// complete reports that each part is one word, since vast takes them as the arguments of docker login.
+func (l Login) complete() bool {
+	isWord := func(part string) bool { return part != "" && !strings.ContainsFunc(part, unicode.IsSpace) }
+	return isWord(l.Registry) && isWord(l.User) && isWord(l.Password)
 }
 
 func (o Order) check() error {
@@ -27,6 +46,8 @@ func (o Order) check() error {
 		return fmt.Errorf("the start script has %d bytes; the limit is 4096", len(o.OnStart))
 	case o.Bid != 0 && (o.Bid < minBid || o.Bid > 128):
 		return errors.New("a bid must be between $0.001 and $128 an hour")
+	case o.Login != Login{} && !o.Login.complete():
+		return errors.New("a login needs a registry, a user and a password, each without spaces")
 	}
 	return nil
 }
@@ -48,18 +69,36 @@ func (c *Client) Create(ctx context.Context, offer OfferID, o Order) (InstanceID
 	if o.Bid != 0 {
 		body["price"] = o.Bid
 	}
+	if o.Login.complete() {
+		body["image_login"] = fmt.Sprintf("-u %s -p %s %s", o.Login.User, o.Login.Password, o.Login.Registry)
+	}
 	var answer struct {
 		Contract number `json:"new_contract"`
 	}
 	err := c.call(ctx, c.create, http.MethodPut, fmt.Sprintf("/api/v0/asks/%d/", offer), body, &answer)
 	var refusal *Error
 	if errors.As(err, &refusal) {
+		if o.Login.complete() {
+			refusal.Message = strings.ReplaceAll(refusal.Message, o.Login.Password, "[password]")
+		}
 		return refusal.contract, err
 	}
 	if answer.Contract.value <= 0 {
 		return 0, c.create.garbled("no instance id")
 	}
 	return InstanceID(answer.Contract.value), nil
+}
+
+// AttachKey lets a public key log in to an instance. vast rewrites authorized_keys from time to time,
+// and keeps only the keys that it knows of. It is safe to repeat.
+func (c *Client) AttachKey(ctx context.Context, id InstanceID, publicKey string) error {
+	body := map[string]string{"ssh_key": strings.TrimSpace(publicKey)}
+	err := c.call(ctx, c.attach, http.MethodPost, fmt.Sprintf("/api/v0/instances/%d/ssh/", id), body, &struct{}{})
+	var refusal *Error
+	if errors.As(err, &refusal) && mentions(refusal.Message, "already associated") {
+		return nil
+	}
+	return err
 }
 
 // Destroy ends an instance and its billing, and erases its disk. One that is already gone is no

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -67,10 +68,25 @@ func (s *Server) Count(call Call) int {
 	return s.counts[call]
 }
 
+// Requests returns the method, address and body of each request so far, if Config.Record is set.
+func (s *Server) Requests() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.recorded)
+}
+
+// SearchedRows returns how much of today's search quota is spent.
+func (s *Server) SearchedRows() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.searchedRows
+}
+
 type object = map[string]any
 
 type request struct {
 	Request
+	text  string // as Requests gives it
 	key   string
 	self  *rental // the instance whose key it is, if any
 	query url.Values
@@ -146,7 +162,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, call Call, act fu
 	q := &request{Request: Request{Call: call}, query: r.URL.Query()}
 	q.ID, _ = strconv.ParseInt(r.PathValue("id"), 10, 64)
 	q.key = cmp.Or(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), q.query.Get("api_key"))
-	if body, err := io.ReadAll(io.LimitReader(r.Body, 1<<20)); err != nil || len(body) > 0 && json.Unmarshal(body, &q.body) != nil {
+	body, err := io.ReadAll(io.LimitReader(r.Body, 1<<20))
+	q.text = fmt.Sprintf("%s %s %s", r.Method, r.URL, body)
+	if err != nil || len(body) > 0 && json.Unmarshal(body, &q.body) != nil {
 		refuse(http.StatusBadRequest, "invalid_args", "The body is not a JSON object.").write(w)
 		return
 	}
@@ -183,6 +201,9 @@ func (s *Server) arrive(q *request) (before, after func(Request)) {
 		}
 	}
 	s.counts[q.Call]++
+	if s.config.Record {
+		s.recorded = append(s.recorded, q.text)
+	}
 	return s.before, s.after
 }
 
@@ -193,6 +214,9 @@ func (s *Server) apply(q *request, act func(*request) response) (answer response
 	if q.self != nil && q.self.flaw == NoRoute || s.closed() {
 		q.fault = Drop
 		return response{}, nil
+	}
+	if q.key != "" && q.key == s.config.ExpiredKey {
+		return SessionExpired.answer(q), nil
 	}
 	if !s.authorized(q) {
 		return BadKey.answer(q), nil
@@ -205,7 +229,7 @@ func (s *Server) apply(q *request, act func(*request) response) (answer response
 
 	q.fault = s.nextFault(q.Call)
 	switch q.fault {
-	case "", HangAfter, DropAfter, RefusedButCreated, NeverAppears, EmptyList, ShowAsList, TakenOffers, StartQueued:
+	case "", HangAfter, DropAfter, RefusedButCreated, NeverAppears, EmptyList, ShowAsList, TakenOffers, StartQueued, ChargesLag:
 		answer = act(q)
 		return answer, answer.moved
 	case GatewayAfter, GarbledAfter:

@@ -17,6 +17,7 @@ const (
 	BadKey401       Fault = "bad key, as a 401"
 	BadKey403       Fault = "bad key, as a 403"
 	TwoFactor       Fault = "two-factor login needed"
+	SessionExpired  Fault = "two-factor session expired"
 	RateLimit       Fault = "rate limit with Retry-After"
 	RateLimitDetail Fault = "rate limit with a detail"
 	RateLimitText   Fault = "rate limit in plain text"
@@ -46,6 +47,7 @@ const (
 	NeverAppears      Fault = "create: succeeds, yet makes nothing"
 	EmptyList         Fault = "list: empty though instances exist"
 	ShowAsList        Fault = "show: wrapped in a list, without ports"
+	ChargesLag        Fault = "charges: only half of each has been billed yet"
 	StartQueued       Fault = "manage: the GPU is taken, so a start is queued"
 )
 
@@ -97,6 +99,8 @@ func (f Fault) answer(q *request) response {
 		return refuse(status, "auth_error", "Invalid user key")
 	case TwoFactor:
 		return response{status: 401, body: object{"msg": "This action requires Two Factor Authentication."}}
+	case SessionExpired:
+		return response{status: 404, body: object{"success": false, "msg": "Session expired. Please log in again."}}
 	case RateLimit:
 		return response{
 			status: 429,

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -27,6 +28,35 @@ type Offer struct {
 	UpPrice       float64 // per GB from it
 	Flaw          Flaw    // of every instance rented from it
 	WithoutDirect bool    // it has no direct ports
+
+	Vendor           string  // "nvidia" or "amd"
+	Capability       int     // CUDA compute capability, times 100
+	DownMbps, UpMbps float64 // what it advertises; its machine's link is not slowed
+	Duration         time.Duration
+	Location         string // such as "Oregon, US"; by default none is shown, and it counts as US
+	Datacenter       bool
+}
+
+// MixedOffers is a market in which the cheapest offers are of no use to an ordinary run, as on vast.ai:
+// a card that is too small, one too new for most images, one of another vendor, and hosts with an old
+// driver, an early end, a slow link or no direct port. Eight sound RTX 4090s in several countries and
+// some dearer machines follow.
+func MixedOffers() []Offer {
+	offers := []Offer{
+		{Price: 0.03, GPUName: "GTX 1050", VRAMMB: 2048, Capability: 610},
+		{Price: 0.07, GPUName: "RTX 5060 Ti", VRAMMB: 16311, Capability: 1200, CUDA: 13},
+		{Price: 0.09, GPUName: "RX 7900 XTX", VRAMMB: 24560, Vendor: "amd"},
+		{Price: 0.10, CUDA: 11.8},
+		{Price: 0.11, Duration: 2 * time.Hour},
+		{Price: 0.12, DownMbps: 20, UpMbps: 4},
+		{Price: 0.13, WithoutDirect: true},
+	}
+	locations := []string{"Oregon, US", "Bavaria, DE", "Quebec, CA", "Norway, NO"}
+	for i, offer := range defaultOffers() {
+		offer.Location, offer.Datacenter = locations[i%len(locations)], i%3 == 2
+		offers = append(offers, offer)
+	}
+	return offers
 }
 
 // defaultOffers returns eight single RTX 4090s from $0.30 an hour, each on its own machine, then a pair
@@ -38,8 +68,8 @@ func defaultOffers() []Offer {
 	}
 	return append(offers,
 		Offer{GPUs: 2, Price: 0.64, DownPrice: 0.004, UpPrice: 0.008},
-		Offer{GPUName: "Tesla T4", VRAMMB: 15360, CUDA: 12.2, Price: 0.42, DownPrice: 0.04, UpPrice: 0.04, WithoutDirect: true},
-		Offer{GPUName: "H100 SXM", VRAMMB: 81559, Price: 2, DiskPrice: 0.9},
+		Offer{GPUName: "Tesla T4", VRAMMB: 15360, Capability: 750, CUDA: 12.2, Price: 0.42, DownPrice: 0.04, UpPrice: 0.04, WithoutDirect: true},
+		Offer{GPUName: "H100 SXM", VRAMMB: 81559, Capability: 900, Price: 2, DiskPrice: 0.9},
 	)
 }
 
@@ -49,19 +79,20 @@ func (o *Offer) complete(index int) {
 	o.CUDA, o.Reliability, o.DiskGB = cmp.Or(o.CUDA, 12.8), cmp.Or(o.Reliability, 0.995), cmp.Or(o.DiskGB, 400)
 	o.Price, o.DiskPrice = cmp.Or(o.Price, 0.32), cmp.Or(o.DiskPrice, 0.18)
 	o.MinBid = cmp.Or(o.MinBid, o.Price/2)
+	o.Vendor, o.Capability = cmp.Or(o.Vendor, "nvidia"), cmp.Or(o.Capability, 890)
+	o.DownMbps, o.UpMbps, o.Duration = cmp.Or(o.DownMbps, 812.4), cmp.Or(o.UpMbps, 640), cmp.Or(o.Duration, 30*24*time.Hour)
 }
 
 func (o Offer) diskPerHour(gb float64) float64 { return o.DiskPrice * gb / 720 }
 
 // fields returns what an offer and its instance both show, at a price and a disk size.
 func (o Offer) fields(price, diskGB float64, now time.Time) object {
-	const lifetime = 30 * 24 * time.Hour
 	row := object{
 		"machine_id": o.Machine, "host_id": o.Machine / 10, "gpu_name": o.GPUName, "num_gpus": o.GPUs, "gpu_ram": o.VRAMMB,
 		"cuda_max_good": o.CUDA, "reliability2": o.Reliability, "verification": "verified", "public_ipaddr": "127.0.0.1",
 		"dph_base": price, "dph_total": price + o.diskPerHour(diskGB), "min_bid": o.MinBid,
 		"storage_cost": o.DiskPrice, "storage_total_cost": o.diskPerHour(diskGB), "inet_down_cost": o.DownPrice, "inet_up_cost": o.UpPrice,
-		"direct_port_count": 49, "duration": lifetime.Seconds(), "end_date": now.Add(lifetime).Unix(),
+		"direct_port_count": 49, "duration": o.Duration.Seconds(), "end_date": now.Add(o.Duration).Unix(),
 	}
 	if o.WithoutDirect {
 		row["direct_port_count"] = 0
@@ -76,10 +107,27 @@ func (s *Server) offerRow(o Offer, bid bool, diskGB float64) object {
 	}
 	return merge(row, object{
 		"id": o.ID, "ask_contract_id": o.ID, "is_bid": bid, "rentable": true, "rented": false, "disk_space": o.DiskGB,
-		"gpu_total_ram": o.GPUs * o.VRAMMB, "gpu_arch": "nvidia", "compute_cap": 890, "driver_version": "570.86.10",
-		"cpu_arch": runtime.GOARCH, "cpu_cores_effective": 16 * o.GPUs, "cpu_ram": 64300 * o.GPUs, "inet_down": 812.4, "inet_up": 640,
+		"gpu_total_ram": o.GPUs * o.VRAMMB, "gpu_arch": o.Vendor, "compute_cap": o.Capability, "driver_version": "570.86.10",
+		"cpu_arch": runtime.GOARCH, "cpu_cores_effective": 16 * o.GPUs, "cpu_ram": 64300 * o.GPUs, "inet_down": o.DownMbps, "inet_up": o.UpMbps,
 		"reliability": o.Reliability, "score": 200 * o.Reliability,
-		"cpu_cores": nil, "external": nil, "start_date": nil, "geolocation": nil,
+		"cpu_cores": nil, "external": nil, "start_date": nil, "geolocation": nullable(o.Location),
+	})
+}
+
+// filterFields adds to an offer's row the documented fields that are not shown, and those that are
+// filtered in another form than they are shown in.
+func (o Offer) filterFields(row object) object {
+	const dlperf, teraflops = 97.0, 82.0
+	gpus, price := float64(o.GPUs), numberOr(row["dph_total"], 1)
+	country := strings.TrimSpace(o.Location[strings.LastIndex(o.Location, ",")+1:])
+	return merge(merge(object{}, row), object{
+		"verified": true, "external": false, "geolocation": cmp.Or(country, "US"), "driver_version": 570086010,
+		"datacenter": o.Datacenter, "static_ip": true, "vms_enabled": false, "cuda_vers": o.CUDA, "dph": price,
+		"dlperf": dlperf * gpus, "dlperf_per_dphtotal": dlperf * gpus / price, "dlperf_usd": dlperf * gpus / price,
+		"total_flops": teraflops * gpus, "flops_per_dphtotal": teraflops * gpus / price, "flops_usd": teraflops * gpus / price,
+		"gpu_frac": 0.25, "gpu_mem_bw": 880, "gpu_max_power": 450, "gpu_max_temp": 70, "gpu_display_active": false, "bw_nvlink": 0,
+		"cpu_cores": 64, "cpu_ghz": 3.5, "has_avx": 1, "pci_gen": 4, "pcie_bw": 24, "disk_bw": 3000, "mobo_name": "stand-in",
+		"os_version": "22.04", "ubuntu_version": "22.04",
 	})
 }
 
@@ -105,9 +153,7 @@ func (s *Server) search(q *request) response {
 	rows := []object{}
 	for _, offer := range s.config.Offers {
 		row := s.offerRow(offer, kind == "bid", numberOr(q.body["allocated_storage"], 8))
-		// These are filtered in another form than they are shown in.
-		filtered := merge(merge(object{}, row), object{"verified": true, "external": false, "geolocation": "US", "driver_version": 570086010})
-		match, err := matches(filtered, filters)
+		match, err := matches(offer.filterFields(row), filters)
 		if err != nil {
 			return refuse(http.StatusBadRequest, "invalid_args", err.Error())
 		}

@@ -41,7 +41,7 @@ func (s *Server) load(r *rental) {
 func (s *Server) markLoaded(r *rental) {
 	if r.exists() && !r.stopped && !r.loaded && r.flaw != BadImage {
 		r.loaded = true
-		r.Cost += s.config.ImageGB * r.offer.DownPrice
+		r.billTraffic(s.config.ImageGB * r.offer.DownPrice)
 	}
 }
 
@@ -102,6 +102,7 @@ func (s *Server) machineConfig(r *rental) machine.Config {
 		Hide: append(slices.Clone(s.config.Hide), s.dir), Banner: banner, Bashrc: tmuxTrap, OnStart: r.onstart,
 		GPUs:       slices.Repeat([]machine.GPU{{Name: "NVIDIA " + r.offer.GPUName, MemoryMiB: r.offer.VRAMMB}}, r.offer.GPUs),
 		OnStartEnv: append([]string{"PATH=" + os.Getenv("PATH")}, s.config.Env...),
+		Folders:    s.config.Folders, Counters: true,
 	}
 	for name, value := range r.env {
 		c.OnStartEnv = append(c.OnStartEnv, name+"="+value)

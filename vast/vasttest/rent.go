@@ -68,6 +68,12 @@ func (s *Server) order(q *request) (*rental, response) {
 	}
 	r.offer = s.config.Offers[at]
 	r.flaw = r.offer.Flaw
+	if slices.Contains(s.config.MissingImages, r.image) {
+		r.flaw = BadImage
+	}
+	if login, private := s.config.PrivateImages[r.image]; private && login != text("image_login") {
+		r.flaw, r.denied = BadImage, true
+	}
 	if !r.bid {
 		r.price = r.offer.Price
 	}
@@ -138,4 +144,19 @@ func (s *Server) addKey(q *request) response {
 	}
 	s.accountKeys = append(s.accountKeys, key)
 	return done(nil)
+}
+
+// RewriteKeys replaces an instance's authorized_keys with the keys that vast knows of, as vast has
+// been seen to do after some hours.
+func (s *Server) RewriteKeys(id int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.find(id)
+	if r == nil || r.Machine == nil {
+		return fmt.Errorf("instance %d has no machine", id)
+	}
+	if r.flaw == KeyIgnored {
+		return r.Machine.SetKeys(nil)
+	}
+	return r.Machine.SetKeys(r.sshKeys)
 }

@@ -41,9 +41,12 @@ type rental struct {
 	stopped                 bool   // by a request, a low bid or lack of credit
 	loaded, up              bool   // its image has been pulled; its container has started since the last stop
 	failure                 string // why its machine did not start
+	denied                  bool   // its image is private, and its login wrong
+	daemonLog               string // the host's log, if that was the last one requested
 
 	billedTo       time.Time
 	received, sent int64 // bytes already billed
+	trafficCost    float64
 
 	powering sync.Mutex // held while its machine is started or stopped, without Server.mu
 }
@@ -57,6 +60,8 @@ func (r *rental) status() status {
 	switch {
 	case !r.exists():
 		return status{}
+	case r.denied:
+		return status{"loading", "stopped", "Error response from daemon: pull access denied for " + r.image + ", repository does not exist or may require 'docker login'"}
 	case r.flaw == BadImage:
 		return status{"loading", "stopped", "Error response from daemon: manifest for " + r.image + " not found"}
 	case r.flaw == CannotStart || r.failure != "":
@@ -158,7 +163,7 @@ func (s *Server) settle() {
 		}
 		if r.Machine != nil {
 			received, sent := r.Machine.Traffic()
-			r.Cost += (float64(received-r.received)*r.offer.DownPrice + float64(sent-r.sent)*r.offer.UpPrice) / 1e9
+			r.billTraffic((float64(received-r.received)*r.offer.DownPrice + float64(sent-r.sent)*r.offer.UpPrice) / 1e9)
 			r.received, r.sent = received, sent
 		}
 	}
@@ -171,6 +176,27 @@ func (s *Server) settle() {
 			r.stopped = true
 			s.logf(r, "stopped for lack of credit")
 			s.working.Go(func() { s.power(r) })
+		}
+	}
+}
+
+func (r *rental) billTraffic(dollars float64) {
+	r.Cost += dollars
+	r.trafficCost += dollars
+}
+
+// keepCounters keeps the network counters of the machines up to date, until the server closes.
+func (s *Server) keepCounters() {
+	for {
+		select {
+		case <-s.closing:
+			return
+		case <-time.After(500 * time.Millisecond):
+		}
+		for _, instance := range s.Instances() {
+			if instance.Machine != nil {
+				_ = instance.Machine.UpdateCounters() // it may have been destroyed since
+			}
 		}
 	}
 }

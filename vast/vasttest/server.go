@@ -38,6 +38,16 @@ type Config struct {
 	// the server's own unless it is set here.
 	Env []string
 
+	// Folders are mounted in each machine as if its image had them, by their paths there.
+	Folders map[string]string
+	// MissingImages cannot be pulled. PrivateImages can only with their image_login. All others can.
+	MissingImages []string
+	PrivateImages map[string]string
+	// ExpiredKey is the key of a two-factor session that is over.
+	ExpiredKey string
+	// Record keeps every request for Requests.
+	Record bool
+
 	Pace        float64          // scales vast's minimum gaps between calls: 1 is real, 0 is no limit
 	Boot        time.Duration    // how long an instance is loading
 	SearchQuota int              // rows a day; 20,000 by default
@@ -68,6 +78,7 @@ type Server struct {
 	accountKeys   []string
 	searchDay     string
 	searchedRows  int
+	recorded      []string
 }
 
 // Start starts a server. Close it to kill its machines.
@@ -102,6 +113,9 @@ func Start(c Config) (*Server, error) {
 		}
 	}
 	s.http, s.close = &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute}, sync.OnceValue(s.shutDown)
+	if c.Machines {
+		s.working.Go(s.keepCounters)
+	}
 	go func() { _ = s.http.Serve(listener) }() // it returns only when closed
 	return s, nil
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -124,19 +125,31 @@ func (s *Server) account(*request) response {
 	return ok(object{"id": 4242, "email": "user@example.org", "credit": max(left, 0), "balance": min(left, 0), "ssh_key": nil, "api_key": s.Key})
 }
 
-func (s *Server) charges(*request) response {
+func (s *Server) charges(q *request) response {
+	billed := func(dollars float64) float64 {
+		if q.fault == ChargesLag {
+			dollars /= 2
+		}
+		return math.Round(dollars*1000) / 1000
+	}
 	results := []object{}
 	for _, r := range s.rentals {
-		results = append(results, object{"source": fmt.Sprint("instance-", r.ID), "amount": r.Cost})
+		items := []object{{"type": "gpu", "amount": billed(r.Cost - r.trafficCost)}, {"type": "bwd", "amount": billed(r.trafficCost)}}
+		results = append(results, object{"source": fmt.Sprint("instance-", r.ID), "type": "instance", "amount": billed(r.Cost), "items": items})
 	}
 	return ok(object{"results": results, "next_token": nil})
 }
 
-func (s *Server) logs(_ *request, r *rental) response {
+func (s *Server) logs(q *request, r *rental) response {
+	r.daemonLog = ""
+	if q.body["daemon_logs"] == "true" {
+		r.daemonLog = fmt.Sprintf("Pulling %s\n%s\n", r.image, strings.TrimSpace(r.status().message))
+	}
 	return ok(object{"success": true, "result_url": fmt.Sprint(s.URL, "/logs/", r.ID)})
 }
 
-// logFile serves what an instance's start script printed. Like vast's, it needs no key.
+// logFile serves the log that was last requested: what an instance's start script printed, or what its
+// host says of it. Like vast's, it needs no key.
 func (s *Server) logFile(w http.ResponseWriter, r *http.Request) {
 	instances := s.Instances()
 	at := slices.IndexFunc(instances, func(i Instance) bool { return fmt.Sprint(i.ID) == r.PathValue("id") })
@@ -144,8 +157,10 @@ func (s *Server) logFile(w http.ResponseWriter, r *http.Request) {
 		http.NotFound(w, r)
 		return
 	}
-	var log []byte
-	if m := instances[at].Machine; m != nil {
+	s.mu.Lock()
+	log := []byte(s.find(instances[at].ID).daemonLog)
+	s.mu.Unlock()
+	if m := instances[at].Machine; m != nil && len(log) == 0 {
 		log, _ = os.ReadFile(filepath.Join(m.Home(), ".machine", "onstart.log"))
 	}
 	response{status: http.StatusOK, body: string(log)}.write(w)

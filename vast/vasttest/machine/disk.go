@@ -87,7 +87,21 @@ func (m *Machine) format() error {
 			return err
 		}
 	}
-	return errors.Join(m.SetGPUs(m.config.GPUs), m.NewHostKey())
+	return errors.Join(m.SetGPUs(m.config.GPUs), m.NewHostKey(), m.listFolders(), m.makeCounters())
+}
+
+// listFolders writes for the init script a line with each folder's path in the machine, and one with its path here.
+func (m *Machine) listFolders() error {
+	var lines string
+	for target, source := range m.config.Folders {
+		lines += target + "\n" + source + "\n"
+	}
+	return m.replace("folders", lines)
+}
+
+// SetKeys replaces the keys that may log in as root.
+func (m *Machine) SetKeys(publicKeys []string) error {
+	return m.replace("../.ssh/authorized_keys", strings.Join(publicKeys, "\n")+"\n")
 }
 
 func withBin(env []string) []string {

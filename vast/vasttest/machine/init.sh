@@ -7,11 +7,35 @@ image_path=$PATH
 PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 system=/root/.machine
 
+# Nothing may be made in this computer's own /, so a machine with further folders gets a / of its own.
+if [ -s "$home/.machine/folders" ]; then
+	new=$home/.machine/top
+	mkdir -p "$new"
+	mount -n -t tmpfs --make-unbindable top "$new"
+	for path in /*; do
+		if [ -L "$path" ]; then
+			cp -P "$path" "$new"
+		elif [ -d "$path" ]; then
+			mkdir "$new$path"
+			mount -n --rbind "$path" "$new$path"
+		fi
+	done
+	while read -r target && read -r source; do
+		mkdir -p "$new$target"
+		mount -n --bind "$source" "$new$target"
+	done <"$home/.machine/folders"
+	mkdir "$new/.old"
+	cd "$new"
+	pivot_root . .old
+	umount -n -l /.old
+fi
+
 # The home goes first, since it may lie in a folder that is about to be hidden.
 mount -n --bind "$home" /root
 cd /root
 mount -n --bind $system/passwd /etc/passwd
 [ ! -e /etc/shadow ] || mount -n --bind $system/shadow /etc/shadow
+[ ! -d $system/net ] || [ ! -d /sys/class/net ] || mount -n --bind $system/net /sys/class/net
 for path; do
 	if [ -d "$path" ]; then
 		mount -n -t tmpfs -o ro,size=4k hidden "$path"

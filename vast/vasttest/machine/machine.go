@@ -34,6 +34,11 @@ type Config struct {
 	GPUs           []GPU    // what the stand-in nvidia-smi reports
 	OnStart        string   // shell text run at every start, beside sshd
 	OnStartEnv     []string // NAME=value, for OnStart alone
+	// Folders are mounted in the machine, by their paths there. The first part of each path must be one
+	// that this computer lacks, such as /venv.
+	Folders map[string]string
+	// Counters replaces the counters of this computer's network interfaces with the machine's own. See UpdateCounters.
+	Counters bool
 }
 
 // A Machine is started by Start and can be stopped and started again; its disk and ports stay.
@@ -43,6 +48,8 @@ type Machine struct {
 
 	mu   sync.Mutex
 	init *process
+
+	counting sync.Mutex
 }
 
 // A process is the first of a machine's processes; when it ends, the kernel kills the others. It ends
