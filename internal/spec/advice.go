@@ -15,6 +15,8 @@ var otherWords = map[string]string{
 	"mem": "memory", "ram": "memory", "cpus_per_task": "cpus", "cores": "cpus", "gres": "gpus", "gpu": "gpus",
 	"walltime": "time", "time_limit": "time", "job_name": "name", "queue": "partition",
 	"environment": "env", "envs": "env", "cwd": "workdir", "chdir": "workdir", "depends_on": "after",
+	"country": "countries", "region": "countries", "regions": "countries", "geolocation": "countries",
+	"image_login": "login", "username": "user", "password": "secret", "token": "secret",
 	"num_rounds": "rounds", "learning_rate": "lr", "max_retries": "retries",
 }
 

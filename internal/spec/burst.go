@@ -2,6 +2,9 @@ package spec
 
 import "slices"
 
+// DefaultImage is the one that vast.ai's own guides rent. Its tag says which GPUs it can use.
+const DefaultImage = "pytorch/pytorch:2.4.0-cuda12.4-cudnn9-runtime"
+
 func (r *resolver) burst(c cursor) {
 	gpu := c.at("gpu")
 	b := &Burst{
@@ -23,6 +26,12 @@ func (r *resolver) burst(c cursor) {
 		MinReliability: c.at("min_reliability").float(),
 		Interruptible:  c.at("interruptible").bool(),
 		MaxOutputMiB:   c.at("max_output").int(),
+		Login:          login(c.at("login")),
+		Countries:      distinct(c.at("countries").texts()),
+		Datacenter:     c.at("datacenter").bool(),
+	}
+	if c.at("countries").empty() {
+		c.at("countries").fail("names no country; write some, such as [DE, FR], or leave the key out")
 	}
 	r.Burst = b
 	switch {

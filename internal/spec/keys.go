@@ -29,6 +29,7 @@ var runKeys = []key{
 	{"priority", whole(-1_000_000, 1_000_000), "0", "Higher goes first in fedsub's own queue."},
 	{"queue_timeout", patience, "never", "Give up if nothing has started by then."},
 	{"snapshot", boolean, "false", "Whether commands run in a copy of the spec's folder, made at submit."},
+	{"secrets", listOf(secretName), "", "Variables that workers get from the environment of submit, and that are kept out of records and logs."},
 }
 
 var groupShape = section(
@@ -146,11 +147,14 @@ var burstShape = section(
 	key{"max_price", dollars, "", "US dollars per instance and hour. By default any."},
 	key{"min_workers", whole(0, maxWorkers), "0", "This many of the highest ranks go elsewhere at once and are never queued."},
 	key{"max_workers", whole(0, maxWorkers+1), "", "The most workers elsewhere at one time. By default all."},
-	key{"image", label, "pytorch/pytorch:latest", "The Docker image of rentals, in place of container."},
+	key{"image", label, DefaultImage, "The Docker image of rentals, in place of container."},
+	key{"login", loginShape, "", "The login to the image's registry, if that is private."},
+	key{"countries", listOf(country), "", "The only countries to rent in, as two-letter codes. By default any."},
+	key{"datacenter", boolean, "false", "Whether to rent only from hosts that vast.ai has certified as datacenters."},
 	key{"setup", anyText, "", "Shell lines that rentals run in place of setup."},
 	key{"gpu", section(
 		key{"names", listOf(gpuName), "", "GPU models as vast.ai names them. By default any."},
-		key{"min_vram", size, "", "The least GPU memory, as sold."},
+		key{"min_vram", size, "", "The least GPU memory, as sold. By default 8G, unless names is given."},
 		key{"min_cuda", cuda, "", "The least CUDA version that the driver must support."},
 	), "", "Which GPUs may be rented."},
 	key{"disk", size, "40G", "A rental's disk."},

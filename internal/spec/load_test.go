@@ -138,7 +138,7 @@ func TestBuiltInDefaults(t *testing.T) {
 	quarter := Duration(15 * time.Minute)
 	want.Groups[0].Count = 3
 	want.Federate = &Federate{Group: "main", Rounds: 1, Strategy: Strategy{Name: "fedavg"}, IdleTimeout: quarter, Fraction: 1, Keep: Keep{Last: 2, Mode: "max"}, Compress: CompressLossless, MasterWeights: true}
-	want.Burst = &Burst{To: []string{ToHosts, ToVast}, After: quarter, Budget: 1, MaxWorkers: 3, Image: "pytorch/pytorch:latest",
+	want.Burst = &Burst{To: []string{ToHosts, ToVast}, After: quarter, Budget: 1, MaxWorkers: 3, Image: "pytorch/pytorch:2.4.0-cuda12.4-cudnn9-runtime",
 		DiskGB: 40, BootTimeout: quarter, MinReliability: 0.95, MaxOutputMiB: 10240}
 	same(t, one(t, dir, "{command: x, count: 3, federate: {rounds: 1}, burst: {budget: 1}}", Options{}), want)
 }

@@ -54,6 +54,7 @@ func resolve(top cursor, name, dir string) Spec {
 		Dir:          dir,
 	}
 	r.groups()
+	r.secrets(top.at("secrets"))
 	r.checkGangs()
 	r.checkRay()
 	r.checkPyxis()

@@ -33,6 +33,7 @@ type Spec struct {
 	Federate     *Federate         `json:"federate,omitempty"`
 	Burst        *Burst            `json:"burst,omitempty"`
 	Snapshot     *CodeSnapshot     `json:"snapshot,omitempty" format:"2"`
+	Secrets      []string          `json:"secrets,omitempty" format:"2"` // the names of variables
 }
 
 // Group is a number of identical workers.
@@ -224,6 +225,10 @@ type Burst struct {
 	MinReliability float64  `json:"min_reliability"`
 	Interruptible  bool     `json:"interruptible,omitempty"`
 	MaxOutputMiB   int      `json:"max_output_mib"` // the most that one remote worker's outputs may hold
+
+	Login      Login    `json:"login,omitzero" format:"2"`
+	Countries  []string `json:"countries,omitempty" format:"2"` // two-letter codes
+	Datacenter bool     `json:"datacenter,omitempty" format:"2"`
 }
 
 // BurstGPU filters offers.

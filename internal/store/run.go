@@ -83,7 +83,7 @@ func (h *Home) AddContext(ctx context.Context, r *Run, env []string, prepare fun
 			return err
 		}
 	}
-	if err := h.FS.Create(r.Path("env"), []byte(strings.Join(env, "\x00")), 0o600); err != nil {
+	if err := r.freezeEnv(env); err != nil {
 		return err
 	}
 	state := r.State()

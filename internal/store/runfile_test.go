@@ -92,7 +92,7 @@ func TestFaultsOfALargeRunFile(t *testing.T) {
 		"cut at the end":   {good[:len(good)-1], ErrDamaged},
 		"more after it":    {good + "{}", ErrDamaged},
 		"a wrong type":     {strings.Replace(good, `"count": 2`, `"count": "2"`, 1), ErrDamaged},
-		"a newer format":   {strings.NewReplacer(`"format": 1`, `"format": 99`, `"count": 2`, `"count": []`).Replace(good), ErrNewer},
+		"a newer format":   {strings.NewReplacer(fmt.Sprint(`"format": `, r.Format), `"format": 99`, `"count": 2`, `"count": []`).Replace(good), ErrNewer},
 		"an unknown field": {strings.Replace(good, `"id"`, `"later": [1], "id"`, 1), nil},
 	} {
 		if err := os.WriteFile(r.Path("run.json"), []byte(c.text), 0o600); err != nil {

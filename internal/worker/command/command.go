@@ -36,6 +36,8 @@ type Setup struct {
 	// Forward names the variables of the spec's env. Like fedsub's own, they override those of a
 	// container's image and get past --cleanenv, which the rest of Env does not.
 	Forward []string `json:"forward,omitempty"`
+	// Secrets names the variables of Env whose values are masked in Log.
+	Secrets []string `json:"secrets,omitempty"`
 	// GPUs gives a container the machine's GPU driver.
 	GPUs bool `json:"gpus,omitempty"`
 	// Log is the file that standard output and error are appended to.
@@ -248,7 +250,7 @@ func (r *Runner) await(ctx context.Context) Outcome {
 func (r *Runner) end(sig syscall.Signal) Outcome {
 	p := r.current.Load()
 	p.end(sig, r.setup.Grace, r.session.pids())
-	p.relay.flush()
+	p.relay.finish()
 	r.session.close()
 	r.current.Store(nil)
 	r.session = nil

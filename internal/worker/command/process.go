@@ -58,7 +58,7 @@ func startProcess(s Setup, task map[string]string, agent string, meter Meter) (*
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = s.Streams[0], s.Streams[1], s.Streams[2]
 	} else if s.Log != "" {
 		var pipe *os.File
-		p.relay, pipe, err = startRelay(s.Log)
+		p.relay, pipe, err = startRelay(s.Log, s.Masker())
 		if err != nil {
 			return nil, err
 		}

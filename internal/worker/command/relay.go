@@ -13,11 +13,12 @@ type relay struct {
 	pipe syscall.RawConn
 	mu   sync.Mutex
 	log  *os.File
+	mask *Masker
 	data [32 << 10]byte
 }
 
 // startRelay returns the end that the command writes to. The relay lives until all copies of that are closed.
-func startRelay(path string) (*relay, *os.File, error) {
+func startRelay(path string, mask *Masker) (*relay, *os.File, error) {
 	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
 	if err != nil {
 		return nil, nil, err
@@ -26,7 +27,7 @@ func startRelay(path string) (*relay, *os.File, error) {
 	if err != nil {
 		return nil, nil, errors.Join(err, log.Close())
 	}
-	r := &relay{log: log}
+	r := &relay{log: log, mask: mask}
 	r.pipe, _ = out.SyscallConn() // it fails only for a nil file
 	go func() {
 		_ = r.pipe.Read(func(fd uintptr) (over bool) {
@@ -35,6 +36,7 @@ func startRelay(path string) (*relay, *os.File, error) {
 			}
 			return over
 		})
+		r.writeRest()
 		_, _ = out.Close(), log.Close()
 	}()
 	return r, in, nil
@@ -46,10 +48,26 @@ func (r *relay) move(fd uintptr) (more, over bool) {
 	defer r.mu.Unlock()
 	n, err := syscall.Read(int(fd), r.data[:])
 	if n > 0 {
-		_, _ = r.log.Write(r.data[:n])
+		_, _ = r.log.Write(r.mask.Next(r.data[:n]))
 	}
 	more = n > 0 || errors.Is(err, syscall.EINTR)
 	return more, !more && !errors.Is(err, syscall.EAGAIN)
+}
+
+// finish is flush for a command that has ended. It adds what was held back as the possible start of a secret.
+func (r *relay) finish() {
+	if r != nil {
+		r.flush()
+		r.writeRest()
+	}
+}
+
+func (r *relay) writeRest() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if rest := r.mask.Rest(); len(rest) > 0 {
+		_, _ = r.log.Write(rest)
+	}
 }
 
 // flush returns once the log has all that was written before the call.

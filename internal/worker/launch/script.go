@@ -17,6 +17,7 @@ import (
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/agent"
+	"github.com/fedsub/fedsub/internal/worker/command"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 	"github.com/fedsub/fedsub/internal/worker/usage"
 	"github.com/fedsub/fedsub/templates"
@@ -76,7 +77,7 @@ func (m *scriptMachine) Open(attempt *record.Attempt) executor.Executor {
 		exec = watchMemory(exec, "/")
 	}
 	return scriptExecutor{
-		Executor: exec, machine: m, log: r.Log(id, attempt.N),
+		Executor: exec, machine: m, log: r.Log(id, attempt.N), setup: plan.Setup,
 		mayRequeue: bytes.Contains(g.Script.Text, []byte("scontrol")),
 	}
 }
@@ -110,6 +111,7 @@ type scriptExecutor struct {
 	executor.Executor
 	machine *scriptMachine
 	log     string
+	setup   command.Setup
 	// mayRequeue means that the script may requeue its job as the last thing that it does.
 	mayRequeue bool
 }
@@ -131,7 +133,7 @@ func (e scriptExecutor) Run(ctx context.Context, task executor.Task) executor.Ou
 			stop(context.Cause(ctx))
 		}
 	})()
-	stopCopying := copyOutput(e.machine.streams[1:], e.log)
+	stopCopying := copyOutput(e.machine.streams[1:], e.log, e.setup)
 	outcome := e.Executor.Run(running, task)
 	stopCopying()
 	if strings.HasPrefix(outcome.Failure, "was killed by") {

@@ -9,19 +9,24 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/sys"
+	"github.com/fedsub/fedsub/internal/worker/command"
 )
 
 // copyOutput copies to the attempt's log what a script adds to the files of its output, until stop is
 // called. The script writes to those files itself, as under sbatch. If the copy fails, only `logs` lacks it.
-func copyOutput(streams []*os.File, logPath string) (stop func()) {
+func copyOutput(streams []*os.File, logPath string, setup command.Setup) (stop func()) {
 	log, err := os.OpenFile(logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return func() {}
 	}
 	files := openAtEnd(streams)
+	var writers []maskedWriter
+	for range files {
+		writers = append(writers, maskedWriter{log, setup.Masker()})
+	}
 	copyNew := func() {
-		for _, file := range files {
-			_, _ = io.Copy(log, file)
+		for i, file := range files {
+			_, _ = io.Copy(writers[i], file)
 		}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -39,10 +44,24 @@ func copyOutput(streams []*os.File, logPath string) (stop func()) {
 		cancel()
 		<-stopped
 		copyNew()
+		for _, writer := range writers {
+			_, _ = log.Write(writer.mask.Rest())
+		}
 		for _, file := range append(files, log) {
 			_ = file.Close()
 		}
 	}
+}
+
+// maskedWriter keeps the secrets in one stream out of a log.
+type maskedWriter struct {
+	log  io.Writer
+	mask *command.Masker
+}
+
+func (w maskedWriter) Write(piece []byte) (int, error) {
+	_, err := w.log.Write(w.mask.Next(piece))
+	return len(piece), err
 }
 
 // openAtEnd opens for reading each regular file that the streams lead to, once.
