@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -56,13 +58,24 @@ var _ = register(&cli.Command{
 		if !c.Bool("check") {
 			return client.Destroy(c.Context, vast.InstanceID(id))
 		}
-		_, found, err := client.Show(c.Context, vast.InstanceID(id))
-		if err == nil && !found {
-			err = errors.New("vast does not know this instance")
-		}
-		return err
+		return checkOwnKey(c.Context, client, vast.InstanceID(id))
 	},
 })
+
+// checkOwnKey fails with status 1 if a rental could not destroy itself, and with another if vast is too busy to tell.
+func checkOwnKey(ctx context.Context, client *vast.Client, id vast.InstanceID) error {
+	const exitTryAgain = 75
+	client.Pace = 0.25 // the watchdog asks again by itself, and counts the lease meanwhile
+	_, found, err := client.Show(ctx, id)
+	failure, _ := errors.AsType[*vast.Error](err)
+	switch {
+	case errors.Is(err, vast.ErrRateLimited), failure != nil && failure.Status >= http.StatusInternalServerError:
+		return exitError{exitTryAgain, err.Error()}
+	case err == nil && !found:
+		return errors.New("vast does not know this instance")
+	}
+	return err
+}
 
 // farRoot is fedsub's own folder on a remote machine.
 func farRoot() string { return filepath.Join(os.Getenv("HOME"), ".fedsub") }

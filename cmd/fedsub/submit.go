@@ -114,6 +114,9 @@ func warnOfSpec(s *spec.Spec) {
 			log.Warnf("workers on other machines will lack %s; add it to `sync` in the spec", strings.Join(missing, " and "))
 		}
 	}
+	if names := s.UnexpandedVariables(); len(names) > 0 {
+		log.Warnf("under env, the $ in %s stays text; to give workers a variable of this shell, name it under `secrets`", strings.Join(names, " and "))
+	}
 	var previous []string
 	for _, g := range s.Groups {
 		if slices.Equal(g.Progress, previous) {

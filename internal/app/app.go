@@ -17,7 +17,6 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	slurmbackend "github.com/fedsub/fedsub/internal/backend/slurm"
 	"github.com/fedsub/fedsub/internal/control"
-	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
@@ -153,16 +152,12 @@ func assemble(home *store.Home, config spec.Config, log logrus.FieldLogger, reac
 		return a
 	}
 	a.Vast = vast.New(VastURL(), key)
+	a.Vast.FallBackTo(vast.FindPermanentKey(os.Getenv))
 	if rental.Pretend(VastURL()) {
 		a.Vast.Pace = min(1, config.Vast.PollInterval.D().Seconds()/30) // a rehearsal may run faster than life
 	}
-	a.Market = a.provider()
-	a.Backends[spec.Vast] = rental.Backend{Ferries: ferries, Home: home, Provider: a.provider(), Key: func() (string, error) {
-		if err := store.MkdirAll(home.FS, home.Path("ssh")); err != nil {
-			return "", err
-		}
-		return transport.EnsureKey(home.Path("ssh", "key"))
-	}}
+	a.Market, a.Bills = a.provider(), a.provider()
+	a.Backends[spec.Vast] = rental.Backend{Ferries: ferries, Home: home, Provider: a.provider(), Key: a.rentalKey}
 	return a
 }
 

@@ -53,12 +53,16 @@ func VastURL() string {
 	return vast.DefaultURL
 }
 
-// withoutSecrets drops the vast key, under whatever name.
+// withoutSecrets drops the vast keys, under whatever name.
 func withoutSecrets(env []string) []string {
 	key, _ := vast.FindKey(os.Getenv)
+	keys := []string{key, vast.FindPermanentKey(os.Getenv)}
 	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name, value, _ := strings.Cut(entry, "=")
-		return name == "VAST_API_KEY" || key != "" && (value == key || len(key) >= 16 && strings.Contains(value, key))
+		isInValue := func(key string) bool {
+			return key != "" && (value == key || len(key) >= 16 && strings.Contains(value, key))
+		}
+		return name == "VAST_API_KEY" || slices.ContainsFunc(keys, isInValue)
 	})
 }
 

@@ -113,6 +113,7 @@ func (a *App) newAgent(r *store.Run, job int, id record.WorkerID, own int) *agen
 func (a *App) Work(ctx context.Context, r *store.Run, n int, id record.WorkerID, restarted bool, guard *launch.Guard) (failure string, err error) {
 	worker := a.newAgent(r, n, id, n)
 	worker.Restarted = restarted
+	awaitSecrets(ctx, r)
 	if r.Spec.Group(id.Group).Script != nil {
 		job, err := findJob(ctx, r, n)
 		if job == nil {

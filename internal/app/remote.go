@@ -28,6 +28,12 @@ func (a *App) Ferry(ctx context.Context, r *store.Run, n int) error {
 		return err
 	}
 	f := &ferry.Ferry{Agent: a.ferryAgent(r, n, job.Workers()[0]), Latest: a.Latest}
+	if job.Kind().Billed && a.Vast != nil {
+		attaching, stopAttaching := context.WithCancel(ctx)
+		defer stopAttaching()
+		go a.attachKey(attaching, job)
+		f.BootLog = a.provider().BootLog
+	}
 	return f.Serve(ctx, sshlink.New(f, a.linkOptions(job.Remote.Host)))
 }
 

@@ -10,8 +10,9 @@ import (
 // ResumeWith resumes a run with assignments of --set laid over its spec, and returns the run as it
 // is then. rounds and budget are as for Resume.
 func (a *App) ResumeWith(ctx context.Context, r *store.Run, assignments []string, rounds int, budget float64) (*store.Run, error) {
+	resumeUnchanged := func() error { return a.Resume(r, rounds, budget) }
 	if len(assignments) == 0 {
-		return r, a.Resume(r, rounds, budget)
+		return r, resumeWithSecrets(r, r, resumeUnchanged)
 	}
 	next, err := a.Revise(r, assignments)
 	if err != nil {
@@ -19,7 +20,7 @@ func (a *App) ResumeWith(ctx context.Context, r *store.Run, assignments []string
 	}
 	if next == nil {
 		a.Log.Warn("--set changes nothing in the run's spec")
-		return r, a.Resume(r, rounds, budget)
+		return r, resumeWithSecrets(r, r, resumeUnchanged)
 	}
 	next.Spec.ChooseSlots(a.Config.Slurm.MaxJobs)
 	a.raiseCPUsForMemory(ctx, []*store.Run{next})
@@ -31,7 +32,7 @@ func (a *App) ResumeWith(ctx context.Context, r *store.Run, assignments []string
 	if err != nil {
 		return nil, fmt.Errorf("copy fedsub into %s: %w", a.Home.Dir, err)
 	}
-	return next, a.ResumeRevised(r, next, rounds, budget)
+	return next, resumeWithSecrets(r, next, func() error { return a.ResumeRevised(r, next, rounds, budget) })
 }
 
 // RevisionOfJob returns the revision that a run's nth job goes by. A host that is slow to see files

@@ -60,6 +60,9 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 			Market: a.MarketURL, Notify: !a.Config.Notify.Command.IsZero() || a.Config.Notify.Webhook != "",
 		}}
 		r.ConfigPath, _ = filepath.Abs(r.ConfigPath)
+		if err := checkSecrets(r); err != nil {
+			return nil, Refusal{err}
+		}
 		runs = append(runs, r)
 		r.Submission = runs[0].ID
 	}
@@ -67,6 +70,9 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 	first := runs[0]
 	if why := a.Absent[first.Spec.Backend]; why != "" {
 		return nil, Refusal{fmt.Errorf("backend %s: %s", first.Spec.Backend, why)}
+	}
+	if err := a.checkSSH(ctx, first); err != nil {
+		return nil, Refusal{err}
 	}
 	a.raiseCPUsForMemory(ctx, runs)
 	if err := errors.Join(a.Vet(ctx, first), settleOutputs(runs)); err != nil {
@@ -128,7 +134,7 @@ func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*stor
 			return err
 		}
 	}
-	done, err := a.addAll(ctx, runs, env, recorded)
+	done, err := a.addAll(ctx, runs, withRunSecrets(env, runs[0]), recorded)
 	// A run whose record was published may stand although adding it failed.
 	if len(done) == 0 && absent(runs[0].Path("run.json")) {
 		discardCodeSnapshot()

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
@@ -109,6 +111,12 @@ type Cluster interface {
 type Market interface {
 	// Search lists the offers that meet the query, the cheapest for its usage first.
 	Search(ctx context.Context, q offer.Query) ([]offer.Offer, error)
+}
+
+// Biller is a provider of rentals that says what it has charged.
+type Biller interface {
+	// Bills has, by the ids of their jobs, those of the rentals that existed between two times. They may lag behind.
+	Bills(ctx context.Context, from, to time.Time) (map[string]money.Bill, error)
 }
 
 // AgentArgv is the command that starts a job's agents.

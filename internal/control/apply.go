@@ -41,7 +41,7 @@ func (t *tick) apply(ctx context.Context, r *store.Run, s *record.State, actions
 			err = t.writeOutput(ctx, r)
 		case reconcile.CloseAccounts:
 			mustSucceed = true
-			err = t.changeLedger(r.Market, func(l *money.Ledger) bool { return action.In(l, t.Home.Now()) })
+			err = t.closeAccounts(ctx, r, action)
 		case reconcile.CleanUp:
 			mustSucceed = true
 			s, err = t.cleanUp(r, s)
@@ -57,11 +57,18 @@ func (t *tick) apply(ctx context.Context, r *store.Run, s *record.State, actions
 }
 
 func (t *tick) banMachine(r *store.Run, action reconcile.BanMachine) error {
-	_, err := rental.LedgerCell(t.Home, r.Market).Update(func(l *money.Ledger) error {
+	ledger, err := rental.LedgerCell(t.Home, r.Market).Update(func(l *money.Ledger) error {
 		l.Blame(action.Machine, action.Since)
 		return nil
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	// The ban holds without its reason.
+	_ = rental.ChangeNotes(t.Home, r.Market, func(notes *rental.Notes) {
+		notes.Explain(action.Machine, action.Reason, ledger.Value.Avoid(action.Since))
+	})
+	return nil
 }
 
 func (t *tick) cancelJob(ctx context.Context, r *store.Run, action reconcile.CancelJob) error {

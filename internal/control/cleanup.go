@@ -30,6 +30,11 @@ func (t *tick) cleanUp(r *store.Run, ended *record.State) (*record.State, error)
 	if err := t.removeLeftovers(r, ended); err != nil {
 		return nil, err
 	}
+	if len(r.Spec.SecretNames()) > 0 {
+		if err := r.RemoveSecrets(ended.Life); err != nil {
+			return nil, err
+		}
+	}
 	return r.Change(func(s *record.State) error {
 		if s.Life == ended.Life {
 			s.Clean = true

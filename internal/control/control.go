@@ -38,6 +38,8 @@ type Controller struct {
 	Connect func(*store.Run) backend.Addressed
 	Cluster backend.Cluster
 	Market  backend.Market
+	// Bills, if set, is Market's word on what rentals have cost.
+	Bills backend.Biller
 	// MarketURL is where Market is, in the terms of Run.Market.
 	MarketURL string
 	// LocalGPUs lists the cards that a run's local workers may have.

@@ -30,6 +30,7 @@ func (t *tick) observe(ctx context.Context, r *store.Run) (reconcile.Snapshot, e
 	if err := readWorkers(r, &snapshot); err != nil {
 		return snapshot, err
 	}
+	t.readIdleRanks(r, &snapshot)
 	snapshot.RequesterDied = t.deadRequesters(snapshot.State)
 	snapshot.Listings = t.listJobs(ctx, r, snapshot)
 	snapshot.Unwatched = t.watchForLateJobs(r, snapshot.State)

@@ -80,13 +80,17 @@ func (t *tick) searchAndRent(ctx context.Context, r *store.Run, s *record.State)
 	if funds.Dollars == 0 {
 		return rent.Setback{Hold: funds.IfTooFew}, nil
 	}
-	offers, err := t.search(ctx, r, s, need.Workers[0].Group)
+	query := rent.Query(&r.Run, s, need.Workers[0].Group, ledger.Avoid(began))
+	if turn := t.takeRation(query, began); !turn.IsZero() {
+		return rent.Rationed(turn), nil
+	}
+	offers, err := t.search(ctx, query)
 	if err != nil {
 		return rent.Setback{Hold: record.Hold{Reason: fmt.Sprintf("cannot search %s: %v", kind.Rentals().Service, err)}}, nil
 	}
 	choice := rent.Choose(need, offers, funds, t.Config.Lease())
 	if len(choice.Workers) == 0 {
-		return rent.Setback{Hold: choice.Hold}, nil
+		return rent.Fruitless(choice.Hold, query, t.Config, began), nil
 	}
 	err = t.rentChoice(ctx, r, choice, config)
 	switch {
@@ -100,10 +104,18 @@ func (t *tick) searchAndRent(ctx context.Context, r *store.Run, s *record.State)
 	return rent.Setback{}, err
 }
 
-func (t *tick) search(ctx context.Context, r *store.Run, s *record.State, group string) ([]offer.Offer, error) {
-	query, err := t.offerQuery(r, s, group)
-	if err != nil {
-		return nil, err
+// takeRation counts a search toward the day's quota, or returns when it may be made.
+func (t *tick) takeRation(query offer.Query, now time.Time) (turn time.Time) {
+	if t.Market != nil {
+		// A search that cannot be counted is made all the same.
+		_ = rental.ChangeNotes(t.Home, t.MarketURL, func(notes *rental.Notes) { turn = notes.Searches.Take(query.Limit, now) })
+	}
+	return turn
+}
+
+func (t *tick) search(ctx context.Context, query offer.Query) ([]offer.Offer, error) {
+	if t.Market == nil {
+		return nil, errors.New(t.Absent[kind.Rentals().Name])
 	}
 	return t.Market.Search(ctx, query)
 }

@@ -42,6 +42,7 @@ func (t *tick) sweep(ctx context.Context) error {
 			problems = multierror.Append(problems, t.changeLedger(t.MarketURL, func(ledger *money.Ledger) bool {
 				return reconcile.CloseLapsedAccounts(ledger, l, t.Home.Installation, t.Home.Now())
 			}))
+			t.settle(ctx)
 		}
 	}
 	return problems.ErrorOrNil()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/record"
 )
 
@@ -113,7 +114,7 @@ func (d *draft) leaseIsEnding(job *record.Job) bool {
 }
 
 func (d *draft) closeAccounts() CloseAccounts {
-	action := CloseAccounts{Run: d.Run.ID, State: d.State, BilledUntil: map[int]time.Time{}}
+	action := CloseAccounts{Run: d.Run.ID, State: d.State, BilledUntil: map[int]time.Time{}, Dropped: d.dropped}
 	for _, job := range d.dropped {
 		action.BilledUntil[job.N] = job.Cancelled
 	}
@@ -136,4 +137,23 @@ func (c CloseAccounts) In(l *money.Ledger, now time.Time) (due bool) {
 		due = true
 	}
 	return due
+}
+
+// Unsettled lists the dropped rentals, with what fedsub saw of their cost. Their accounts in l must be closed.
+func (c CloseAccounts) Unsettled(l *money.Ledger) (unsettled []money.Unsettled) {
+	for _, job := range c.Dropped {
+		account := l.Find(c.Run, job.N)
+		if account == nil {
+			continue
+		}
+		u := money.Unsettled{
+			Run: c.Run, Job: job.N, ID: job.ID, From: account.From, Ended: account.Until,
+			Traffic: max(account.TrafficCost()-offer.ImageGB*job.Remote.DownCost, 0),
+		}
+		if !job.Running.IsZero() {
+			u.Time = account.Rate * max(account.Until.Sub(job.Running).Hours(), 0)
+		}
+		unsettled = append(unsettled, u)
+	}
+	return unsettled
 }

@@ -17,6 +17,7 @@ type (
 	BanMachine struct {
 		Machine int64
 		Since   time.Time
+		Reason  string
 	}
 	// CancelJob asks a job's backend to end it.
 	CancelJob struct {
@@ -44,6 +45,8 @@ type (
 		State *record.State
 		// BilledUntil has, by job number, the time of the cancel that ended the billing.
 		BilledUntil map[int]time.Time
+		// Dropped are the jobs that this plan has found gone.
+		Dropped []*record.Job
 	}
 	// CleanUp removes what killed processes left of an ended run, and marks it as clean.
 	// It must not be applied unless CloseAccounts has succeeded, since no tick comes after it.
@@ -107,9 +110,12 @@ func (d *draft) actionsIfUnrecorded() []Action {
 
 func (d *draft) bans() (actions []Action) {
 	for _, job := range d.State.Jobs {
-		if job.Kind().Billed && job.Faulty() && job.Step() != record.JobCancelling {
-			actions = append(actions, BanMachine{Machine: job.Remote.Machine, Since: d.now})
+		if job.Kind().Billed && job.Faulty() && job.Remote.Doubt == "" && job.Step() != record.JobCancelling {
+			actions = append(actions, BanMachine{Machine: job.Remote.Machine, Since: d.now, Reason: job.Stop})
 		}
+	}
+	for _, suspect := range d.guilty {
+		actions = append(actions, BanMachine{Machine: suspect.Machine, Since: d.now, Reason: suspect.Reason})
 	}
 	return actions
 }
@@ -121,7 +127,7 @@ const timeToExit = 5 * time.Second
 func (d *draft) cancelIsDue(job *record.Job) bool {
 	switch job.Step() {
 	case record.JobStopping:
-		return d.hadTimeToStop(job)
+		return d.hadTimeToStop(job) && !d.awaitsBootLog(job)
 	case record.JobCancelling:
 		return d.outlivedItsCancel(job)
 	}

@@ -46,7 +46,7 @@ func RecordAnswer(r *record.Run, before *record.State, n int, answer Answer, con
 	case len(jobs) == 0 || jobs[0].HasID():
 		// Another tick has given the request up, or has found the job by its name.
 	case answer.ID != "":
-		acceptJobs(s, jobs, answer, now)
+		acceptJobs(r, s, jobs, answer, now)
 	case answer.Refusal == TooMany && MayBeHalved(r, record.Request(jobs)):
 		halveArray(s, jobs, jobs[0].Kind().PollInterval(config), now)
 	case answer.Refusal != NotRefused:
@@ -60,7 +60,7 @@ func RecordAnswer(r *record.Run, before *record.State, n int, answer Answer, con
 	return s
 }
 
-func acceptJobs(s *record.State, jobs []*record.Job, answer Answer, now time.Time) {
+func acceptJobs(r *record.Run, s *record.State, jobs []*record.Job, answer Answer, now time.Time) {
 	for _, job := range jobs {
 		job.Accept(job.OwnID(answer.ID), now)
 	}
@@ -81,6 +81,9 @@ func acceptJobs(s *record.State, jobs []*record.Job, answer Answer, now time.Tim
 	if answer.Failure != nil {
 		job.Halt(now, "%s was refused, and created all the same: %v", job, answer.Failure)
 		job.BlameMachine()
+		if job.Remote != nil && job.Remote.Bid > 0 { // which is how a provider answers a bid that is too low
+			r.DoubtMachine(job, record.Outbid)
+		}
 	}
 }
 

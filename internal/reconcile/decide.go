@@ -34,6 +34,8 @@ type draft struct {
 	Snapshot
 	now     time.Time
 	dropped []*record.Job
+	// guilty are the suspects that have been found to blame.
+	guilty []record.Suspect
 	// unstarted keeps the results of unstartedRanks, by group.
 	unstarted map[string][]int
 }
@@ -52,6 +54,7 @@ func Decide(snapshot Snapshot, now time.Time) Plan {
 	d := newDraft(snapshot, now)
 	followAccounts(d)
 	followJobs(d)
+	judgeSuspects(d)
 	if !d.State.Phase.Ended() {
 		settleGroups(d)
 		settleRun(d)

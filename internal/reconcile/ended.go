@@ -19,6 +19,7 @@ func dropEndedJob(d *draft, job *record.Job, fate fate) {
 	d.State.Drop(job.N)
 	d.dropped = append(d.dropped, job)
 	delete(d.State.Troubles, job.String())
+	noteSuspect(d, job)
 	switch {
 	case declined(job):
 	case job.Halted() && !job.HasStarted() && !speaksForRequest(job):

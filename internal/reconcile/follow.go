@@ -88,7 +88,7 @@ func followRental(d *draft, job *record.Job, seen listing.Seen) {
 	switch {
 	case seen.Stage == listing.Ending:
 		job.Halt(d.now, "%s %s", job, seen.Detail)
-		job.BlameMachine()
+		blameDeadRental(d, job, seen)
 	case overcharges:
 		job.Halt(d.now, "%s costs %s an hour, not the %s offered", job, money.Dollars(seen.Rate), money.Dollars(remote.Rate))
 		job.BlameMachine()

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
@@ -76,8 +77,15 @@ func settleGroup(d *draft, g *spec.Group) {
 	}
 	canOnlyRent := d.Run.Kind().Billed
 	if !progress.Ended() && canOnlyRent && d.State.OutOfMoney() && d.needsNewJob(g) {
-		d.State.Enter(d.now, record.Errored, d.State.RentalHold().Reason+"; `fedsub resume` continues the run, and takes --budget")
+		d.State.Enter(d.now, record.Errored, withResumeAdvice(d.State.RentalHold().Reason))
 	}
+}
+
+func withResumeAdvice(reason string) string {
+	if strings.Contains(reason, "fedsub resume") {
+		return reason
+	}
+	return reason + "; `fedsub resume` continues the run, and takes --budget"
 }
 
 // startGroupInTurn makes a group ready once the groups before it have finished, and aborts it if one never will.

@@ -41,6 +41,9 @@ type Snapshot struct {
 	RequesterDied map[int]bool
 	// Unwatched has the unanswered requests whose jobs no sweep would look for if they were given up now.
 	Unwatched map[int]bool
+	// OwesNothing has the trainers' ranks for which the inbox named InboxRead has no work. It is nil unless MayRest.
+	OwesNothing map[int]bool
+	InboxRead   string
 	// Accounts is nil unless the run has rentals that this tick may look after.
 	Accounts *Accounts
 }

@@ -9,12 +9,8 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 )
 
-const (
-	// timeToEndByItself is how long a job whose workers have left is given before it is stopped.
-	timeToEndByItself = 15 * time.Second
-	// idleTimeoutsOfRest is how long a rank whose rental sat idle is not rented for, unless a new round opens.
-	idleTimeoutsOfRest = 4
-)
+// timeToEndByItself is how long a job whose workers have left is given before it is stopped.
+const timeToEndByItself = 15 * time.Second
 
 // stopJobs asks the jobs that are of no more use to stop.
 func stopJobs(d *draft) {
@@ -101,14 +97,14 @@ func stopRemoteJobIfUseless(d *draft, job *record.Job, attempts jobAttempts) {
 	case attempts.count > 0:
 		last := d.Workers[id].In(job.N)
 		job.Halt(d.now, "%s", cmp.Or(last.Reason, "its worker has finished"))
-		job.Remote.Faulty = last.Cause == record.Unfit || last.Cause == record.Lost
+		blameForAttempt(d, job, last)
 	case job.Remote.Over:
 		job.Halt(d.now, "%s", cmp.Or(job.Remote.Doing, "its worker did not need it"))
 	case hasPlaceAtHome || !d.anyWorkerNeeds(job):
 		job.Halt(d.now, "%s no longer needs it", id)
 	case d.now.Sub(job.Created) > bootTimeout:
 		job.Halt(d.now, "%s was not ready within boot_timeout (%s)", job, bootTimeout)
-		job.BlameMachine()
+		blameLateMachine(d, job)
 	}
 }
 
@@ -132,12 +128,6 @@ func (d *draft) idleTooLong(job *record.Job) bool {
 }
 
 func stopIdleRental(d *draft, job *record.Job) {
-	timeout, id := d.Run.Spec.Federate.IdleTimeout.D(), job.FirstWorker()
-	job.Halt(d.now, "it had nothing to do for idle_timeout (%s)", timeout)
-	group := d.State.Groups[id.Group]
-	if group.Resting == nil {
-		group.Resting = map[int]record.Rest{}
-	}
-	// The rest ends in time, in case the round does need the rank again.
-	group.Resting[id.Rank] = record.Rest{Serial: d.State.Rounds.Serial, Until: d.now.Add(idleTimeoutsOfRest * timeout)}
+	job.Halt(d.now, "it had nothing to do for idle_timeout (%s)", d.Run.Spec.Federate.IdleTimeout.D())
+	beginRest(d, job.FirstWorker())
 }

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -29,9 +28,7 @@ func settleTrainers(d *draft, g *spec.Group) {
 		return
 	}
 	progress := d.State.Groups[g.Name]
-	maps.DeleteFunc(progress.Resting, func(_ int, rest record.Rest) bool {
-		return rest.Serial != d.State.Rounds.Serial || d.now.After(rest.Until)
-	})
+	followRests(d, g)
 	if len(running) == 0 {
 		progress.Starved = time.Time{}
 		return

@@ -63,6 +63,7 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 	s.Life++
 	if ask.Revision != nil {
 		s.Revision = ask.Revision.Revision
+		s.Suspects = nil // the spec that they failed with has changed
 	}
 	s.Phase, s.Reason = record.Initializing, "resumed"
 	s.Clean = false

@@ -56,8 +56,11 @@ func TestVerdicts(t *testing.T) {
 			w.ended(job, "")
 		}, lines("verdict main.0 limit: Slurm job 101 ended at its time limit")},
 		{"a dead rental", rented, func(w *world) {
+			w.list(w.running(spec.Vast, "main.0"), listing.Seen{Stage: listing.Ending, Cause: record.Lost, Detail: "is dead"})
+		}, lines("verdict main.0 lost: rental 101 is dead", "job 1 stopping: rental 101 is dead", "faulty 1", "ban 7")},
+		{"a lost bid", rented, func(w *world) {
 			w.list(w.running(spec.Vast, "main.0"), listing.Seen{Stage: listing.Ending, Cause: record.Preempted, Detail: "is dead"})
-		}, lines("verdict main.0 preempted: rental 101 is dead", "job 1 stopping: rental 101 is dead", "faulty 1", "ban 7")},
+		}, lines("verdict main.0 preempted: rental 101 is dead", "job 1 stopping: rental 101 is dead", "ban")},
 		{"a faulty machine loses its worker", "backend: ssh\n", func(w *world) {
 			job := w.running(spec.SSH, "main.0")
 			job.Halt(now, "it is broken")

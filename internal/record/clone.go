@@ -18,6 +18,7 @@ func (s *State) Clone() *State {
 	c.Notices = cloneEach(s.Notices, (*Notice).clone)
 	c.Holds = maps.Clone(s.Holds)
 	c.Troubles = maps.Clone(s.Troubles)
+	c.Suspects = slices.Clone(s.Suspects)
 	c.Outbox = slices.Clone(s.Outbox)
 	if s.Rounds != nil {
 		c.Rounds = s.Rounds.clone()

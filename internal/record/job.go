@@ -106,6 +106,8 @@ type Remote struct {
 	Endpoints []Endpoint `json:"endpoints,omitempty"`
 	// Faulty means that the machine is to blame for the job's end, and is not to be rented again.
 	Faulty bool `json:"faulty,omitempty"`
+	// Doubt, if set, makes a faulty machine only a Suspect.
+	Doubt Doubt `json:"doubt,omitempty" format:"2"`
 
 	// Ferry is the process that serves the machine, and Beat the last time that it said so.
 	Ferry identity.Process `json:"ferry,omitzero"`

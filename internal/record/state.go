@@ -61,6 +61,8 @@ type State struct {
 	Holds map[string]Hold `json:"holds,omitempty"`
 	// Searched says why the last search for rentals left workers without.
 	Searched string `json:"searched,omitempty"`
+	// Suspects are oldest first.
+	Suspects []Suspect `json:"suspects,omitempty" format:"2"`
 	// Troubles say what cannot be reached or done at present, by subject.
 	Troubles map[string]string `json:"troubles,omitempty"`
 	Rounds   *Rounds           `json:"rounds,omitempty"`
@@ -111,7 +113,7 @@ func (g *Group) AddFalseStart(backend string) int {
 	return g.FalseStarts[backend]
 }
 
-// Rest keeps a rank from being rented again until the next round opens, or for a long while.
+// Rest keeps a rank from being rented again until it owes work: in a later round, or after a long while in this one.
 type Rest struct {
 	Serial int       `json:"serial"`
 	Until  time.Time `json:"until"`
@@ -121,7 +123,7 @@ type Rest struct {
 type Hold struct {
 	Until  time.Time `json:"until"`
 	Reason string    `json:"reason"`
-	// Final means that waiting will not help: there is no money left.
+	// Final means that waiting will not help: there is no money left, or the spec needs a change.
 	Final bool `json:"final,omitempty"`
 }
 

@@ -69,7 +69,7 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker, here string) string {
 	case last != nil && last.Cause == Signalled:
 		return "it was sent SIGTERM, and the scheduler has yet to say why"
 	case s.Groups[id.Group].Resting[id.Rank] != Rest{}:
-		return "its rental sat idle for idle_timeout, so it is rented again for the next round"
+		return "its rental sat idle for idle_timeout or was lost with nothing to do, so it is rented again once it owes work"
 	case last != nil && last.Cause == Done && s.Job(last.Job) != nil && !r.Evaluates(id.Group):
 		return "it is done, and the rest of its job is not yet"
 	case r.Evaluates(id.Group) && s.Rounds.Unscored() == nil:

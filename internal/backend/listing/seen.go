@@ -30,7 +30,7 @@ type Seen struct {
 	Cause record.Cause `json:"cause,omitempty"`
 	// Detail says in words why it waits or how it ended.
 	Detail string `json:"detail,omitempty"`
-	// Fatal means that a new job would fare no better.
+	// Fatal means that a new job would fare no better. Of a rental it means that its order may be at fault.
 	Fatal bool          `json:"fatal,omitempty"`
 	Time  spec.Duration `json:"time,omitempty"` // its limit
 

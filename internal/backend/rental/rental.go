@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/listing"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -33,11 +34,16 @@ type Order struct {
 	Image  string
 	DiskGB float64
 	Bid    float64
+	// Login is zero unless the image is private.
+	Login Login
 	// PublicKey is let in over SSH.
 	PublicKey string
 	// Lease is how long after its first start the machine must destroy itself, unless that is renewed.
 	Lease time.Duration
 }
+
+// Login is that of an image's registry.
+type Login struct{ Registry, User, Password string }
 
 // Backend runs each job on a rental.
 type Backend struct {
@@ -54,10 +60,23 @@ func (b Backend) Submit(ctx context.Context, r *store.Run, job *record.Job) (str
 	if err != nil {
 		return "", backend.Classify(err, backend.ErrLater)
 	}
+	login, err := loginOf(r)
+	if err != nil {
+		return "", backend.Classify(err, backend.ErrLater)
+	}
 	return b.Provider.Rent(ctx, Order{
 		Offer: job.Remote.Offer, Label: b.Home.JobName(r.ID, job.N), Image: r.Spec.Burst.Image, DiskGB: r.Spec.Burst.DiskGB,
-		Bid: job.Remote.Bid, PublicKey: key, Lease: job.Term(b.Config),
+		Bid: job.Remote.Bid, PublicKey: key, Lease: job.Term(b.Config), Login: login,
 	})
+}
+
+func loginOf(r *store.Run) (Login, error) {
+	burst := r.Burst()
+	if burst.Login.Secret == "" {
+		return Login{}, nil
+	}
+	secrets, err := r.PresentSecrets()
+	return Login{Registry: offer.RegistryOf(burst.Image), User: burst.Login.User, Password: secrets[burst.Login.Secret]}, err
 }
 
 // Cancel implements backend.Backend.

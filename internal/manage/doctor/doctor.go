@@ -18,6 +18,7 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/manage/cron"
+	"github.com/fedsub/fedsub/internal/remote/sshlink"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/slurm"
 	"github.com/fedsub/fedsub/vast"
@@ -206,16 +207,16 @@ func checkSSH(ctx context.Context, a *app.App) Finding {
 	if len(a.Config.Hosts) > 0 || a.Vast != nil {
 		needed = Broken
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	out, err := exec.CommandContext(ctx, "ssh", "-V").CombinedOutput()
+	version, err := sshlink.ClientVersion(ctx)
+	if err != nil && version == "" {
+		return Finding{"ssh", needed, err.Error(), fix}
+	}
 	if err != nil {
-		return Finding{"ssh", needed, "rentals and other hosts need ssh: " + err.Error(), fix}
+		return Finding{"ssh", needed, err.Error(), sshlink.UpgradeAdvice}
 	}
 	if _, err := exec.LookPath("ssh-keygen"); err != nil && a.Vast != nil {
 		return Finding{"ssh", Broken, "rentals need ssh-keygen, which is not on PATH", fix}
 	}
-	version, _, _ := strings.Cut(strings.TrimSpace(string(out)), ",")
 	return Finding{"ssh", OK, version, ""}
 }
 

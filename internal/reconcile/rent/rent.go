@@ -17,12 +17,8 @@ import (
 	"github.com/fedsub/fedsub/internal/round/clients"
 )
 
-const (
-	// imageGB is what a rental is assumed to download before it starts. No provider says.
-	imageGB = 10
-	// spareOffers is how many taken offers one tick falls through. A provider allows an order every few seconds.
-	spareOffers = 8
-)
+// spareOffers is how many taken offers one tick falls through. A provider allows an order every few seconds.
+const spareOffers = 8
 
 // Need is workers of one group that may be rented for.
 type Need struct {
@@ -117,7 +113,7 @@ func affordableHours(offers []offer.Offer, dollars float64) float64 {
 	return (dollars - setup) / rate
 }
 
-func setupCost(o offer.Offer) float64 { return imageGB * o.DownCost }
+func setupCost(o offer.Offer) float64 { return offer.ImageGB * o.DownCost }
 
 // NewJob is the job that runs a worker on an offer.
 func NewJob(id record.WorkerID, o offer.Offer) *record.Job {

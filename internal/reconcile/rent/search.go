@@ -3,6 +3,7 @@ package rent
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
@@ -15,27 +16,57 @@ const (
 	// assumedRound is the length of a round until the run has shown its own.
 	assumedRound = 5 * time.Minute
 	gigabyte     = 1e9
+
+	// leastVRAMGB keeps out the old cards that are the cheapest of all, unless the spec says which GPUs it wants.
+	leastVRAMGB = 8
+	// On a slower link, pulling an image alone would take up most of boot_timeout.
+	leastDownMbps, leastUpMbps = 100, 50
+	// An offer must last twice as long as the run is expected to, within these bounds.
+	shortestOffer, longestNeeded = 24 * time.Hour, 7 * 24 * time.Hour
+	// A search fetches enough offers to rank them by more than their price, and never a large share of a day's quota.
+	fewestOffers, mostOffers = 32, 2000
 )
 
 // Query describes the machines that could run one worker of a group. avoid lists those that failed lately.
 func Query(r *record.Run, s *record.State, group string, avoid []int64) offer.Query {
 	burst, resources := r.Burst(), r.Spec.Group(group).Resources
+	workers := min(r.Spec.Group(group).Count, burst.MaxWorkers)
 	for _, want := range s.Wants {
 		if want.Backend == record.Elsewhere && want.Group() == group {
 			resources = want.Parts[0].Resources(&r.Spec)
+			workers = len(want.Parts[0].Ranks)
 		}
 	}
+	avoid = slices.Clone(avoid)
+	for _, suspect := range s.Suspects {
+		avoid = append(avoid, suspect.Machine)
+	}
+	use := usage(r, s, group)
+	expected := max(time.Duration(min(use.Hours, longestNeeded.Hours())*float64(time.Hour)), r.Spec.Group(group).Time.D())
+	gpu, fit := gpusFor(burst)
 	return offer.Query{
-		GPUs: max(resources.WholeGPUs(), 1), GPU: burst.GPU,
+		GPUs: max(resources.WholeGPUs(), 1), GPU: gpu, Fit: fit,
 		CPUs: float64(resources.CPUs), MemoryGB: float64(resources.MemoryMiB) / 1024,
 		MinReliability: burst.MinReliability, MaxPrice: burst.MaxPrice, Interruptible: burst.Interruptible,
-		Avoid: avoid, Usage: usage(r, s, group),
+		MinDownMbps: leastDownMbps, MinUpMbps: leastUpMbps, MinDuration: min(max(2*expected, shortestOffer), longestNeeded), DirectPort: true,
+		Countries: burst.Countries, Datacenter: burst.Datacenter,
+		Limit: min(max(workers+spareOffers, fewestOffers), mostOffers), Avoid: avoid, Usage: use,
 	}
+}
+
+// gpusFor adds to the spec's filter what its image needs, and defaults where it names no models.
+func gpusFor(burst *spec.Burst) (spec.BurstGPU, offer.Fit) {
+	gpu, fit := burst.GPU, offer.FitOf(burst.Image)
+	if len(gpu.Names) == 0 {
+		gpu.MinVRAMGB = cmp.Or(gpu.MinVRAMGB, leastVRAMGB)
+		fit.Vendor = cmp.Or(fit.Vendor, offer.NVIDIA) // which is what pip installs torch for
+	}
+	return gpu, fit
 }
 
 // usage estimates what one worker asks of a rental: a model down and an update up in each round.
 func usage(r *record.Run, s *record.State, group string) offer.Usage {
-	u := offer.Usage{DiskGB: r.Burst().DiskGB, SetupGB: imageGB}
+	u := offer.Usage{DiskGB: r.Burst().DiskGB, SetupGB: offer.ImageGB}
 	if r.Batch(group) || s.Rounds.Newest() == nil {
 		return u
 	}
@@ -89,6 +120,19 @@ func EndSearch(r *record.Run, s *record.State, setback Setback, config spec.Conf
 	if hold.Final && r.Notify {
 		s.Tell(now, "budget", "%s: %s", r.ID, hold.Reason)
 	}
+}
+
+// Fruitless is the setback of a search, begun at that time, that led to no rental. The more offers it asked
+// for, the longer the next one waits, so that a run which keeps looking spends under half of a day's quota.
+func Fruitless(hold record.Hold, q offer.Query, config spec.Config, began time.Time) Setback {
+	const offersPerPoll = 3
+	hold.Until = began.Add(time.Duration(q.Limit) * kind.Rentals().PollInterval(config) / offersPerPoll)
+	return Setback{Hold: hold}
+}
+
+// Rationed is the setback of a search that must wait for its share of the day's quota.
+func Rationed(until time.Time) Setback {
+	return Setback{Hold: record.Hold{Until: until, Reason: "it waits its turn to search, as " + kind.Rentals().Service + " has a daily quota"}}
 }
 
 // AllRefused is the setback of a search, begun at that time, whose best offers were all refused.

@@ -28,6 +28,8 @@ type Ferry struct {
 	TakesOver bool
 	// Latest returns the configuration as it is now. Only a rental's ferry needs it.
 	Latest func() spec.Config
+	// BootLog, if set, returns the provider's log of a rental: the container's if it has run, and else the host's.
+	BootLog func(ctx context.Context, id string, hasRun bool) (string, error)
 	// Poll is the longest time between two looks at the job's record. Zero means a second.
 	Poll time.Duration
 
@@ -45,6 +47,8 @@ type Ferry struct {
 	noWorkLeft, runGone atomic.Bool
 	// paidSent and paidReceived are the bytes that this ferry has charged to the budget.
 	paidSent, paidReceived atomic.Int64
+	// countedDollars has the bits of the cost up to which the machine's own counters have been charged.
+	countedDollars atomic.Uint64
 	// chargingExtra keeps two calls of chargeExtraTraffic from charging the same bytes.
 	chargingExtra atomic.Bool
 }
@@ -116,6 +120,7 @@ func (f *Ferry) work(ctx context.Context) (over bool) {
 	}
 	if refusal != "" {
 		f.noWorkLeft.Store(true)
+		f.keepBootLog(ctx)
 		return !f.attemptLives(ctx) && f.recordOver(ctx, refusal) == nil
 	}
 
@@ -126,6 +131,7 @@ func (f *Ferry) work(ctx context.Context) (over bool) {
 	f.chargeExtraTraffic()
 	f.Agent.Work(ctx)
 	f.chargeExtraTraffic()
+	f.chargeCountedTraffic(ctx)
 	if ctx.Err() != nil || f.attemptLives(ctx) {
 		return false
 	}

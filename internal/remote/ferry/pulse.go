@@ -19,6 +19,7 @@ func (f *Ferry) startPulses(ctx context.Context) (stop func()) {
 func (f *Ferry) keepPulsing(ctx context.Context) {
 	for ctx.Err() == nil && f.link.AwaitConnection(ctx) == nil {
 		f.pulse(ctx)
+		f.chargeCountedTraffic(ctx)
 		f.link.CopyLog(ctx)
 		_ = f.clock.Sleep(ctx, f.Pace())
 	}

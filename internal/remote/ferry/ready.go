@@ -44,7 +44,7 @@ func (f *Ferry) checkRental(ctx context.Context, job *record.Job) (ready bool, r
 	case ctx.Err() != nil:
 		return false, ""
 	case err != nil:
-		f.Report("booting, and SSH does not answer yet: %s", Sanitize(err.Error()))
+		f.Report("%s: %s", record.AwaitingSSH, Sanitize(err.Error()))
 		return false, ""
 	case hello.Watchdog == runner.WatchdogOK:
 		return true, ""

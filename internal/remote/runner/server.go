@@ -41,6 +41,7 @@ func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		MethodDropUnchanged: method(s.dropUnchanged), MethodHold: method(s.hold),
 		MethodDescribeModel: method(s.describeModel), MethodDecodeModel: method(s.decodeModel),
 		MethodEncodeUpdate: method(s.encodeUpdate), MethodKeepResidual: method(s.keepResidual),
+		MethodCounters:  method(readCounters),
 		MethodShellOpen: method(shells.open), MethodShellRead: method(shells.read),
 		MethodShellWrite: method(shells.write), MethodShellClose: method(shells.close),
 	}
@@ -75,7 +76,7 @@ func (s *Server) path(name string) string {
 func (s *Server) environment() []string {
 	env := os.Environ()
 	if saved, err := os.ReadFile(s.path("env")); err == nil {
-		env = append(env, strings.Split(string(saved), "\x00")...)
+		env = withImagePython(append(env, strings.Split(string(saved), "\x00")...))
 	}
 	return slices.DeleteFunc(env, func(entry string) bool {
 		return !strings.Contains(entry, "=") || strings.HasPrefix(entry, "VAST_API_KEY=") || strings.HasPrefix(entry, "CONTAINER_API_KEY=")

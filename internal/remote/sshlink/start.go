@@ -87,7 +87,8 @@ func (e *attemptExecutor) startRequest() runner.Start {
 		plan.Container = nil // A rental is a container already.
 		plan.Setup.Setup = e.run.Burst().Setup
 		plan.Cards = max(plan.Cards, 1) // It was rented for its GPU, so that is always checked.
-		patience = 0                    // Its lease bounds how long it goes on alone.
+		plan.Kernel = true
+		patience = 0 // Its lease bounds how long it goes on alone.
 	}
 	return runner.Start{
 		Attempt: e.far, Plan: plan, Code: e.codeDir, Env: e.options.Env, Cards: job.Remote.Cards, Patience: patience,

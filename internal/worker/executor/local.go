@@ -74,11 +74,17 @@ func (l *Local) checkGPUs(ctx context.Context) error {
 	if errors.Is(err, gpu.ErrNoTool) && l.plan.Unchecked {
 		return nil
 	}
+	if err == nil && l.plan.Kernel {
+		return l.checkKernel(ctx)
+	}
 	return err
 }
 
 // Run implements Executor.
 func (l *Local) Run(ctx context.Context, task Task) Outcome {
+	if l.plan.Unstartable != "" {
+		return Outcome{Outcome: command.Outcome{Failure: "could not start: " + l.plan.Unstartable}}
+	}
 	stateDir := filepath.Join(l.plan.States, task.State)
 	err := command.WaitOutDisk(ctx, func() error { return os.MkdirAll(stateDir, 0o700) })
 	if err != nil && ctx.Err() == nil {
@@ -102,6 +108,7 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	if outcome.Failure == "" {
 		outcome.Failure = collectFiles(task)
 	}
+	outcome.Failure = l.plan.Masker().Text(outcome.Failure)
 	return outcome
 }
 

@@ -25,6 +25,10 @@ type Plan struct {
 	// tools passes, since its backend has vouched for its GPUs.
 	Cards     int  `json:"cards,omitempty"`
 	Unchecked bool `json:"unchecked,omitempty"`
+	// Kernel adds to that check one real computation, where torch is installed.
+	Kernel bool `json:"kernel,omitempty"`
+	// Unstartable, if set, says why every task must fail without running.
+	Unstartable string `json:"unstartable,omitempty"`
 	// States holds the FEDSUB_STATE folders, and Outputs are the absolute paths of the spec's outputs.
 	States  string   `json:"states"`
 	Outputs []string `json:"outputs,omitempty"`
@@ -64,6 +68,7 @@ func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Co
 	}
 	plan.Env = append(plan.Env, "FEDSUB_RUN="+r.ID, "FEDSUB_GROUP="+id.Group, fmt.Sprint("FEDSUB_RANK=", id.Rank),
 		fmt.Sprint("FEDSUB_WORLD_SIZE=", g.Count), fmt.Sprint("FEDSUB_ATTEMPT=", a.N), "FEDSUB_BACKEND="+a.Backend)
+	plan.addSecrets(r, a)
 	return plan
 }
 

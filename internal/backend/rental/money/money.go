@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -93,6 +94,7 @@ func (l *Ledger) Find(run string, job int) *Rental {
 type Spend struct {
 	Run        float64 // what this run has cost so far
 	Submission float64 // the same with the rest of its sweep
+	Reserved   float64 // what is left of this run's leases, which is freed if they end early
 	Rate       float64 // dollars an hour, at present
 	Open       int     // the submission's rentals that may still exist
 }
@@ -113,6 +115,7 @@ func (l *Ledger) Spend(run *record.Run, now time.Time) Spend {
 			s.Run += cost
 			if !r.Closed {
 				s.Rate += r.Rate
+				s.Reserved += r.cost(time.Time{}, r.Until) - cost
 			}
 		}
 	}
@@ -181,6 +184,23 @@ func (l *Ledger) Charge(r *Rental, dollars float64, limits Limits, now time.Time
 	return nil
 }
 
+// RaiseTraffic sees to it that an account has at least so many dollars of traffic. Those are spent
+// already, so the error only tells that they pass a limit.
+func (l *Ledger) RaiseTraffic(r *Rental, dollars float64, limits Limits, now time.Time) error {
+	missing := dollars - r.TrafficCost()
+	if missing <= 0 {
+		return nil
+	}
+	refusal := l.Charge(r, missing, limits, now)
+	if refusal != nil {
+		_ = l.Charge(r, missing, Limits{Budget: math.Inf(1)}, now)
+	}
+	return refusal
+}
+
+// TrafficCost is the dollars on the account that are not for time.
+func (r *Rental) TrafficCost() float64 { return r.cost(time.Time{}, r.From) }
+
 // Close ends an account, and frees the rest of its lease.
 func (r *Rental) Close(now time.Time) {
 	r.Closed = true
@@ -203,6 +223,9 @@ func (l *Ledger) Blame(machine int64, now time.Time) {
 		l.Bad[machine] = now
 	}
 }
+
+// BannedUntil is when a machine that Avoid lists may be rented again.
+func (l *Ledger) BannedUntil(machine int64) time.Time { return l.Bad[machine].Add(badFor) }
 
 // Avoid lists the machines that failed lately.
 func (l *Ledger) Avoid(now time.Time) []int64 {

@@ -1,7 +1,14 @@
-// Package offer is machines for rent, in terms that hold for any provider. It holds values only.
+// Package offer is machines for rent, in terms that hold for any provider. It is pure.
 package offer
 
-import "github.com/fedsub/fedsub/internal/spec"
+import (
+	"time"
+
+	"github.com/fedsub/fedsub/internal/spec"
+)
+
+// ImageGB is what a rental is assumed to download before it starts. No provider says.
+const ImageGB = 10
 
 // Query says which machines will do, and what the run will ask of one. A zero field asks for nothing.
 type Query struct {
@@ -12,6 +19,17 @@ type Query struct {
 	MinReliability float64 // 0 to 1
 	MaxPrice       float64 // dollars an hour, for GPUs and disk
 	Interruptible  bool
+	// Fit is what the image asks of the GPUs, beyond GPU.
+	Fit                    Fit
+	MinDownMbps, MinUpMbps float64
+	// MinDuration is how long the machine must be on offer.
+	MinDuration time.Duration
+	// DirectPort asks for SSH without the provider's proxy.
+	DirectPort bool
+	Countries  []string
+	Datacenter bool
+	// Limit is how many of the cheapest offers to fetch.
+	Limit int
 	// Avoid lists machines that have failed lately.
 	Avoid []int64
 	Usage Usage

@@ -14,14 +14,19 @@ type Quote struct {
 	// Rate is dollars an hour for GPUs and disk. Total adds the run's traffic.
 	Rate  float64 `json:"rate"`
 	Total float64 `json:"total"`
+	// Work adds to Total the rent for the time that the traffic takes. It is what an hour of work costs.
+	Work float64 `json:"work"`
 }
 
 // Quotes is Search with every detail.
 func (p Provider) Quotes(ctx context.Context, q offer.Query) ([]Quote, error) {
 	query := vast.Query{
-		GPUs: q.GPUs, GPUNames: q.GPU.Names, MinVRAMGB: q.GPU.MinVRAMGB, MinCUDA: q.GPU.MinCUDA,
+		GPUs: q.GPUs, GPUNames: q.GPU.Names, MinVRAMGB: q.GPU.MinVRAMGB, MinCUDA: max(q.GPU.MinCUDA, q.Fit.MinCUDA),
 		MinReliability: q.MinReliability, MaxPrice: q.MaxPrice, DiskGB: q.Usage.DiskGB, Interruptible: q.Interruptible,
 		MinCPUs: q.CPUs, MinRAMGB: q.MemoryGB, Arch: "amd64",
+		Vendor: q.Fit.Vendor, MinCapability: q.Fit.MinCapability, MaxCapability: q.Fit.MaxCapability,
+		MinDownMbps: q.MinDownMbps, MinUpMbps: q.MinUpMbps, MinDuration: q.MinDuration, DirectPort: q.DirectPort,
+		Countries: q.Countries, Datacenter: q.Datacenter, Limit: q.Limit,
 	}
 	for _, machine := range q.Avoid {
 		query.Avoid = append(query.Avoid, vast.MachineID(machine))
@@ -34,7 +39,9 @@ func (p Provider) Quotes(ctx context.Context, q offer.Query) ([]Quote, error) {
 func Rank(offers []vast.Offer, usage offer.Usage) []Quote {
 	var quotes []Quote
 	for _, o := range vast.Rank(offers, vast.Usage(usage)) {
-		quotes = append(quotes, Quote{Offer: o, Rate: o.Cost(vast.Usage{DiskGB: usage.DiskGB}), Total: o.Cost(vast.Usage(usage))})
+		quotes = append(quotes, Quote{
+			Offer: o, Rate: o.Cost(vast.Usage{DiskGB: usage.DiskGB}), Total: o.Cost(vast.Usage(usage)), Work: o.CostWithWaits(vast.Usage(usage)),
+		})
 	}
 	return quotes
 }

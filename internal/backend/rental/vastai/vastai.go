@@ -6,10 +6,12 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/backend"
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/backend/rental"
+	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/templates"
 	"github.com/fedsub/fedsub/vast"
@@ -29,7 +31,7 @@ func (p Provider) Rent(ctx context.Context, order rental.Order) (string, error) 
 		return "", backend.Classify(err, backend.ErrRefused)
 	}
 	id, err := p.Client.Create(ctx, vast.OfferID(order.Offer), vast.Order{
-		Label: order.Label, Image: order.Image, DiskGB: order.DiskGB, OnStart: script, Bid: order.Bid,
+		Label: order.Label, Image: order.Image, DiskGB: order.DiskGB, OnStart: script, Bid: order.Bid, Login: vast.Login(order.Login),
 	})
 	switch {
 	case err == nil || id != 0:
@@ -65,6 +67,40 @@ func (p Provider) Destroy(ctx context.Context, id string) error {
 	return p.Client.Destroy(ctx, vast.InstanceID(instance))
 }
 
+// AttachKey has vast let a public key in, also after it has rewritten the rental's list of keys.
+func (p Provider) AttachKey(ctx context.Context, id, publicKey string) error {
+	instance, err := strconv.ParseInt(id, 10, 64)
+	if err != nil {
+		return err
+	}
+	return p.Client.AttachKey(ctx, vast.InstanceID(instance), publicKey)
+}
+
+// BootLog returns the log of a rental's container if that has run, and else its host's.
+func (p Provider) BootLog(ctx context.Context, id string, hasRun bool) (string, error) {
+	instance, err := strconv.ParseInt(id, 10, 64)
+	if err != nil {
+		return "", err
+	}
+	source := vast.DaemonLog
+	if hasRun {
+		source = vast.ContainerLog
+	}
+	return p.Client.Logs(ctx, vast.InstanceID(instance), source)
+}
+
+// Bills implements backend.Biller.
+func (p Provider) Bills(ctx context.Context, from, to time.Time) (map[string]money.Bill, error) {
+	charges, err := p.Client.Charges(ctx, from, to)
+	bills := map[string]money.Bill{}
+	for id, charge := range charges {
+		bills[strconv.FormatInt(int64(id), 10)] = money.Bill{
+			Time: charge.Total - charge.Traffic, Traffic: charge.Traffic, Rounding: vast.ChargeRounding,
+		}
+	}
+	return bills, err
+}
+
 // List implements rental.Provider.
 func (p Provider) List(ctx context.Context) ([]listing.Seen, error) {
 	instances, err := p.Client.List(ctx)
@@ -88,7 +124,8 @@ func describe(instance vast.Instance) listing.Seen {
 		}
 	case vast.Dead:
 		seen.Stage, seen.Cause, seen.Detail = listing.Ending, record.Lost, "is dead: "+reason
-		if instance.Bid {
+		seen.Fatal = instance.OrderMayBeWrong()
+		if instance.Outbid() {
 			seen.Cause = record.Preempted
 		}
 	default:
