@@ -114,6 +114,11 @@ func runBeside(t *testing.T, r *rig.Rig, oldID, backend string) {
 	id := r.Submit("command: 'true'\n" + backend)
 	r.Wait(0, id)
 	run := r.Open(id)
+	if run.Rents() { // its state may come to list suspects
+		rig.Equal(t, "the format of a new run that rents", 2, run.Format)
+		rig.Mentions(t, beforeUpgrade(t, r).Expect(1, "status", id).Stderr, "newer fedsub")
+		return
+	}
 	if run.Format != 1 || run.Build == r.Open(oldID).Build {
 		t.Errorf("the new run has format %d and build %s; want format 1, and a build of its own", run.Format, run.Build)
 	}

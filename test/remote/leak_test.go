@@ -319,6 +319,7 @@ func TestTrafficThatWasNotReservedIsCounted(t *testing.T) {
 	slow(t)
 	r := rig.New(t)
 	server := market(t, r, vasttest.Config{Offers: []vasttest.Offer{{Price: 0.01, DownPrice: 1}}})
+	server.Inject(vasttest.Charges, vasttest.Unavailable, vasttest.Always) // so that the account is fedsub's own count
 	id := r.Submit("{backend: vast, command: 'sleep 600', burst: {budget: 20}}")
 	r.Await(id, "the command to start", runningOn("vast", 1))
 	// No file of the run has moved, but fedsub itself has. The image is taken to cost $10.
