@@ -9,8 +9,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/fedsub/fedsub/internal/backend/rental"
-	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
@@ -65,16 +63,10 @@ func listRuns(c *cli.Context) error {
 	}
 	a.Confirm(c.Context, runs)
 	var notAborted []*store.Run // a sweep that was cancelled whole needs no warning in every list
-	summaries, ledgers := []view.Summary{}, map[string]*money.Ledger{}
+	var summarizer view.Summarizer
+	summaries := []view.Summary{}
 	for _, r := range runs {
-		if _, read := ledgers[r.Market]; !read {
-			ledgers[r.Market], err = rental.ReadLedger(a.Home, r.Market)
-			if err != nil {
-				ledgers[r.Market] = nil
-				log.Warnf("costs are unknown: %v", err)
-			}
-		}
-		if s, err := view.Summarize(r, ledgers[r.Market]); err != nil {
+		if s, err := summarizer.Summarize(r); err != nil {
 			log.Warnf("run %s cannot be read: %v", r.ID, err)
 		} else if len(states) == 0 || slices.Contains(states, s.State) {
 			summaries = append(summaries, s)
@@ -82,6 +74,9 @@ func listRuns(c *cli.Context) error {
 				notAborted = append(notAborted, r)
 			}
 		}
+	}
+	for _, problem := range summarizer.Problems {
+		log.Warn(problem)
 	}
 	warnOfIncompleteSweeps(a, notAborted)
 	if err := sortRuns(c, summaries); err != nil {

@@ -38,7 +38,7 @@ func serveRuns(c *cli.Context) error {
 		return err
 	}
 	tokenFile := cmp.Or(c.String("token-file"), a.Home.Path("serve.token"))
-	token, err := serve.Token(tokenFile)
+	token, err := serve.ReadToken(tokenFile)
 	if err != nil {
 		return err
 	}

@@ -1,10 +1,7 @@
 package main
 
 import (
-	"errors"
-	"io/fs"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -50,28 +47,10 @@ func warnOfIncompleteSweeps(a *app.App, runs []*store.Run) {
 }
 
 // restOfSweeps returns the other runs that were submitted with these.
-func restOfSweeps(home *store.Home, runs []*store.Run) (others []*store.Run, err error) {
-	// A sweep's runs share a name, so their ids differ only after the last dash.
-	stem := func(id string) string { return id[:strings.LastIndexByte(id, '-')+1] }
-	stems, submissions, named := map[string]bool{}, map[string]bool{}, map[string]bool{}
-	for _, r := range runs {
-		if len(r.Spec.Sweep) > 0 {
-			stems[stem(r.ID)], submissions[r.Submission], named[r.ID] = true, true, true
-		}
-	}
-	if len(stems) == 0 {
-		return nil, nil
-	}
-	ids, err := home.Runs()
-	for _, id := range ids {
-		if named[id] || !stems[stem(id)] {
-			continue
-		}
-		if r, err := home.Run(id); err == nil && submissions[r.Submission] {
-			others = append(others, r)
-		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			log.Warnf("run %s cannot be read: %v", id, err)
-		}
+func restOfSweeps(home *store.Home, runs []*store.Run) ([]*store.Run, error) {
+	others, unread, err := view.RestOfSweeps(home, runs)
+	for _, problem := range unread {
+		log.Warn(problem)
 	}
 	return others, err
 }

@@ -5,13 +5,11 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/testing/rig"
-	"github.com/fedsub/fedsub/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -51,31 +49,13 @@ func startGated(r *rig.Rig) string {
 	return id
 }
 
-// server is a running `fedsub serve`.
+// server is asked as a program would ask it.
 type server struct {
-	t                           *testing.T
-	url, link, token, tokenFile string
-	stderr                      string // a file
+	*rig.Server
+	t *testing.T
 }
 
-func startServer(t *testing.T, r *rig.Rig) *server {
-	t.Helper()
-	s := &server{t: t, tokenFile: filepath.Join(r.Home, "serve.token"), stderr: filepath.Join(t.TempDir(), "stderr")}
-	stdout := filepath.Join(t.TempDir(), "stdout")
-	cmd := r.Command("serve", "--port", "0")
-	cmd.Stdout, cmd.Stderr = create(t, stdout), create(t, s.stderr)
-	rig.Must(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Process.Signal(os.Interrupt)
-		if err := cmd.Wait(); err != nil {
-			t.Errorf("serve ended with %v: %s", err, r.Read(s.stderr))
-		}
-	})
-	testenv.Await(t, "the link", func() bool { return strings.HasSuffix(r.Read(stdout), "\n") })
-	s.link, s.token = strings.TrimSpace(r.Read(stdout)), strings.TrimSpace(r.Read(s.tokenFile))
-	s.url, _, _ = strings.Cut(s.link, "/login")
-	return s
-}
+func startServer(t *testing.T, r *rig.Rig) *server { return &server{r.Serve(), t} }
 
 // ask makes a request, with headers as name, value, name, value, and follows no redirect.
 func ask(t *testing.T, method, url, body string, headers ...string) (*http.Response, string) {
@@ -95,7 +75,7 @@ func ask(t *testing.T, method, url, body string, headers ...string) (*http.Respo
 
 func (s *server) get(path string, status int) string {
 	s.t.Helper()
-	response, body := ask(s.t, "GET", s.url+path, "", "Authorization", "Bearer "+s.token)
+	response, body := ask(s.t, "GET", s.URL+path, "", "Authorization", "Bearer "+s.Token)
 	if response.StatusCode != status {
 		s.t.Fatalf("%s answered %s, not %d: %s", path, response.Status, status, body)
 	}

@@ -25,7 +25,7 @@ func scrapeConfig(t *testing.T, r *rig.Rig, s *server) string {
 		t.Fatal("the manual has no scrape_configs")
 	}
 	return "global: {scrape_interval: 500ms}\n" + strings.NewReplacer(
-		"127.0.0.1:9477", strings.TrimPrefix(s.url, "http://"), "/home/me/.local/state/fedsub/serve.token", s.tokenFile, "refresh_interval: 30s", "refresh_interval: 500ms",
+		"127.0.0.1:9477", strings.TrimPrefix(s.URL, "http://"), "/home/me/.local/state/fedsub/serve.token", s.TokenFile, "refresh_interval: 30s", "refresh_interval: 500ms",
 	).Replace(example[1])
 }
 

@@ -49,7 +49,7 @@ func TestExportsOfAFederatedRun(t *testing.T) {
 	}
 
 	contains(t, "the error", r.Expect(2, "report", id, "-o", "report.pdf").Stderr, "--format")
-	contains(t, "the error", r.Expect(2, "report", id, "--format", "pdf").Stderr, "html, csv, attempts, clients, json")
+	contains(t, "the error", r.Expect(2, "report", id, "--format", "pdf").Stderr, "html, csv, attempts, clients, summary, json")
 	contains(t, "the error", r.Expect(1, "report", id, "-o", "missing/report.html").Stderr, "missing/report.html")
 }
 

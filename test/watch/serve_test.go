@@ -20,18 +20,18 @@ func TestServeNeedsItsToken(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
 	s := startServer(t, r)
-	if info, err := os.Stat(s.tokenFile); err != nil || info.Mode().Perm() != 0o600 || !strings.HasPrefix(s.url, "http://127.0.0.1:") {
-		t.Fatalf("it serves at %s with the token file %v, %v", s.url, info, err)
+	if info, err := os.Stat(s.TokenFile); err != nil || info.Mode().Perm() != 0o600 || !strings.HasPrefix(s.URL, "http://127.0.0.1:") {
+		t.Fatalf("it serves at %s with the token file %v, %v", s.URL, info, err)
 	}
-	_, code, _ := strings.Cut(s.link, "code=")
-	for _, path := range []string{"/", "/metrics", "/discovery", "/runs/x", "/runs/x/csv", "/other", "/login", "/login?code=wrong", "/?token=" + s.token} {
+	_, code, _ := strings.Cut(s.Link, "code=")
+	for _, path := range []string{"/", "/metrics", "/discovery", "/runs/x", "/runs/x/csv", "/other", "/login", "/login?code=wrong", "/?token=" + s.Token} {
 		for _, header := range []string{"", "Bearer ", "wrong", "Bearer wrong", "Bearer " + code} {
-			if response, _ := ask(t, "GET", s.url+path, "", "Authorization", header); response.StatusCode != http.StatusUnauthorized {
+			if response, _ := ask(t, "GET", s.URL+path, "", "Authorization", header); response.StatusCode != http.StatusUnauthorized {
 				t.Errorf("%s with %q answered %s", path, header, response.Status)
 			}
 		}
 	}
-	if response, _ := ask(t, "POST", s.url+"/login", "token=wrong", "Content-Type", "application/x-www-form-urlencoded"); len(response.Cookies()) > 0 {
+	if response, _ := ask(t, "POST", s.URL+"/login", "token=wrong", "Content-Type", "application/x-www-form-urlencoded"); len(response.Cookies()) > 0 {
 		t.Error("a wrong token signed in")
 	}
 	contains(t, "the empty list", s.get("/", 200), "no runs yet")
@@ -41,25 +41,25 @@ func TestServeNeedsItsToken(t *testing.T) {
 	s.get("/runs/nothing", 404)
 	s.get("/runs/..%2Fruns", 404)
 
-	response, _ := ask(t, "GET", s.link, "")
+	response, _ := ask(t, "GET", s.Link, "")
 	cookie := response.Cookies()[0]
-	if page, _ := ask(t, "GET", s.url, "", "Cookie", cookie.Name+"="+cookie.Value); page.StatusCode != http.StatusOK || !cookie.HttpOnly {
+	if page, _ := ask(t, "GET", s.URL, "", "Cookie", cookie.Name+"="+cookie.Value); page.StatusCode != http.StatusOK || !cookie.HttpOnly {
 		t.Errorf("the cookie %v gives %s", cookie, page.Status)
 	}
-	if again, _ := ask(t, "GET", s.link, ""); again.StatusCode != http.StatusUnauthorized {
+	if again, _ := ask(t, "GET", s.Link, ""); again.StatusCode != http.StatusUnauthorized {
 		t.Errorf("the link's second use gives %s", again.Status)
 	}
-	if post, _ := ask(t, "POST", s.url, "", "Authorization", "Bearer "+s.token); post.StatusCode != http.StatusMethodNotAllowed {
+	if post, _ := ask(t, "POST", s.URL, "", "Authorization", "Bearer "+s.Token); post.StatusCode != http.StatusMethodNotAllowed {
 		t.Errorf("a POST gives %s", post.Status)
 	}
-	if shown := s.link + cookie.Value + r.Read(s.stderr); strings.Contains(shown, s.token) {
+	if shown := s.Link + cookie.Value + r.Read(s.Stderr); strings.Contains(shown, s.Token) {
 		t.Errorf("the token shows in %s", shown)
 	}
-	if second := startServer(t, r); second.token != s.token {
+	if second := startServer(t, r); second.Token != s.Token {
 		t.Error("the token does not last")
 	}
 
-	contains(t, "the error", r.Expect(1, "serve", "--port", s.url[strings.LastIndex(s.url, ":")+1:]).Stderr, "in use", "--port")
+	contains(t, "the error", r.Expect(1, "serve", "--port", s.URL[strings.LastIndex(s.URL, ":")+1:]).Stderr, "in use", "--port")
 	open := r.Write("open.token", strings.Repeat("x", 30))
 	rig.Must(t, os.Chmod(open, 0o644))
 	contains(t, "the error", r.Expect(1, "serve", "--port", "0", "--token-file", open).Stderr, "chmod 600")

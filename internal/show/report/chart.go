@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -12,7 +11,6 @@ import (
 )
 
 const (
-	maxCharts = 24  // of metrics, and again of scores
 	maxPoints = 200 // on a line; more rounds are averaged in equal parts
 	maxDots   = 60
 
@@ -20,135 +18,129 @@ const (
 	plotLeft, plotRight, plotTop, plotBottom = 52.0, 346.0, 8.0, 148.0
 )
 
-// chart is one figure by round, ready to draw.
-type chart struct {
-	Title, Note, Last string
-	Line, Band        string // SVG paths
-	Dots              []dot
-	X, Y              []tick
+// chartSection is a page's charts.
+type chartSection struct {
+	Curves curveSet
+	Charts []chart
+	// OmittedCharts counts the metrics that have none.
+	OmittedCharts int
 }
 
-type dot struct {
-	X, Y, Label string
-	Superseded  bool
+func newChartSection(set curveSet, omitted int) chartSection {
+	section := chartSection{Curves: set, OmittedCharts: omitted}
+	for _, c := range set.Curves {
+		section.Charts = append(section.Charts, plot(c, set.Axes))
+	}
+	return section
 }
+
+// chart is a curve by round, drawn for a reader without scripts.
+type chart struct {
+	ID, Title, Note string
+	Lines           []drawnLine
+	X, Y            []tick
+}
+
+type drawnLine struct {
+	Name, Last string
+	Style      int
+	GivenUp    bool
+	Path, Band string // SVG paths
+	Dots       []dot
+}
+
+type dot struct{ X, Y, Label string }
 
 type tick struct{ At, Label string }
 
 // point is a value with the range around it.
 type point struct{ round, value, low, high float64 }
 
-// figure picks a point from a round, if it has one.
-type figure func(*commit) (point, bool)
-
-func single(pick func(*commit) float64) figure {
-	return func(c *commit) (point, bool) {
-		value := pick(c)
-		return point{float64(c.Round), value, value, value}, true
+// points returns few enough of a line's values to draw, without those that are NaN.
+func (l line) points(rounds numbers) (points []point) {
+	for i, value := range l.Values {
+		p := point{rounds[l.At[i]], value, value, value}
+		if l.Low != nil {
+			p.low, p.high = min(l.Low[i], value), max(l.High[i], value)
+		}
+		if !math.IsNaN(value) {
+			points = append(points, p)
+		}
 	}
+	if l.Kind == givenUpLine {
+		return points[max(len(points)-maxDots, 0):]
+	}
+	return thin(points)
 }
 
-func metric(name string) figure {
-	return func(c *commit) (point, bool) {
-		if slices.Contains(c.NaN, name) {
-			return point{value: math.NaN()}, true
-		}
-		value, ok := c.Metrics[name]
-		p := point{float64(c.Round), value, value, value}
-		for _, own := range c.ranges {
-			if own.name == name {
-				p.low, p.high = min(p.low, own.low), max(p.high, own.high)
-			}
-		}
-		return p, ok
+func plot(c curve, runs []axes) chart {
+	lines := slices.DeleteFunc(slices.Clone(c.Lines), func(l line) bool { return l.Kind == clientLine })
+	var pointsOf [][]point
+	lastRound := 1.0
+	for _, l := range lines {
+		rounds := runs[l.Axes].Round
+		pointsOf, lastRound = append(pointsOf, l.points(rounds)), max(lastRound, slices.Max(rounds))
 	}
+	drawn := chart{ID: c.ID, Title: c.title, Note: c.note}
+	x := newScale(1, max(lastRound, 2), plotLeft, plotRight)
+	var y scale
+	if all := slices.Concat(pointsOf...); len(all) > 0 {
+		var leastStep float64
+		y, leastStep = valueScale(all, c.FromZero)
+		drawn.X, drawn.Y = x.ticks(1), y.ticks(leastStep)
+	}
+	for i, l := range lines {
+		drawn.Lines = append(drawn.Lines, drawLine(l, pointsOf[i], x, y))
+	}
+	return drawn
 }
 
-func score(name string) figure {
-	return func(c *commit) (point, bool) {
-		if slices.Contains(c.nanScores, name) {
-			return point{value: math.NaN()}, true
-		}
-		value, ok := c.scores[name]
-		return point{float64(c.Round), value, value, value}, ok
-	}
-}
+// leastRange is the share of its size that a y axis spans at least, so that a nearly constant
+// series looks constant. web/scale.js has the same rule.
+const leastRange = 0.02
 
-// charts also counts the metrics that it has no room for.
-func (r *Report) charts() (charts []chart, omitted int) {
-	rounds := r.trained()
-	if len(rounds) == 0 {
-		return nil, 0
-	}
-	metrics, scores := r.names()
-	for _, name := range scores[:min(len(scores), maxCharts)] {
-		charts = append(charts, plot(name, "evaluation", rounds, score(name)))
-	}
-	for _, name := range metrics[:min(len(metrics), maxCharts)] {
-		charts = append(charts, plot(name, "weighted mean, and range of clients", rounds, metric(name)))
-	}
-	return append(charts,
-		plot("Model norm", "L2", rounds, single(func(c *commit) float64 { return c.Norm })),
-		plot("Change norm", "L2 of the round's step", rounds, single(func(c *commit) float64 { return c.ChangeNorm })),
-		plot("Round time", "seconds from the first task's start", rounds, single(func(c *commit) float64 { return c.busy })),
-		plot("Updates", "clients that reported", rounds, single(func(c *commit) float64 { return float64(c.updates) })),
-	), max(len(scores)-maxCharts, 0) + max(len(metrics)-maxCharts, 0)
-}
-
-func plot(title, note string, rounds []*commit, pick figure) chart {
-	var line, givenUp []point
-	c := chart{Title: title, Note: note}
-	for _, round := range rounds {
-		p, ok := pick(round)
-		if ok && !round.superseded {
-			c.Last = view.Number(p.value)
-		}
-		switch {
-		case !ok || math.IsNaN(p.value):
-		case round.superseded:
-			givenUp = append(givenUp, p)
-		default:
-			line = append(line, p)
-		}
-	}
-	if len(line)+len(givenUp) == 0 {
-		return c
-	}
-	x := newScale(1, float64(slices.MaxFunc(rounds, func(a, b *commit) int { return cmp.Compare(a.Round, b.Round) }).Round), plotLeft, plotRight)
-	line, givenUp = thin(line), givenUp[max(len(givenUp)-maxDots, 0):]
+// valueScale also returns the least step between ticks, since whole numbers get whole ticks.
+func valueScale(points []point, fromZero bool) (y scale, leastStep float64) {
 	low, high := math.Inf(1), math.Inf(-1)
-	least := 1.0 // whole numbers get whole ticks
-	for _, p := range slices.Concat(line, givenUp) {
+	leastStep = 1
+	for _, p := range points {
 		low, high = min(low, p.low), max(high, p.high)
 		if p.low != math.Trunc(p.low) || p.high != math.Trunc(p.high) {
-			least = 0
+			leastStep = 0
 		}
 	}
-	y := newScale(low, high, plotBottom, plotTop)
-	c.X, c.Y = x.ticks(1), y.ticks(least)
+	if fromZero {
+		low = min(low, 0)
+	}
+	if least := leastRange * max(math.Abs(low), math.Abs(high)); high > low && high-low < least {
+		middle := low/2 + high/2
+		low, high = middle-least/2, middle+least/2
+	}
+	return newScale(low, high, plotBottom, plotTop), leastStep
+}
 
+func drawLine(l line, points []point, x, y scale) drawnLine {
+	drawn := drawnLine{Name: l.Name, Style: l.Style, GivenUp: l.Kind == givenUpLine}
+	if len(l.Values) > 0 {
+		drawn.Last = view.Number(l.Values[len(l.Values)-1])
+	}
 	var middle, upper, lower []string
-	for _, p := range line {
+	for _, p := range points {
 		at := x.place(p.round) + " "
 		middle, upper, lower = append(middle, at+y.place(p.value)), append(upper, at+y.place(p.high)), append(lower, at+y.place(p.low))
-	}
-	if len(line) > 1 {
-		c.Line = "M" + strings.Join(middle, " ")
-	}
-	if !slices.Equal(upper, lower) {
-		slices.Reverse(lower)
-		c.Band = "M" + strings.Join(append(upper, lower...), " ") + "Z"
-	}
-	mark := func(points []point, superseded bool) {
-		for _, p := range points {
-			c.Dots = append(c.Dots, dot{x.place(p.round), y.place(p.value), fmt.Sprintf("round %.0f: %s", p.round, view.Number(p.value)), superseded})
+		if len(points) <= maxDots {
+			drawn.Dots = append(drawn.Dots, dot{x.place(p.round), y.place(p.value), fmt.Sprintf("round %.0f: %s", p.round, exact(p.value))})
 		}
 	}
-	mark(givenUp, true)
-	if len(line) <= maxDots {
-		mark(line, false)
+	if drawn.GivenUp || len(points) < 2 {
+		return drawn
 	}
-	return c
+	drawn.Path = "M" + strings.Join(middle, " ")
+	if !slices.Equal(upper, lower) {
+		slices.Reverse(lower)
+		drawn.Band = "M" + strings.Join(append(upper, lower...), " ") + "Z"
+	}
+	return drawn
 }
 
 // thin averages neighbours and keeps their extremes, so that a spike still shows in the band.

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -62,20 +63,42 @@ func median[T cmp.Ordered](values []T) (middle T) {
 	return values[(len(values)-1)/2]
 }
 
-// stragglers lists the trainers that missed rounds or held them up, worst first, and the median
-// time of a typical trainer's update.
+// Some worker is last in every round, so that alone makes no straggler. One is listed if it missed
+// a noticeable share of its rounds, or if it held them up for a noticeable share of their time and
+// is either slower than the others as a rule, or accounts for much of that time.
+const (
+	noticeableMisses = 0.05
+	noticeableDelay  = 0.1
+	largeDelay       = 0.4
+	slowerThanOthers = 1.2
+	// Below this, a delay is the jitter of starting processes.
+	leastDelay = time.Second
+)
+
+// stragglers lists the trainers that cost the run something, worst first, and the median time of a
+// typical trainer's update.
 func (r *Report) stragglers() (slow []*worker, typical time.Duration) {
-	var medians []float64
+	var medians []time.Duration
 	for _, w := range r.workers {
 		if w.pace.updates > 0 {
-			medians = append(medians, w.pace.median.Seconds())
+			medians = append(medians, w.pace.median)
 		}
-		if w.pace.missed > 0 || w.pace.last > 0 {
+	}
+	typical = median(medians)
+	roundSeconds := math.SmallestNonzeroFloat64
+	for _, c := range r.trained() {
+		roundSeconds += c.busy
+	}
+	missedShare := func(w *worker) float64 { return float64(w.pace.missed) / float64(max(w.pace.missed+w.pace.updates, 1)) }
+	delayShare := func(w *worker) float64 { return min(w.pace.delay.Seconds()/roundSeconds, 1) }
+	for _, w := range r.workers {
+		isSlower := float64(w.pace.median) >= slowerThanOthers*float64(typical)
+		holdsUp := delayShare(w) >= largeDelay || (delayShare(w) >= noticeableDelay && isSlower)
+		if missedShare(w) >= noticeableMisses || (holdsUp && w.pace.delay >= leastDelay) {
 			slow = append(slow, w)
 		}
 	}
-	slices.SortStableFunc(slow, func(a, b *worker) int {
-		return cmp.Or(cmp.Compare(b.pace.delay, a.pace.delay), cmp.Compare(b.pace.missed, a.pace.missed))
-	})
-	return slow, seconds(median(medians))
+	harm := func(w *worker) float64 { return missedShare(w) + delayShare(w) }
+	slices.SortStableFunc(slow, func(a, b *worker) int { return cmp.Compare(harm(b), harm(a)) })
+	return slow, typical
 }

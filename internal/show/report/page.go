@@ -1,49 +1,20 @@
 package report
 
 import (
-	"cmp"
-	"crypto/sha256"
 	_ "embed"
-	"encoding/base64"
 	"fmt"
-	"html/template"
 	"io"
-	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/clients"
+	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
 )
-
-var (
-	//go:embed page.html.tmpl
-	pageText string
-	//go:embed page.css
-	styleText string
-	//go:embed live.js
-	scriptText string
-)
-
-// pages is parsed on first use, as the same program starts for every worker.
-var pages = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("").Funcs(template.FuncMap{
-		"style":  func() template.CSS { return template.CSS(styleText) },
-		"script": func() template.JS { return template.JS(scriptText) },
-		"policy": Policy, "text": brief, "duration": duration, "number": view.Number, "moment": moment, "dollars": money.Dollars, "figures": figures,
-	}).Parse(pageText))
-})
-
-// Policy is the pages' content security policy: they load nothing, and run no script but their own.
-func Policy() string {
-	sum := sha256.Sum256([]byte(scriptText))
-	return "default-src 'none'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; script-src 'sha256-" +
-		base64.StdEncoding.EncodeToString(sum[:]) + "'"
-}
 
 // These bound the size of a page.
 const (
@@ -54,28 +25,24 @@ const (
 	maxText       = 600 // characters of a name or a reason
 )
 
-// frame is what every page has. A live one is served, and keeps itself up to date.
-type frame struct {
-	Title string
-	Live  bool
-}
-
 type runPage struct {
 	frame
 	*Report
-	Cards         []card
-	Charts        []chart
-	OmittedCharts int
-	Superseded    bool
-	Timelines     []timeline
-	Legend        []share
-	Stragglers    []straggler
-	Workers       []workerRow
-	Usages        []usageRow
-	Attempts      []attemptRow
-	AllAttempts   int
-	Events        []record.Entry
-	AllEvents     int
+	Cards []card
+	chartSection
+	// ClientStride is how many rounds lie between two points of a client's line.
+	ClientStride int
+	Waiting      string
+	Superseded   bool
+	Timelines    []timeline
+	Legend       []share
+	Stragglers   []straggler
+	Workers      []workerRow
+	Usages       []usageRow
+	Attempts     []attemptRow
+	AllAttempts  int
+	Events       []record.Entry
+	AllEvents    int
 }
 
 type card struct{ Label, Value, Note string }
@@ -96,15 +63,18 @@ type straggler struct {
 
 type workerRow struct {
 	Name, Place, Reason string
-	State               record.Phase
-	Attempts            int
-	GPUHours            float64
-	Shares              []share
+	// Activity is what it is at, while it runs.
+	Activity string
+	State    record.Phase
+	Attempts int
+	GPUHours float64
+	Shares   []share
 }
 
 type attemptRow struct {
 	view.Attempt
-	Worker, Tail    string
+	Worker          record.WorkerID
+	Tail            string
 	Machine, Detail string
 	Took            time.Duration
 }
@@ -112,11 +82,13 @@ type attemptRow struct {
 // WritePage writes one HTML file that needs no other. A live one is for a server, and has links.
 func (r *Report) WritePage(out io.Writer, live bool) error {
 	p := runPage{
-		frame: frame{r.Status.ID, live}, Report: r, Timelines: r.timelines(), Stragglers: r.stragglerRows(),
+		frame: frame{r.Status.Title(), live}, Report: r, Timelines: r.timelines(), Stragglers: r.stragglerRows(),
 		Superseded: slices.ContainsFunc(r.rounds, func(c *commit) bool { return c.superseded }),
 		Events:     r.events, AllEvents: r.allEvents,
 	}
-	p.Charts, p.OmittedCharts = r.charts()
+	p.chartSection = newChartSection(r.curves())
+	p.ClientStride = max(r.clients.training.stride, r.clients.evaluation.stride)
+	p.Waiting = r.waitingFor()
 	p.Attempts, p.AllAttempts = r.attemptRows()
 	p.Usages = r.usageRows()
 	var all totals
@@ -126,7 +98,7 @@ func (r *Report) WritePage(out io.Writer, live bool) error {
 			all[a] += d
 		}
 		if i < maxLanes {
-			p.Workers = append(p.Workers, workerRow{w.String(), w.place(), w.Reason, w.State, len(w.attempts), r.gpuHours(w, w.attempts...), own.shares(w)})
+			p.Workers = append(p.Workers, workerRow{w.String(), w.place(), w.Reason, w.Activity, w.State, len(w.attempts), r.gpuHours(w, w.attempts...), own.shares(w)})
 		}
 	}
 	typical := &worker{verb: "training"}
@@ -169,6 +141,10 @@ func (r *Report) cards(all totals) (cards []card) {
 			c.Note = "median " + duration(seconds(median(times)))
 		}
 		cards = append(cards, c)
+		if s.SecondsLeft > 0 {
+			cards = append(cards, card{"Time left", view.Span(max(seconds(min(s.SecondsLeft, 9e9)), time.Second)), "by the recent rounds"})
+		}
+		cards = append(cards, r.bestModelCard()...)
 	}
 	attempts, failed := 0, 0
 	for _, w := range r.workers {
@@ -199,12 +175,44 @@ func (r *Report) cards(all totals) (cards []card) {
 		use, cost)
 }
 
+// bestModelCard returns no card unless the run keeps a best model.
+func (r *Report) bestModelCard() []card {
+	federate := r.Status.Spec.Federate
+	best := closing.Best(r.facts.state.Rounds, federate)
+	if best == nil {
+		return nil
+	}
+	value, scored := best.Scores[federate.Keep.Metric]
+	if !scored {
+		value = best.Metrics[federate.Keep.Metric]
+	}
+	return []card{{"Best model", fmt.Sprint("round ", best.Round), brief(federate.Keep.Metric + " " + view.Number(value))}}
+}
+
+// waitingFor says whose updates the open round lacks, once some have come.
+func (r *Report) waitingFor() string {
+	const mostNamed = 6
+	s := r.Status
+	if s.Reported == 0 || len(s.Owing) == 0 {
+		return ""
+	}
+	var names []string
+	for _, client := range s.Owing[:min(len(s.Owing), mostNamed)] {
+		name := record.WorkerID{Group: s.Spec.Federate.Group, Rank: client}.String()
+		if clients.Pooled(&s.Spec) {
+			name = fmt.Sprint("client ", client)
+		}
+		names = append(names, name)
+	}
+	who := strings.Join(names, ", ")
+	if more := len(s.Owing) - len(names); more > 0 {
+		who += fmt.Sprintf(" and %d more", more)
+	}
+	return fmt.Sprintf("Round %d has %d of %d updates, and waits for %s.", s.Round+1, s.Reported, s.Selected, who)
+}
+
 func (r *Report) stragglerRows() (rows []straggler) {
 	slow, typical := r.stragglers()
-	// The worst by delay come first, but a worker that never reported has delayed nothing.
-	if len(slow) > maxStragglers {
-		slices.SortStableFunc(slow[maxStragglers/2:], func(a, b *worker) int { return cmp.Compare(b.pace.missed, a.pace.missed) })
-	}
 	for _, w := range slow[:min(len(slow), maxStragglers)] {
 		p := w.pace
 		row := straggler{Name: w.String(), Host: w.place(), Updates: p.updates, Last: p.last, Missed: p.missed, Median: p.median, Delay: p.delay}
@@ -220,7 +228,7 @@ func (r *Report) stragglerRows() (rows []straggler) {
 func (r *Report) attemptRows() (rows []attemptRow, all int) {
 	for _, w := range r.workers {
 		for i, a := range w.Attempts {
-			row := attemptRow{Attempt: a, Worker: w.String(), Took: r.end(w.attempts[i]).Sub(a.Start)}
+			row := attemptRow{Attempt: a, Worker: w.WorkerID, Took: r.end(w.attempts[i]).Sub(a.Start)}
 			row.Machine, row.Detail = a.Place()
 			rows = append(rows, row)
 		}
@@ -242,43 +250,10 @@ func (r *Report) attemptRows() (rows []attemptRow, all int) {
 	return rows[:min(len(rows), maxAttempts)], len(rows)
 }
 
-// Index is the page that lists runs.
-type Index struct {
-	Runs []*view.Status
-	// Unread says why runs are missing, and Older counts those that were not asked for.
-	Unread []error
-	Older  int
-}
-
-// WritePage writes the list as a live page.
-func (x Index) WritePage(out io.Writer) error {
-	return pages().ExecuteTemplate(out, "index", struct {
-		frame
-		Index
-	}{frame{"Runs", true}, x})
-}
-
-// WriteLogin writes the page that asks for the token.
-func WriteLogin(out io.Writer, problem string) error {
-	return pages().ExecuteTemplate(out, "login", struct {
-		frame
-		Problem string
-	}{frame{Title: "Sign in"}, problem})
-}
-
 func brief(text string) string {
 	runes := []rune(tty.Clean(text))
 	if len(runes) > maxText {
 		runes = append(runes[:maxText], '…')
 	}
 	return string(runes)
-}
-
-// figures writes the first few metrics.
-func figures(metrics map[string]float64) string {
-	var parts []string
-	for _, name := range slices.Sorted(maps.Keys(metrics))[:min(len(metrics), 3)] {
-		parts = append(parts, name+" "+view.Number(metrics[name]))
-	}
-	return brief(strings.Join(parts, " · "))
 }

@@ -161,6 +161,14 @@ func (r *Report) totalGPUHours() (hours float64) {
 	return hours
 }
 
+// took is the time from the first job's start.
+func (r *Report) took() time.Duration {
+	if r.Status.Started.IsZero() {
+		return 0
+	}
+	return max(r.Until.Sub(r.Status.Started), 0)
+}
+
 // offset places a moment on the timeline, which begins at submit.
 func (r *Report) offset(t time.Time) time.Duration { return t.Sub(r.Status.Created) }
 

@@ -37,8 +37,8 @@ func TestRepeatedRounds(t *testing.T) {
 	if diff := cmp.Diff(want, string(render(t, r, "csv"))); diff != "" {
 		t.Error(diff)
 	}
-	charts, _ := r.charts()
-	if loss := charts[1]; loss.Last != "7" || len(strings.Fields(loss.Line)) != 4 || !loss.Dots[0].Superseded || loss.Dots[0].Label != "round 2: 8" {
+	loss := newChartSection(r.curves()).Charts[1].Lines
+	if standing, givenUp := loss[0], loss[1]; standing.Last != "7" || len(standing.Dots) != 2 || !givenUp.GivenUp || givenUp.Dots[0].Label != "round 2: 8" {
 		t.Errorf("the chart of the loss is %+v", loss)
 	}
 }
@@ -56,10 +56,10 @@ func TestTextStaysText(t *testing.T) {
 	_ = os.WriteFile(log, []byte(strings.Repeat("early\n", 9000)+"10%\r\x1b[31m100%\x1b[0m\u202e\r\n"+markup+"\n"), 0o600)
 	r := s.report(2)
 	page := string(render(t, r, "html"))
-	if strings.Contains(page, "<b id") || strings.Contains(page, "<script") {
+	if strings.Contains(page, "<b id") || strings.Count(page, "<script") != 1 {
 		t.Error("the page has markup from the run")
 	}
-	if !strings.Contains(page, "early\n100%\n&lt;/pre&gt;&lt;/title&gt;") || strings.Count(page, "early") != 18 {
+	if !strings.Contains(page, "early\n100%\n&lt;/pre&gt;&lt;/title&gt;") || strings.Count(page, "early\n") != 18 {
 		t.Error("the page lacks the last 20 lines of the log, as a terminal shows them")
 	}
 	rows, err := csv.NewReader(bytes.NewReader(render(t, r, "csv"))).ReadAll()
@@ -96,7 +96,7 @@ func TestExtremeValuesCanBeDrawn(t *testing.T) {
 		for i, value := range values {
 			s.close(float64(i), map[string]float64{"loss": value})
 		}
-		charts, _ := s.report(9).charts()
+		charts := newChartSection(s.report(9).curves()).Charts
 		if text := fmt.Sprint(charts[0]); strings.Contains(text, "NaN") || strings.Contains(text, "Inf") || len(charts[0].Y) < 2 || len(charts[0].Y) > 6 {
 			t.Errorf("%v gives %s", values, text)
 		}

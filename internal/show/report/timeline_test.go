@@ -49,7 +49,8 @@ func TestLiveTimeline(t *testing.T) {
 	for _, w := range slow {
 		got = append(got, fmt.Sprintf("%s last %d by %s missed %d", w.WorkerID, w.pace.last, w.pace.delay, w.pace.missed))
 	}
-	const want = "main.1 last 1 by 3s missed 1; main.2 last 1 by 2s missed 0; main.3 last 0 by 0s missed 2"
+	// Rank 2 came last once, but is no slower than the others.
+	const want = "main.3 last 0 by 0s missed 2; main.1 last 1 by 3s missed 1"
 	if line := strings.Join(got, "; "); line != want || typical != 4*time.Second {
 		t.Errorf("stragglers are %s, and %s is typical; want %s, and 4s", line, typical, want)
 	}

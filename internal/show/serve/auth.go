@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/subtle"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 
@@ -15,13 +16,14 @@ import (
 // A link ends up in terminals' logs and browsers' histories, so its code works once. Browsers send
 // a cookie to every port of a host, so the cookie is not the token, and ends with the process.
 type gate struct {
-	token, code string
-	codeUsed    atomic.Bool
-	cookie      http.Cookie
+	token      Token
+	host, code string
+	codeUsed   atomic.Bool
+	cookie     http.Cookie
 }
 
-func newGate(token, port string) *gate {
-	return &gate{token: token, code: rand.Text(), cookie: http.Cookie{
+func newGate(token Token, host, port string) *gate {
+	return &gate{token: token, host: host, code: rand.Text(), cookie: http.Cookie{
 		Name: "fedsub-" + port, Value: rand.Text(), Path: "/", HttpOnly: true, SameSite: http.SameSiteLaxMode,
 	}}
 }
@@ -33,7 +35,7 @@ func (g *gate) admits(r *http.Request) bool {
 	words := strings.Fields(r.Header.Get("Authorization"))
 	isBearer := len(words) == 2 && strings.EqualFold(words[0], "Bearer")
 	if isBearer || len(words) == 1 {
-		return same(words[len(words)-1], g.token)
+		return same(words[len(words)-1], g.token.secret)
 	}
 	cookie, err := r.Cookie(g.cookie.Name)
 	return err == nil && same(cookie.Value, g.cookie.Value)
@@ -44,7 +46,7 @@ func (g *gate) guard(next http.Handler) http.Handler {
 		if g.admits(r) {
 			next.ServeHTTP(w, r)
 		} else {
-			refuse(w, r, "")
+			g.refuse(w, r, "", r.URL.RequestURI())
 		}
 	})
 }
@@ -53,7 +55,7 @@ func (g *gate) followLink(w http.ResponseWriter, r *http.Request) {
 	if g.admits(r) || g.spendCode(r) {
 		g.signIn(w, r)
 	} else {
-		refuse(w, r, "That link has been used, or is from another server.")
+		g.refuse(w, r, "That link has been used, or is from another server.", "/")
 	}
 }
 
@@ -67,25 +69,38 @@ func (g *gate) spendCode(r *http.Request) bool {
 
 func (g *gate) takeToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, 4<<10)
-	if same(strings.TrimSpace(r.PostFormValue("token")), g.token) {
+	if same(strings.TrimSpace(r.PostFormValue("token")), g.token.secret) {
 		g.signIn(w, r)
 	} else {
-		refuse(w, r, "That is not the token.")
+		g.refuse(w, r, "That is not the token.", r.PostFormValue("next"))
 	}
 }
 
 func (g *gate) signIn(w http.ResponseWriter, r *http.Request) {
 	http.SetCookie(w, &g.cookie)
-	http.Redirect(w, r, "/", http.StatusSeeOther)
+	http.Redirect(w, r, ownPage(r.PostFormValue("next")), http.StatusSeeOther)
 }
 
-func refuse(w http.ResponseWriter, r *http.Request, problem string) {
+// pageAddress matches the server's own pages, with a query or without.
+var pageAddress = regexp.MustCompile(`^/((runs|compare)[\w./-]*)?(\?[!-~]*)?$`)
+
+// ownPage returns the address if it is one of this server's, and else that of the list.
+func ownPage(address string) string {
+	if pageAddress.MatchString(address) {
+		return address
+	}
+	return "/"
+}
+
+// refuse gives a browser the form, which leads on to the address next.
+func (g *gate) refuse(w http.ResponseWriter, r *http.Request, problem, next string) {
 	w.Header().Set("WWW-Authenticate", `Bearer realm="fedsub"`)
-	if !strings.Contains(r.Header.Get("Accept"), "text/html") {
+	if !wantsPage(r) {
 		http.Error(w, "send the content of the token file as `Authorization: Bearer TOKEN`", http.StatusUnauthorized)
 		return
 	}
 	w.Header().Set("Content-Type", htmlType)
 	w.WriteHeader(http.StatusUnauthorized)
-	_ = report.WriteLogin(w, problem) // only a closed connection fails it
+	form := report.Login{Problem: problem, TokenFile: g.token.file, Host: g.host, Next: ownPage(next)}
+	_ = form.WritePage(w) // only a closed connection fails it
 }

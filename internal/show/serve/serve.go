@@ -26,13 +26,13 @@ type Server struct {
 }
 
 // Listen opens a port, or any free one for 0.
-func Listen(home *store.Home, port int, token string) (*Server, error) {
+func Listen(home *store.Home, port int, token Token) (*Server, error) {
 	listener, err := net.Listen("tcp4", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{home: home, listener: listener, reading: make(chan struct{}, 1)}
-	s.gate = newGate(token, strconv.Itoa(s.Port()))
+	s.gate = newGate(token, home.Self.Host, strconv.Itoa(s.Port()))
 	return s, nil
 }
 
@@ -61,6 +61,10 @@ func (s *Server) routes() http.Handler {
 	private.Handle("GET /{$}", handler(s.index))
 	private.Handle("GET /runs/{id}", handler(s.run))
 	private.Handle("GET /runs/{id}/{format}", handler(s.run))
+	private.Handle("GET /runs/{id}/logs/{worker}/{attempt}", handler(s.log))
+	private.Handle("GET /compare", handler(s.compare))
+	private.Handle("GET /compare/{format}", handler(s.compare))
+	private.Handle("GET /", handler(noSuchPage))
 	private.Handle("GET /discovery", handler(s.discovery))
 	private.Handle("GET /metrics", promhttp.HandlerFor(metrics.Gatherer(s.home), promhttp.HandlerOpts{DisableCompression: true}))
 

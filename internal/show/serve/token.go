@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -16,9 +17,21 @@ import (
 
 const shortestToken = 16
 
-// Token returns the token in a private file, and first makes one if there is no such file. It
+// Token is the server's secret, with the absolute path of the file that holds it.
+type Token struct{ secret, file string }
+
+// ReadToken returns the token in a private file, and first makes one if there is no such file. It
 // lasts, so that Prometheus goes on scraping after a restart.
-func Token(path string) (string, error) {
+func ReadToken(path string) (Token, error) {
+	secret, err := readSecret(path)
+	if err != nil {
+		return Token{}, err
+	}
+	path, err = filepath.Abs(path)
+	return Token{secret, path}, err
+}
+
+func readSecret(path string) (string, error) {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := store.Publish(sys.Real(), path, []byte(rand.Text()+"\n")); err != nil && !errors.Is(err, fs.ErrExist) {
 			return "", fmt.Errorf("make the token file %s: %w", path, err)

@@ -146,6 +146,9 @@ func nameBeyondID(id, name string) string {
 	return ""
 }
 
+// Title is the run's id, after its name if the id does not show that.
+func (s *Status) Title() string { return strings.TrimSpace(nameBeyondID(s.ID, s.Name) + " " + s.ID) }
+
 func sweepValues(sweep map[string]string) (values []string) {
 	for _, name := range slices.Sorted(maps.Keys(sweep)) {
 		values = append(values, name+"="+sweep[name])
