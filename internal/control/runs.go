@@ -51,6 +51,18 @@ func (c *Controller) Cancel(ctx context.Context, r *store.Run, group string, sig
 	return fmt.Errorf("its jobs were told to end, but that could not be recorded; cancel again when there is room: %w", err)
 }
 
+// Finish ends a run's training with its newest model. Ticks do the rest.
+func (c *Controller) Finish(r *store.Run) (*record.State, error) {
+	_ = c.Home.Sync() // only the times in the journal are at stake
+	return r.Change(func(s *record.State) error {
+		next, err := reconcile.Finish(&r.Run, s, c.Home.Now())
+		if err == nil {
+			*s = *next
+		}
+		return err
+	})
+}
+
 // Resume starts a new life of a run that has ended and been cleaned up. rounds and budget, if not
 // zero, replace the run's.
 func (c *Controller) Resume(r *store.Run, rounds int, budget float64) error {

@@ -38,6 +38,9 @@ func settleRun(d *draft) {
 	outcome, reason := record.Finished, "all workers finished"
 	if rounds := d.State.Rounds; rounds != nil {
 		reason = fmt.Sprintf("round %d of %d is committed", rounds.Committed(), rounds.Target)
+		if rounds.Stopped != "" {
+			reason = fmt.Sprintf("stopped after round %d of %d: %s", rounds.Committed(), rounds.Target, rounds.Stopped)
+		}
 		if why := closing.WhyUnchanged(rounds); why != "" {
 			reason += ", but " + why
 		}

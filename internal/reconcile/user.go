@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
@@ -43,6 +44,26 @@ func Cancel(r *record.Run, before *record.State, group string, signal int, now t
 	return s
 }
 
+// Finish returns the state after the user has ended training with the newest model, or why that cannot be.
+func Finish(r *record.Run, before *record.State, now time.Time) (*record.State, error) {
+	switch {
+	case before.Rounds == nil:
+		return nil, fmt.Errorf("run %s has no rounds; `fedsub cancel %[1]s` stops it", r.ID)
+	case before.Phase == record.Finished || before.Rounds.Complete():
+		return before, nil
+	case before.Phase.Ended():
+		return nil, fmt.Errorf("run %s has %s; `fedsub resume %[1]s` and then `fedsub finish %[1]s` run its later stages", r.ID, before.Phase)
+	case before.Rounds.Committed() == 0:
+		return nil, fmt.Errorf("run %s has not trained a round yet, so it has no model to finish with; wait for one, or use `fedsub cancel %[1]s`", r.ID)
+	}
+	s := before.Clone()
+	closing.Stop(s, r.Spec.Federate, "`fedsub finish` ended it", now)
+	if r.Format == 1 { // its agents know no other end than the last round
+		s.Rounds.Stopped, s.Rounds.Target = "", s.Rounds.Committed()
+	}
+	return s, nil
+}
+
 // Resumption is what the user asks of a resume. A zero field leaves the run's own value.
 type Resumption struct {
 	Rounds int
@@ -73,7 +94,10 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 	if ask.Budget > 0 {
 		s.Budget = ask.Budget
 	}
-	moreRounds := s.Rounds != nil && ask.Rounds > s.Rounds.Committed()
+	moreRounds := s.Rounds != nil && (ask.Rounds > s.Rounds.Committed() || finishedEarly(before))
+	if moreRounds {
+		s.Rounds.Stopped, s.Rounds.Plateau.Length = "", 0
+	}
 	if s.Rounds != nil {
 		s.Rounds.Target = cmp.Or(ask.Rounds, s.Rounds.Target)
 		s.Rounds.First = true
@@ -89,10 +113,16 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 	return s, nil
 }
 
+// finishedEarly reports a run that has finished with rounds left. One that failed after its stop,
+// as in a later stage, is resumed without more training.
+func finishedEarly(s *record.State) bool {
+	return s.Phase == record.Finished && s.Rounds != nil && s.Rounds.Stopped != ""
+}
+
 func resumable(r *record.Run, s *record.State, ask Resumption) error {
 	rounds := ask.Rounds
 	modelsRemoved := s.Rounds != nil && s.Rounds.Newest() != nil && s.Rounds.Newest().File == ""
-	nothingToDo := s.Phase == record.Finished && rounds == 0 && !ask.addsAnyWork(r)
+	nothingToDo := s.Phase == record.Finished && rounds == 0 && !ask.addsAnyWork(r) && !finishedEarly(s)
 	switch {
 	case !s.Phase.Ended():
 		return fmt.Errorf("run %s is still %s", r.ID, s.Phase)

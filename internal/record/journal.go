@@ -11,7 +11,7 @@ import (
 type Entry struct {
 	N    int       `json:"n"`
 	Time time.Time `json:"time"`
-	// Kind is a phase of the run, or one of: job, group, waiting, trouble, round, score, fallback, output, resumed.
+	// Kind is a phase of the run, or one of: job, group, waiting, trouble, round, score, fallback, stopped, output, resumed.
 	Kind  string       `json:"kind"`
 	Text  string       `json:"text"`
 	Round *RoundRecord `json:"round,omitempty"` // with kinds round and score
@@ -32,6 +32,8 @@ type RoundRecord struct {
 	NaN []string `json:"nan_metrics,omitempty" format:"2"`
 	// Unchanged means that the updates equalled the model.
 	Unchanged bool `json:"unchanged,omitempty" format:"2"`
+	// Stop is why the strategy's program, or the evaluator, has asked to end training.
+	Stop string `json:"stop,omitempty" format:"2"`
 }
 
 // Contribution is one client's part in a round.
@@ -47,6 +49,10 @@ type Contribution struct {
 	Samples  *int64             `json:"samples,omitempty"`
 	Metrics  map[string]float64 `json:"metrics,omitempty"`
 	NaN      []string           `json:"nan_metrics,omitempty" format:"2"`
+	// Texts are the metrics that are no numbers.
+	Texts map[string]string `json:"texts,omitempty" format:"2"`
+	// Stop is set if the task has asked to end training. It follows the client's name in a sentence.
+	Stop string `json:"stop,omitempty" format:"2"`
 }
 
 // Log adds an entry to the journal. It commits with the state.

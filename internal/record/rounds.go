@@ -37,6 +37,19 @@ type Rounds struct {
 	// Unchanged counts the last rounds in a row whose updates equalled their model.
 	Unchanged int    `json:"unchanged,omitempty" format:"2"`
 	Output    Output `json:"output,omitzero" format:"2"`
+	// Stopped says why training has ended before its Target.
+	Stopped string  `json:"stopped,omitempty" format:"2"`
+	Plateau Plateau `json:"plateau,omitzero" format:"2"`
+}
+
+// Plateau follows the metric of federate.stop.
+type Plateau struct {
+	// Best is its best value, which BestRound had. That is 0 before the first value.
+	Best      float64 `json:"best,omitempty"`
+	BestRound int     `json:"best_round,omitempty"`
+	// Length counts the values since then, of which LastRound had the last.
+	Length    int `json:"length,omitempty"`
+	LastRound int `json:"last_round,omitempty"`
 }
 
 // Output is how far federate.output has been written.
@@ -68,6 +81,11 @@ type Model struct {
 	// Fingerprint stands for the digest of a model that only keep.every keeps. Digest then has only
 	// the size, so that the state does not grow by a list of blocks for each.
 	Fingerprint uint64 `json:"fingerprint,omitempty" format:"2"`
+}
+
+// Files names what the model owns in the models folder.
+func (m *Model) Files() []string {
+	return slices.DeleteFunc([]string{m.File, m.Optimizer}, func(name string) bool { return name == "" })
 }
 
 // Matches reports whether a digest is the model's.
@@ -109,7 +127,7 @@ func (r *Rounds) Open() int {
 func (r *Rounds) Committed() int { return max(r.Open()-1, 0) }
 
 // Complete reports that the last round has committed.
-func (r *Rounds) Complete() bool { return r.Open() > r.Target }
+func (r *Rounds) Complete() bool { return r.Open() > r.Target || r.Stopped != "" }
 
 // Unscored returns the oldest model that waits for evaluation, or nil.
 func (r *Rounds) Unscored() *Model {

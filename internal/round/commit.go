@@ -91,7 +91,8 @@ func (c Closer) reopen(rounds *record.Rounds, change func(*record.State, time.Ti
 		return nil, err
 	}
 	state, err := c.Run.Change(func(s *record.State) error {
-		if s.Rounds.Serial != rounds.Serial || s.Phase.Ended() {
+		stoppedMeanwhile := s.Rounds.Complete() && !rounds.Complete()
+		if s.Rounds.Serial != rounds.Serial || stoppedMeanwhile || s.Phase.Ended() {
 			return errSuperseded
 		}
 		now := c.Run.Home.Now()

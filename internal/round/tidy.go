@@ -18,7 +18,9 @@ func Tidy(r *store.Run, s *record.State) error {
 	}
 	wanted := map[string]bool{s.Rounds.Inbox: true}
 	for _, m := range s.Rounds.Models {
-		wanted[m.File], wanted[m.Optimizer] = true, true
+		for _, name := range m.Files() {
+			wanted[name] = true
+		}
 	}
 	for _, name := range names {
 		prefix, _, _ := strings.Cut(name, ".")

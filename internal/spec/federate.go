@@ -24,6 +24,7 @@ func (r *resolver) federate(c cursor) {
 		Fraction:    c.at("fraction").float(),
 		Seed:        valueOr[int64](c.at("seed"), 0),
 		Keep:        keep(c.at("keep")),
+		Stop:        stopRule(c.at("stop")),
 	}
 	f.MasterWeights = true
 	f.Compress = c.at("compress").text()
@@ -169,11 +170,7 @@ func strategiesUsing(parameter int) []string {
 }
 
 func keep(c cursor) Keep {
-	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Every: c.at("every").int(), Metric: c.at("metric").text(), Mode: "max"}
-	if strings.Contains(strings.ToLower(k.Metric), "loss") {
-		k.Mode = "min"
-	}
-	k.Mode = cmp.Or(c.at("mode").text(), k.Mode)
+	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Every: c.at("every").int(), Metric: c.at("metric").text(), Mode: metricMode(c)}
 	if k.Best > 0 && !c.at("metric").given() {
 		c.at("best").fail(`nothing says which models are best; add a metric, such as "metric: accuracy"`)
 	}

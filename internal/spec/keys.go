@@ -102,6 +102,7 @@ var federateShape = section(
 	key{"seed", whole(math.MinInt64, math.MaxInt64), "0", "Fixes the draw of clients and FEDSUB_SEED."},
 	key{"pin", mapOf(whole(0, maxClients), listOf(hostName), maxPins, "{0: [slurm]}"), "", "For a client, the only backends or hosts where it may train."},
 	key{"evaluate", evaluateShape, "", "A worker of its own that scores published models."},
+	key{"stop", stopShape, "", "Ends training before the last round, by a metric."},
 	key{"output", line, "", "A file or folder that the last model is written to."},
 	key{"keep", keepShape, "", "Which models stay on disk."},
 )

@@ -84,6 +84,9 @@ func (f *Federate) settings() []setting {
 		{"federate.compress", &f.Compress, cmp.Or(f.Compress, CompressNone)},
 		numberSetting("federate.strategy.clip", &f.Strategy.Clip),
 	}
+	if f.Stop != nil {
+		all = append(all, f.Stop.settings()...)
+	}
 	for _, p := range strategyParameters(&f.Strategy) {
 		all = append(all, numberSetting("federate.strategy."+p.name, p.value))
 	}

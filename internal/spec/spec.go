@@ -169,7 +169,8 @@ type Federate struct {
 	// Output is where the last model is written.
 	Output string `json:"output,omitempty" format:"2"`
 	// MasterWeights is as for aggregate.Request. Runs of format 1 go on without.
-	MasterWeights bool `json:"master_weights,omitempty" format:"2"`
+	MasterWeights bool  `json:"master_weights,omitempty" format:"2"`
+	Stop          *Stop `json:"stop,omitempty" format:"2"`
 }
 
 // Init says where the first model comes from. With neither file nor command, the group's own

@@ -10,7 +10,9 @@ from typing import Any, SupportsFloat
 from .messages import Error
 
 
-def _result(samples: SupportsFloat | None, metrics: Mapping[str, SupportsFloat]) -> dict[str, Any]:
+def _result(
+    samples: SupportsFloat | None, metrics: Mapping[str, SupportsFloat | str]
+) -> dict[str, Any]:
     result: dict[str, Any] = {"metrics": {}}
     if samples is not None:
         count = _number("samples", samples)
@@ -18,6 +20,9 @@ def _result(samples: SupportsFloat | None, metrics: Mapping[str, SupportsFloat])
             raise Error(f"samples must be a whole number from 0 up, not {samples!r}")
         result["samples"] = int(count)
     for name, value in metrics.items():
+        if isinstance(value, str):
+            result["metrics"][str(name)] = value
+            continue
         number = _number(f"the metric {name!r}", value)
         # JSON has no number for NaN or an infinity, so those go as the strings that name them.
         result["metrics"][str(name)] = number if math.isfinite(number) else json.dumps(number)

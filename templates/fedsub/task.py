@@ -40,6 +40,7 @@ class Task:
         self._makes_first_model = bool(self._output) and not self._params and not by_hand
         self._before: dict[str, _Summary] = {}
         self._submitted = False
+        self._stop: str | None = None
 
     def _begin(self) -> None:
         self._exchange.load(self._params, self.state, self.round)
@@ -50,7 +51,7 @@ class Task:
         self,
         model: Any = None,
         samples: SupportsFloat | None = None,
-        metrics: Mapping[str, SupportsFloat] | None = None,
+        metrics: Mapping[str, SupportsFloat | str] | None = None,
     ) -> None:
         """Hand in the trained model, by default the one given to rounds.
 
@@ -72,13 +73,19 @@ class Task:
             self._exchange.save_personal(model, self.state, self.round, self._leads)
         self._hand_in(result)
 
-    def report(self, metrics: Mapping[str, SupportsFloat]) -> None:
+    def report(self, metrics: Mapping[str, SupportsFloat | str]) -> None:
         """Hand in an evaluator's metrics."""
         if self._output:
             raise Error("this worker trains: call task.submit(model, samples=n, metrics=...)")
         self._require_open()
         self._evaluates = True  # by hand, nothing else says so
         self._hand_in(_result(None, metrics))
+
+    def stop(self, reason: str = "") -> None:
+        """Ask that training end with this round. Call it before submit or report."""
+        if self._submitted:
+            raise Error("call task.stop before task.submit or task.report, which hand it in")
+        self._stop = str(reason)
 
     def fit(self, trainer: Any, *args: Any, **options: Any) -> dict[str, float]:
         """Train for one round with a Trainer of transformers or Lightning, and return its metrics.
@@ -100,7 +107,9 @@ class Task:
         if self._submitted:
             raise Error("this task was already submitted; submit once for each turn of the loop")
 
-    def _hand_in(self, result: Mapping[str, Any]) -> None:
+    def _hand_in(self, result: dict[str, Any]) -> None:
+        if self._stop is not None:
+            result["stop"] = self._stop or True
         if self._leads and self._result:
             Path(self._result).write_text(json.dumps(result), encoding="ascii")
         elif self._leads:

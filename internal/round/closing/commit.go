@@ -29,6 +29,8 @@ func Commit(s *record.State, f *spec.Federate, model record.Model, summary recor
 		checkMetric(s, f, now, record.WithNaN(summary.Metrics, summary.NaN))
 	}
 	noteUnchanged(s, summary, now)
+	followWorkersMetric(s, f, &model, now)
+	stopIfAsked(s, f, summary, now)
 }
 
 const learningSubject = "training"
@@ -69,6 +71,7 @@ func FallBack(s *record.State, f *spec.Federate, why error, now time.Time) {
 	}
 	s.Rounds.Models = earlier
 	s.Rounds.Epoch++
+	s.Rounds.Stopped = "" // the model that it stopped with is gone
 	s.Rounds.Unchanged = max(s.Rounds.Unchanged-1, 0)
 	s.Rounds.Fallback = fmt.Sprintf("the model of round %d is damaged (%v); fell back to round %d in epoch %d", damaged.Round, why, s.Rounds.Committed(), s.Rounds.Epoch)
 	s.Log(now, "fallback", "%s", s.Rounds.Fallback)
@@ -105,6 +108,8 @@ func Score(s *record.State, f *spec.Federate, file string, summary record.RoundR
 		s.Rounds.NaNScores = summary.NaN
 		summary.Round, summary.Epoch = model.Round, s.Rounds.Epoch
 		s.Log(now, "score", "round %d scored %s", model.Round, formatMetrics(record.WithNaN(summary.Metrics, summary.NaN))).Round = &summary
+		followScore(s, f, summary, now)
+		stopIfAsked(s, f, summary, now)
 	}
 	s.Rounds.Models = keep(s.Rounds.Models, f)
 }

@@ -38,6 +38,8 @@ type Status struct {
 	NaN []string `json:"nan_metrics,omitempty"`
 	// Unchanged says why, if the last round's updates equalled the model.
 	Unchanged string `json:"unchanged,omitempty"`
+	// Stopped says why training has ended before its last round.
+	Stopped string `json:"stopped,omitempty"`
 	// Output is federate.output, once the model is there.
 	Output string `json:"output,omitempty"`
 	// Reported and Selected count the open round's clients, and Owing lists those yet to report.

@@ -201,7 +201,7 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	status.Metrics, status.NaN = latestMetrics(rounds)
 	status.Scored = scoredNames(rounds)
 	status.Series = w.history.series()
-	status.Unchanged = closing.WhyUnchanged(rounds)
+	status.Unchanged, status.Stopped = closing.WhyUnchanged(rounds), rounds.Stopped
 	if rounds.Output.Round > 0 {
 		status.Output = r.Spec.Federate.Output
 	}

@@ -70,6 +70,9 @@ func (a *Agent) scoreModel(exec executor.Executor, rounds *record.Rounds, model 
 			outcome.Failure = `wrote no metrics to $FEDSUB_RESULT, as in {"metrics": {"accuracy": 0.9}},`
 		default:
 			scores := record.RoundRecord{Opened: start, Metrics: result.metrics, NaN: result.nan, Seconds: a.since(start).Seconds()}
+			if result.stop != "" && a.Run.Format > 1 {
+				scores.Stop = "the evaluator " + result.stop
+			}
 			return nil, a.recordScores(model, scores, outcome.Versions)
 		}
 	}

@@ -22,6 +22,9 @@ import (
 const (
 	maxMetrics    = 256
 	maxMetricName = 128
+	// maxTextBytes bounds a result's text metrics together, since the journal keeps them for every client and round.
+	maxTextBytes = 4096
+	maxReason    = 200
 	// maxSamples keeps the sum of any round's weights exact in a float64.
 	maxSamples = 1e12
 )
@@ -32,7 +35,10 @@ type result struct {
 	metrics map[string]float64
 	// nan names the metrics that are NaN or infinite.
 	nan     []string
+	texts   map[string]string
 	buffers []string
+	// stop is set if the command asks to end training. It follows the asker's name in a sentence.
+	stop string
 	// unknownKey is the first key that means nothing, if there is one.
 	unknownKey string
 }
@@ -69,8 +75,8 @@ func blameIfUnreadable(what string, err error) error {
 	return err
 }
 
-// parseResult is strict about samples, which weigh the model, and drops metrics that are no
-// numbers, which only inform. Keys match in any case.
+// parseResult is strict about samples, which weigh the model, and drops metrics that are neither
+// numbers nor short texts, which only inform. Keys match in any case.
 func parseResult(data []byte) (result, error) {
 	if len(data) > executor.MaxResultBytes {
 		return result{}, errors.New("it is larger than 1 MiB")
@@ -90,6 +96,9 @@ func parseResult(data []byte) (result, error) {
 			r.samples, err = parseSamples(fields[key])
 		case "metrics":
 			r.metrics, r.nan, err = parseMetrics(fields[key])
+			r.texts = parseTexts(fields[key])
+		case "stop":
+			r.stop, err = parseStop(fields[key])
 		case "buffers":
 			r.buffers, err = parseBuffers(fields[key])
 		default:
@@ -146,9 +155,8 @@ func parseMetrics(text json.RawMessage) (metrics map[string]float64, nan []strin
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		value, err := strconv.ParseFloat(string(all[name]), 64)
-		fitToShow := len(name) <= maxMetricName && !strings.ContainsFunc(name, unicode.IsControl)
 		switch {
-		case !fitToShow:
+		case !fitToShow(name):
 		case notFiniteText.Match(all[name]) || errors.Is(err, strconv.ErrRange):
 			nan = append(nan, name)
 		case err == nil && metrics == nil:
@@ -158,6 +166,47 @@ func parseMetrics(text json.RawMessage) (metrics map[string]float64, nan []strin
 		}
 	}
 	return metrics, nan, nil
+}
+
+func fitToShow(name string) bool {
+	return len(name) <= maxMetricName && !strings.ContainsFunc(name, unicode.IsControl)
+}
+
+// parseTexts returns the metrics that are strings, as far as there is room for them.
+func parseTexts(metrics json.RawMessage) (texts map[string]string) {
+	var all map[string]json.RawMessage
+	_ = json.Unmarshal(metrics, &all) // parseMetrics reports a fault
+	room := maxTextBytes
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		var text string
+		isText := bytes.HasPrefix(all[name], []byte(`"`)) && !notFiniteText.Match(all[name]) && json.Unmarshal(all[name], &text) == nil
+		if !isText || !fitToShow(name) || len(text) > room {
+			continue
+		}
+		if texts == nil {
+			texts = map[string]string{}
+		}
+		texts[name] = text
+		room -= len(text)
+	}
+	return texts
+}
+
+// parseStop takes true, or a reason.
+func parseStop(text json.RawMessage) (string, error) {
+	const asked = "asked for it"
+	var value any
+	_ = json.Unmarshal(text, &value) // it is valid JSON
+	reason, isReason := value.(string)
+	switch {
+	case value == nil || value == false:
+		return "", nil
+	case value == true || isReason && reason == "":
+		return asked, nil
+	case isReason:
+		return fmt.Sprintf("%s (%.*q)", asked, maxReason, reason), nil
+	}
+	return "", fmt.Errorf("stop must be true or a reason in quotes, not %.40s", text)
 }
 
 func parseBuffers(text json.RawMessage) ([]string, error) {

@@ -40,6 +40,6 @@ func (a *Agent) reportUnknownKey(key string) {
 	if a.cachedState().Troubles[subject] != "" {
 		return
 	}
-	text := fmt.Sprintf(`%s wrote the key %.40q to $FEDSUB_RESULT, which is ignored; the keys are "samples", "metrics" and "buffers"`, a.ID, key)
+	text := fmt.Sprintf(`%s wrote the key %.40q to $FEDSUB_RESULT, which is ignored; the keys are "samples", "metrics", "buffers" and "stop"`, a.ID, key)
 	_ = a.changeState(func(s *record.State) { s.Trouble(a.now(), subject, text) }) // the next task tries again
 }

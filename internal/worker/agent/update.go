@@ -28,7 +28,7 @@ func (t *trainer) trainClient(s *record.State, inbox *round.Inbox, client int) (
 		return nil, err
 	}
 	update := round.Update{Contribution: record.Contribution{Client: client, Rank: t.ID.Rank, Attempt: t.currentAttempt().N, Start: t.now()}}
-	roundClosed := func(next *record.State) bool { return next.Rounds.Inbox != inbox.Name }
+	roundClosed := func(next *record.State) bool { return next.Rounds.Inbox != inbox.Name || next.Rounds.Complete() }
 	outcome := t.runTask(t.exec, task, roundClosed)
 	superseded := outcome.Stopped && !outcome.TimedOut
 	if superseded || t.halted() {
@@ -117,6 +117,9 @@ func (t *trainer) checkUpdate(u *round.Update, task executor.Task, model *record
 		return err
 	}
 	u.Samples, u.Metrics, u.NaN, u.Buffers = result.samples, result.metrics, result.nan, result.buffers
+	if t.Run.Format > 1 { // older builds would drop them
+		u.Texts, u.Stop = result.texts, result.stop
+	}
 	hadNoSamples := u.Samples != nil && *u.Samples == 0
 	if hadNoSamples && !task.Init {
 		return nil
