@@ -109,6 +109,9 @@ func prepare(c *cli.Context, a *app.App) ([]*store.Run, error) {
 
 // warnOfSpec remarks on what will not work as its author expects, in a spec that can run.
 func warnOfSpec(s *spec.Spec) {
+	for _, warning := range s.SweepWarnings() {
+		log.Warn(warning)
+	}
 	if s.Burst != nil {
 		if missing := s.Unsynced(); len(missing) > 0 {
 			log.Warnf("workers on other machines will lack %s; add it to `sync` in the spec", strings.Join(missing, " and "))

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
+	"sync"
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/record"
@@ -15,29 +15,34 @@ import (
 
 // raiseCPUsForMemory gives packed workers the CPUs that the site's MaxMemPerCPU demands for their memory.
 // sbatch would add them too, but neither the plan nor the job's step would know, and a node could get more
-// workers than it has memory for. The runs differ only in their variables.
+// workers than it has memory for.
 func (a *App) raiseCPUsForMemory(ctx context.Context, runs []*store.Run) {
-	first := runs[0]
-	mayNeedMore := func(g spec.Group) bool {
-		packed := !g.OwnsJob() && (g.Gang != "" || g.Count > 1)
-		return packed && g.Resources.MemoryMiB > 0
-	}
-	if a.Policy == nil || first.Kind().Placement != kind.OnNodes || !slices.ContainsFunc(first.Spec.Groups, mayNeedMore) {
+	if a.Policy == nil || runs[0].Kind().Placement != kind.OnNodes {
 		return
 	}
-	partitions, err := a.Slurm.Partitions(ctx)
-	if err != nil {
-		return
-	}
-	for i, g := range first.Spec.Groups {
-		most := maxMemoryPerCPU(a.Policy(ctx), slurm.NamedPartitions(partitions, g.Slurm.Partition))
-		if !mayNeedMore(g) || most == 0 || g.Resources.MemoryMiB <= most*max(1, g.Resources.CPUs) {
-			continue
-		}
-		cpus := (g.Resources.MemoryMiB + most - 1) / most
-		a.Log.Infof("each worker of %s gets %d CPUs, as the site allows %s of memory for one", g.Name, cpus, spec.FormatSize(most))
-		for _, r := range runs {
+	readPartitions := sync.OnceValues(func() ([]slurm.Partition, error) { return a.Slurm.Partitions(ctx) })
+	told := map[string]bool{}
+	for _, r := range runs {
+		for i, g := range r.Spec.Groups {
+			packed := !g.OwnsJob() && (g.Gang != "" || g.Count > 1)
+			if !packed || g.Resources.MemoryMiB == 0 {
+				continue
+			}
+			partitions, err := readPartitions()
+			if err != nil {
+				return
+			}
+			most := maxMemoryPerCPU(a.Policy(ctx), slurm.NamedPartitions(partitions, g.Slurm.Partition))
+			if most == 0 || g.Resources.MemoryMiB <= most*max(1, g.Resources.CPUs) {
+				continue
+			}
+			cpus := (g.Resources.MemoryMiB + most - 1) / most
 			r.Spec.Groups[i].Resources.CPUs = cpus
+			remark := fmt.Sprintf("each worker of %s gets %d CPUs, as the site allows %s of memory for one", g.Name, cpus, spec.FormatSize(most))
+			if !told[remark] {
+				a.Log.Info(remark)
+			}
+			told[remark] = true
 		}
 	}
 }

@@ -66,7 +66,7 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 		runs = append(runs, r)
 		r.Submission = runs[0].ID
 	}
-	// The runs of a sweep differ only in their variables.
+	// The runs of a sweep share their backend.
 	first := runs[0]
 	if why := a.Absent[first.Spec.Backend]; why != "" {
 		return nil, Refusal{fmt.Errorf("backend %s: %s", first.Spec.Backend, why)}
@@ -75,10 +75,21 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 		return nil, Refusal{err}
 	}
 	a.raiseCPUsForMemory(ctx, runs)
-	if err := errors.Join(a.Vet(ctx, first), settleOutputs(runs)); err != nil {
+	if err := errors.Join(a.Vet(ctx, distinctRuns(runs)...), settleOutputs(runs)); err != nil {
 		return nil, Refusal{err}
 	}
 	return runs, nil
+}
+
+// distinctRuns keeps one of the runs that differ only in their variables.
+func distinctRuns(runs []*store.Run) (distinct []*store.Run) {
+	seen := map[string]bool{}
+	for _, r := range runs {
+		if keys := r.Spec.SweptKeys(); !seen[keys] {
+			distinct, seen[keys] = append(distinct, r), true
+		}
+	}
+	return distinct
 }
 
 func hasSbatch() bool {

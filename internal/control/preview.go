@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-multierror"
@@ -83,22 +84,36 @@ func (c *Controller) firstSnapshot(r *store.Run) reconcile.Snapshot {
 	return snapshot
 }
 
-// Vet returns every reason why a run could never finish here. What it cannot find out, it lets pass.
-func (c *Controller) Vet(ctx context.Context, r *store.Run) error {
-	all := demands{runs: map[string]*store.Run{}}
-	c.addDemands(&all, r, reconcile.AllWants(c.firstSnapshot(r), c.Home.Now()))
-	capacity := c.readLocalGPUs(all)
-	if all.anyPlaced(kind.OnNodes) {
-		inventory := &capacity.Cluster.Inventory
-		inventory.Nodes, inventory.Partitions, capacity.Cluster.Unreachable = c.Cluster.Inventory(ctx)
+// Vet returns every reason why one of the runs could never finish here. What it cannot find out, it
+// lets pass. The cluster is asked once for them all.
+func (c *Controller) Vet(ctx context.Context, runs ...*store.Run) error {
+	readInventory := sync.OnceValue(func() (cluster place.Cluster) {
+		inventory := &cluster.Inventory
+		inventory.Nodes, inventory.Partitions, cluster.Unreachable = c.Cluster.Inventory(ctx)
 		inventory.Limits.MaxGPUs = c.Config.Slurm.MaxGPUs
-		c.readSite(ctx, all, &capacity.Cluster)
-		for _, doubt := range place.Doubts(all.wants, capacity.Cluster) {
-			c.Log.Warn(doubt)
+		return cluster
+	})
+	told := map[string]bool{}
+	for _, r := range runs {
+		all := demands{runs: map[string]*store.Run{}}
+		c.addDemands(&all, r, reconcile.AllWants(c.firstSnapshot(r), c.Home.Now()))
+		capacity := c.readLocalGPUs(all)
+		if all.anyPlaced(kind.OnNodes) {
+			capacity.Cluster = readInventory()
+			c.readSite(ctx, all, &capacity.Cluster)
+			for _, doubt := range place.Doubts(all.wants, capacity.Cluster) {
+				if !told[doubt] {
+					c.Log.Warn(doubt)
+				}
+				told[doubt] = true
+			}
+		}
+		problems := multierror.Append(noProblems(), place.VetPins(&r.Spec))
+		if err := multierror.Append(problems, place.Refusals(all.wants, capacity)...).ErrorOrNil(); err != nil {
+			return err
 		}
 	}
-	problems := multierror.Append(noProblems(), place.VetPins(&r.Spec))
-	return multierror.Append(problems, place.Refusals(all.wants, capacity)...).ErrorOrNil()
+	return nil
 }
 
 // OfferQuery is what a run that has not been submitted would search for.

@@ -15,7 +15,7 @@ const (
 var specShape = func() *shape {
 	s := section(slices.Concat(runKeys, groupShape.keys, []key{
 		{"groups", mapOf(groupName, groupShape, maxGroups, "{train: {count: 4}}"), "", "Several roles in one run. The top-level values are their defaults."},
-		{"sweep", mapOf(variableName, listOf(literal), maxVariables, "{LR: [0.1, 0.01]}"), "", "Variables with several values each: one run per combination."},
+		{"sweep", sweepShape, "", "Variables, and keys with a dot, with several values each: one run per combination."},
 		{"federate", federateShape, "", "Makes one group train a model in rounds."},
 		{"burst", burstShape, "", "Lets workers go to your own machines and to rentals. Also configures the backends vast and ssh."},
 	})...)

@@ -11,17 +11,18 @@ const (
 	maxDepth     = 32
 	maxProblems  = 100
 
-	maxNameLength = 64
-	maxGroups     = 256
-	maxWorkers    = 100_000
-	maxClients    = 1_000_000
-	maxRounds     = 10_000_000
-	maxItems      = 1_000
-	maxArguments  = 10_000
-	maxPins       = 10_000
-	maxVariables  = 1_000
-	maxRuns       = 1_000
-	maxSweepEnv   = 1_000_000 // variables over all groups of all runs
+	maxNameLength  = 64
+	maxGroups      = 256
+	maxWorkers     = 100_000
+	maxClients     = 1_000_000
+	maxRounds      = 10_000_000
+	maxItems       = 1_000
+	maxArguments   = 10_000
+	maxPins        = 10_000
+	maxVariables   = 1_000
+	maxRuns        = 1_000
+	maxSweepEnv    = 1_000_000 // variables over all groups of all runs
+	maxSweptValues = 2_000_000 // the spec's values, once for each combination of swept keys
 
 	// maxPatternSteps bounds one group's compiled progress patterns. A step takes about 40 bytes,
 	// and a usual pattern has a few dozen.

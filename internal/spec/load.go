@@ -111,9 +111,24 @@ func (ps *problems) specs(tree *node, file, dir string, opts Options) ([]Spec, e
 	for _, assignment := range opts.Set {
 		ps.set(tree, "", assignment)
 	}
-	tree = ps.check(tree, specShape, "")
-	top := ps.cursor(opts.Defaults.under(tree), specShape)
-	runs := sweep(top.at("sweep"), resolve(top, stem(file), dir))
+	checked := func(tree *node) cursor {
+		return ps.cursor(opts.Defaults.under(ps.check(tree, specShape, "")), specShape)
+	}
+	// The sweep is read first, since the rest may be whole only with its values.
+	swept := checked(newMap(tree.at).with("sweep", tree.get("sweep"))).at("sweep")
+	tree = tree.with("sweep", nil)
+	values := 0
+	runs := sweep(swept, func(keys []assignment) Spec {
+		if len(keys) == 0 {
+			return resolve(checked(tree), stem(file), dir)
+		}
+		values += tree.size()
+		if values > maxSweptValues {
+			swept.fail("its runs have more values than the limit of %d; split it over several submissions", maxSweptValues)
+			return Spec{}
+		}
+		return resolve(checked(ps.withKeys(tree, keys)), stem(file), dir)
+	})
 	if err := ps.err(); err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package spec
 import (
 	"maps"
 	"slices"
+	"strings"
 )
 
 type kind int
@@ -73,6 +74,48 @@ func (n *node) with(key string, value *node) *node {
 		delete(c.fields, key)
 	}
 	return &c
+}
+
+// clone returns a copy that a check can change without changing n.
+func (n *node) clone() *node {
+	c := *n
+	c.items, c.keys, c.fields = slices.Clone(n.items), slices.Clone(n.keys), maps.Clone(n.fields)
+	for i, item := range c.items {
+		c.items[i] = item.clone()
+	}
+	for key, field := range c.fields {
+		c.fields[key] = field.clone()
+	}
+	return &c
+}
+
+// size counts the values in a tree.
+func (n *node) size() int {
+	size := 1
+	for _, inner := range slices.AppendSeq(slices.Clone(n.items), maps.Values(n.fields)) {
+		size += inner.size()
+	}
+	return size
+}
+
+// inOneLine shows a value much as YAML would, but without quotes.
+func (n *node) inOneLine() string {
+	var parts []string
+	for _, item := range n.items {
+		parts = append(parts, item.inOneLine())
+	}
+	for _, key := range n.keys {
+		parts = append(parts, key+": "+n.fields[key].inOneLine())
+	}
+	switch {
+	case n.kind == listNode:
+		return "[" + strings.Join(parts, ", ") + "]"
+	case n.kind == mapNode:
+		return "{" + strings.Join(parts, ", ") + "}"
+	case n.null:
+		return "null"
+	}
+	return n.text
 }
 
 // overlay lays one checked tree over another and changes neither. Maps merge key by key; anything

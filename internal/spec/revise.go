@@ -128,6 +128,8 @@ func (s *Spec) whyFixed(key string) string {
 	first, rest, _ := strings.Cut(key, ".")
 	evaluatorKey, isForEvaluator := strings.CutPrefix(key, "federate.evaluate.")
 	switch {
+	case s.sweeps(key):
+		return "cannot change on a resume, since the sweep's values tell its runs apart; submit anew"
 	case first == "groups":
 		name, groupKey, _ := strings.Cut(rest, ".")
 		return s.whyFixedInGroup(name, groupKey)

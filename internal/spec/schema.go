@@ -66,6 +66,9 @@ func (s *shape) jsonSchema() object {
 		schema["propertyNames"] = object{"pattern": s.name.schema["pattern"]}
 		schema["additionalProperties"], schema["maxProperties"] = s.entry.jsonSchema(), s.most
 	}
+	if s.dottedEntry != nil {
+		schema["patternProperties"] = object{`\.`: true}
+	}
 	schema["type"] = slices.Compact(slices.Sorted(slices.Values(types)))
 	return schema
 }

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -14,10 +15,24 @@ func (ps *problems) set(tree *node, flag, assignment string) {
 	path, text, found := strings.Cut(assignment, "=")
 	at := position{source: &source{name: cmp.Or(flag, "--set "+clip(path)), key: path}}
 	names := strings.Split(strings.TrimSpace(path), ".")
-	if !found || len(names) > maxDepth || strings.Contains("."+path+".", "..") {
+	if len(names) > 2 && names[0] == "sweep" {
+		names = []string{"sweep", strings.Join(names[1:], ".")}
+	}
+	if !found || len(names) > maxDepth || slices.Contains(names, "") {
 		ps.add(at, "", "want KEY=VALUE, such as resources.gpus=2")
 		return
 	}
+	ps.put(tree, at, names, func(s *shape, _ *node) *node {
+		if s == nil {
+			return newText(at, text)
+		}
+		return ps.flagValue(at, text, s)
+	})
+}
+
+// put gives a key of an unchecked spec a value, and makes the sections on the way. value is told the
+// key's shape, which is nil for an unknown key, and what the spec has there so far.
+func (ps *problems) put(tree *node, at position, names []string, value func(s *shape, earlier *node) *node) {
 	parent, s := tree, specShape
 	for i, name := range names {
 		if !s.isMap() {
@@ -25,12 +40,8 @@ func (ps *problems) set(tree *node, flag, assignment string) {
 			return
 		}
 		s = s.child(name).shape
-		if s == nil {
-			parent.put(name, newText(at, text))
-			return
-		}
-		if i == len(names)-1 {
-			parent.put(name, ps.flagValue(at, text, s))
+		if s == nil || i == len(names)-1 {
+			parent.put(name, value(s, parent.get(name)))
 			return
 		}
 		child := newMap(at)

@@ -26,6 +26,9 @@ type shape struct {
 	extra bool   // "$schema" and keys that start with "x-" are passed over
 
 	name, entry *shape // a map whose keys the user chooses
+	dottedEntry *shape // in place of entry, under a name with a dot
+
+	unchecked bool // any value
 }
 
 // key is one row of a key table.
@@ -54,6 +57,9 @@ func mapOf(name, entry *shape, most int, example string) *shape {
 func (s *shape) child(name string) key {
 	if i := slices.IndexFunc(s.keys, func(k key) bool { return k.name == name }); i >= 0 {
 		return s.keys[i]
+	}
+	if s.dottedEntry != nil && strings.Contains(name, ".") {
+		return key{name: name, shape: s.dottedEntry}
 	}
 	return key{name: name, shape: s.entry}
 }
@@ -102,7 +108,7 @@ func (ps *problems) check(typed *node, s *shape, path string) *node {
 	n.path = path
 	unset := n.null && !s.keepNull
 	switch {
-	case n.bad || unset:
+	case n.bad || unset || s.unchecked:
 	case n.kind == scalarNode && s.read != nil:
 		ps.checkScalar(n, s)
 	case s.most > 0 && len(n.items)+len(n.keys) > s.most:

@@ -66,6 +66,13 @@ func oneOf(choices ...string) *shape {
 	}
 }
 
+func notReserved(variable string) error {
+	if strings.HasPrefix(variable, "FEDSUB_") {
+		return errors.New("fedsub sets the variables that start with FEDSUB_; choose another name")
+	}
+	return nil
+}
+
 func filled(text string) error {
 	if strings.TrimSpace(text) == "" {
 		return errors.New("is empty; give a value or leave the key out")
@@ -116,13 +123,7 @@ var (
 		return nil
 	})
 
-	variableName = matching(`^[A-Za-z_][A-Za-z0-9_]{0,255}$`, "a variable's name: letters, digits and _, not starting with a digit",
-		func(text string) error {
-			if strings.HasPrefix(text, "FEDSUB_") {
-				return errors.New("fedsub sets the variables that start with FEDSUB_; choose another name")
-			}
-			return nil
-		})
+	variableName = matching(`^[A-Za-z_][A-Za-z0-9_]{0,255}$`, "a variable's name: letters, digits and _, not starting with a digit", notReserved)
 
 	hostList = textual("a host list such as a[1-4],b2", filled, oneLine, func(text string) error {
 		_, err := multiprog.Expand(text)
