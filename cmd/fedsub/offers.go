@@ -10,6 +10,7 @@ import (
 	"github.com/fedsub/fedsub/internal/app"
 	"github.com/fedsub/fedsub/internal/backend/rental"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
+	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/backend/rental/vastai"
 	"github.com/fedsub/fedsub/internal/manage/cron"
 	"github.com/fedsub/fedsub/internal/record"
@@ -20,21 +21,31 @@ import (
 )
 
 var _ = register(&cli.Command{
-	Name: "offers", Category: categoryLook, Usage: "Show the vast.ai machines that a spec would rent", ArgsUsage: "SPEC",
+	Name: "offers", Category: categoryLook, Usage: "Show the vast.ai machines that a spec would rent", ArgsUsage: "[SPEC]",
 	Description: `Lists matching offers, the cheapest for this run first, and says which workers would be
-rented when. It rents nothing.
+rented when. It rents nothing. It also lists the machines that are banned for having failed, and
+without a spec only those.
 
 Examples:
   fedsub offers job.yaml
-  fedsub offers job.yaml --set burst.max_price=0.4 --json`,
-	Flags: []cli.Flag{setFlag(), jsonFlag()},
+  fedsub offers job.yaml --set burst.max_price=0.4 --json
+  fedsub offers --forgive`,
+	Flags: []cli.Flag{setFlag(), jsonFlag(), &cli.BoolFlag{Name: "forgive", Usage: "end all bans first"}},
 	Action: func(c *cli.Context) error {
 		a, err := openApp(c, false)
 		if err != nil {
 			return err
 		}
-		if c.NArg() != 1 {
+		if c.NArg() > 1 || c.NArg() == 0 && c.IsSet("set") {
 			return usageError(c, "give one spec")
+		}
+		if c.Bool("forgive") {
+			if err := forgiveMachines(a); err != nil {
+				return err
+			}
+		}
+		if c.NArg() == 0 {
+			return listBans(c, a)
 		}
 		specs, err := unlessInterrupted(c.Context, func() ([]spec.Spec, error) {
 			return spec.Load(c.Args().First(), spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set")})
@@ -46,7 +57,10 @@ Examples:
 		if !slices.Contains(r.Burst().To, spec.Vast) {
 			return usageError(c, "%s never rents; add a burst section with a budget", c.Args().First())
 		}
-		return printOffers(c, a, r, 15)
+		if err := printOffers(c, a, r, 15); err != nil {
+			return err
+		}
+		return appendBans(c, a)
 	},
 })
 
@@ -59,14 +73,14 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 		return printJSON(c, append([]vastai.Quote{}, quotes...))
 	}
 	if len(quotes) == 0 {
-		log.Info("no offer on vast.ai matches; " + loosen(r.Burst().MaxPrice, r.Burst().GPU))
+		log.Info("no offer on vast.ai matches; " + loosen(r.Burst()))
 		return nil
 	}
 	table := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "OFFER\tGPUS\tVRAM\tCUDA\tRELIABILITY\tLOCATION\tGPU+DISK/H\tWITH TRAFFIC/H")
+	fmt.Fprintln(table, "OFFER\tGPUS\tVRAM\tCUDA\tRELIABILITY\tLOCATION\tMBIT/S DOWN, UP\tGPU+DISK/H\tWITH TRAFFIC/H\tPER HOUR OF WORK")
 	for _, q := range quotes[:min(len(quotes), most)] {
-		fmt.Fprintf(table, "%d\t%d x %s\t%.0f GB\t%.1f\t%.1f%%\t%s\t$%.3f\t$%.3f\n",
-			q.ID, q.GPUs, tty.Clean(q.GPUName), q.VRAMMB/1024, q.CUDA, 100*q.Reliability, tty.Clean(q.Location), q.Rate, q.Total)
+		fmt.Fprintf(table, "%d\t%d x %s\t%.0f GB\t%.1f\t%.1f%%\t%s\t%.0f, %.0f\t$%.3f\t$%.3f\t$%.3f\n",
+			q.ID, q.GPUs, tty.Clean(q.GPUName), q.VRAMMB/1024, q.CUDA, 100*q.Reliability, tty.Clean(q.Location), q.DownMbps, q.UpMbps, q.Rate, q.Total, q.Work)
 	}
 	if err := table.Flush(); err != nil {
 		return err
@@ -120,12 +134,18 @@ func highestRanks(r *store.Run, n int) string {
 }
 
 // loosen names the filters that a spec has set.
-func loosen(maxPrice float64, gpu spec.BurstGPU) string {
+func loosen(burst *spec.Burst) string {
 	advice := "ask for less under resources or burst"
-	if maxPrice > 0 {
+	if fit := offer.FitOf(burst.Image); fit.MaxCapability > 0 && len(burst.GPU.Names) > 0 {
+		advice = fmt.Sprintf("choose a newer burst.image if those GPUs' compute capability is above %.1f, or %s", float64(fit.MaxCapability)/100, advice)
+	}
+	if len(burst.Countries) > 0 || burst.Datacenter {
+		advice = "allow more under burst.countries and burst.datacenter, or " + advice
+	}
+	if burst.MaxPrice > 0 {
 		advice = "raise burst.max_price, or " + advice
 	}
-	if len(gpu.Names) > 0 {
+	if len(burst.GPU.Names) > 0 {
 		advice = `write burst.gpu.names in full as vast.ai does, such as "RTX 4090", or ` + advice
 	}
 	return advice

@@ -90,6 +90,7 @@ func (c collector) collectRun(to sink, id string) error {
 		to.gauge("run_rate_dollars_per_hour", "What its rentals cost at present.", s.Rate)
 		to.gauge("run_budget_dollars", "The budget of its submission.", s.Budget)
 		to.gauge("run_budget_left_dollars", "What is left of that budget.", s.Left)
+		to.gauge("run_reserved_dollars", "What its leases hold of the rest.", s.Reserved)
 		to.gauge("run_pretend", "1 if the run is a rehearsal, whose dollars are not real.", flag(s.Pretend))
 	}
 	if rounds := state.Value.Rounds; rounds != nil {

@@ -81,7 +81,11 @@ func (f frame) title() []tty.Line {
 func (f frame) gauges(metrics int) (lines []tty.Line) {
 	width := 0 // a pipe gets no bars, and a narrow terminal keeps its room for the figures
 	if f.style.Width >= 60 {
-		width = min(max(f.style.Width-56, 10), 30)
+		figures := 56
+		if f.Budget > 0 {
+			figures = 73
+		}
+		width = min(max(f.style.Width-figures, 10), 30)
 	}
 	var rows [][3]tty.Line
 	if f.Rounds > 0 {
@@ -134,7 +138,11 @@ func (f frame) spendFigures() tty.Line {
 		parts = append(parts, tty.Plain.Text(money.Dollars(f.Rate)+"/h"))
 		left += " (" + Span(seconds(f.Left/f.Rate*3600)) + ")"
 	}
-	return tty.Join(f.dot(), append(parts, tty.Plain.Text(left))...)
+	parts = append(parts, tty.Plain.Text(left))
+	if f.Reserved > 0 {
+		parts = append(parts, tty.Plain.Text(money.Dollars(f.Reserved)+" reserved"))
+	}
+	return tty.Join(f.dot(), parts...)
 }
 
 // notes say in words what is out of the ordinary, each in at most so many lines.
@@ -166,6 +174,9 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	}
 	for _, trouble := range f.Troubles {
 		add(tty.Red, "trouble: "+trouble)
+	}
+	if f.OverdueNote != "" {
+		add(tty.Yellow, f.OverdueNote)
 	}
 	if note := f.Code.changeNote(); note != "" {
 		add(tty.Yellow, note)

@@ -51,12 +51,12 @@ func busy(t *testing.T, count string) *world {
 
 func TestFrame(t *testing.T) {
 	w := busy(t, "6")
-	got := text(w.status().Frame(tty.Style{Width: 90, Height: 30, Unicode: true}, w.clock.now.Add(8*time.Minute)))
+	got := text(w.status().Frame(tty.Style{Width: 103, Height: 30, Unicode: true}, w.clock.now.Add(8*time.Minute)))
 	got = got[:strings.Index(got, "  log: ")]
 	want := `job-abcde  running · slurm · 8m00s
 round  ━━━━━━━━━━━━──────────────────  8/20 · about 12m00s left · 1 of 6 reported
 loss   █▄▃▂▂▁▁▁                        0.125
-spend  ━━━━━━────────────────────────  $5.00 of $25.00 · $0.50/h · $20.00 left (1d16h)
+spend  ━━━━━━────────────────────────  $5.00 of $25.00 · $0.50/h · $20.00 left (1d16h) · $0.50 reserved
 trouble: squeue does not answer
 fell back to round 3
 

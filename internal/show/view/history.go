@@ -80,11 +80,16 @@ func (h *history) series() map[string][]float64 {
 // secondsLeft goes by the median round, so that one that sat in a queue does not count. It is zero
 // if there is nothing to go by.
 func (h *history) secondsLeft(rounds int, open time.Duration) float64 {
+	typical := h.typicalRound()
+	return float64(rounds)*typical - min(max(open.Seconds(), 0), 0.9*typical)
+}
+
+// typicalRound is the median of the recent rounds' seconds, or zero.
+func (h *history) typicalRound() float64 {
 	if len(h.seconds) == 0 {
 		return 0
 	}
-	typical := slices.Sorted(slices.Values(h.seconds))[(len(h.seconds)-1)/2]
-	return float64(rounds)*typical - min(max(open.Seconds(), 0), 0.9*typical)
+	return slices.Sorted(slices.Values(h.seconds))[(len(h.seconds)-1)/2]
 }
 
 func last[T any](values []T, n int) []T { return values[max(len(values)-n, 0):] }

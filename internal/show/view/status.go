@@ -48,6 +48,10 @@ type Status struct {
 	Owing    []int `json:"owing,omitempty"`
 	// SecondsLeft estimates the time until the last round commits.
 	SecondsLeft float64 `json:"seconds_left,omitempty"`
+	// Overdue names the running workers that the open round has waited far longer for than is usual.
+	Overdue []string `json:"overdue,omitempty"`
+	// OverdueNote says so in words, as Reason does.
+	OverdueNote string `json:"-"`
 	// Fallback tells of the last time that a damaged model was given up for an older one.
 	Fallback string `json:"fallback,omitempty"`
 	// Series are the recent rounds' values of each metric.
@@ -59,6 +63,8 @@ type Status struct {
 	Rate   float64 `json:"rate_usd_per_hour"`
 	Budget float64 `json:"budget_usd"`
 	Left   float64 `json:"budget_left_usd"`
+	// Reserved is the part of Left that this run's leases hold. It is freed if they end early.
+	Reserved float64 `json:"reserved_usd"`
 	// Pretend means that the run is a rehearsal, and that none of that money is real.
 	Pretend bool `json:"pretend,omitempty"`
 

@@ -107,6 +107,7 @@ func (w *Watcher) Read() (*Status, error) {
 	if w.ledger != nil {
 		spend := w.ledger.Spend(&r.Run, now)
 		status.Cost, status.Rate, status.Left = spend.Run, spend.Rate, max(s.Budget-spend.Submission, 0)
+		status.Reserved = spend.Reserved
 	}
 	if s.Rounds != nil {
 		w.addRounds(status, s.Rounds, now)
@@ -214,7 +215,8 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	if status.State.Ended() || rounds.Complete() {
 		return
 	}
-	switch in, err := round.List(r, rounds); {
+	in, err := round.List(r, rounds)
+	switch {
 	case err == nil:
 		status.Reported, status.Selected = in.Progress()
 		status.Owing = in.Owing()
@@ -227,6 +229,9 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	}
 	if !w.unattended && (status.State == record.Running || status.State == record.Resizing) {
 		status.SecondsLeft = w.history.secondsLeft(rounds.Target-rounds.Committed(), now.Sub(rounds.Opened))
+		if err == nil {
+			w.addOverdue(status, in, rounds.Opened, now)
+		}
 	}
 }
 
