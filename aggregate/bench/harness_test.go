@@ -39,6 +39,8 @@ type task struct {
 	Portable  bool
 	OpenFiles uint64
 	Cores     int
+	// Coding, if set, is done in the place of the request.
+	Coding *coding
 }
 
 func TestMain(m *testing.M) {
@@ -54,6 +56,8 @@ func TestMain(m *testing.M) {
 		check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: t.OpenFiles, Max: t.OpenFiles}))
 	}
 	switch {
+	case t.Coding != nil:
+		t.Coding.run(t.Floor)
 	case t.Floor:
 		floor(t.Request)
 	case t.Check:
@@ -112,7 +116,9 @@ type contender struct {
 	name    string
 	command func() *exec.Cmd
 	output  string
-	mute    bool // it does not tell its peak memory
+	// others are further files that it writes.
+	others []string
+	mute   bool // it does not tell its peak memory
 
 	walls, cpus []float64
 	mib         float64
@@ -128,8 +134,8 @@ func child(name string, t task) *contender {
 }
 
 func (c *contender) run(b *testing.B) {
-	if c.output != "" {
-		check(os.RemoveAll(c.output)) // freeing the last run's pages is not part of this one
+	for _, path := range append(c.others, c.output) {
+		check(os.RemoveAll(path)) // freeing the last run's pages is not part of this one
 	}
 	cmd, start := c.command(), time.Now()
 	text, err := cmd.CombinedOutput()
@@ -194,11 +200,16 @@ func generate(path string, format weights.Format, tensors []tensorfile.Tensor, s
 	}
 	pool := make([]byte, len(noise)*d.Size())
 	kernel.Narrow(pool, d, noise, 50)
+	return writeFilled(path, format, tensors, seed, func(data []byte) { copy(data, pool[r.IntN(len(pool)/16)*8:]) })
+}
+
+// writeFilled writes tensors whose bytes come from fill.
+func writeFilled(path string, format weights.Format, tensors []tensorfile.Tensor, seed uint64, fill func([]byte)) aggregate.Input {
 	w, window := must(tensorfile.Lay(string(format), tensors, tensorfile.Frame{})), make([]byte, tensorfile.Window)
 	check(w.Create(path, false))
 	for block := range w.Blocks() {
 		check(w.WriteBlock(block, window, func(_ tensorfile.Segment, data []byte) error {
-			copy(data, pool[r.IntN(len(pool)/16)*8:])
+			fill(data)
 			return nil
 		}))
 	}

@@ -97,6 +97,7 @@ func FuzzSection(f *testing.F) {
 	for _, size := range []int{1, 100, 900} {
 		f.Add(new(sectionCoder).append(nil, []byte(strings.Repeat("aaaabbc", size))), uint16(7*size-1))
 	}
+	f.Add(new(sectionCoder).append(nil, append(make([]byte, 300), 1, 0, 2)), uint16(302))
 	var coder sectionCoder
 	f.Fuzz(func(t *testing.T, section []byte, last uint16) {
 		memory := make([]byte, int(last)+1+64)

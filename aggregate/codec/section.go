@@ -3,8 +3,6 @@ package codec
 import (
 	"bytes"
 	"math"
-
-	"github.com/klauspost/compress/huff0"
 )
 
 // A section holds bytes whose number its reader knows. It begins with one of these.
@@ -13,49 +11,65 @@ const (
 	storedSection = iota
 	// repeatedSection goes on with the one byte that they all are.
 	repeatedSection
-	// huffmanSection goes on with a uint32 size, and so many bytes of table and codes.
+	// huffmanSection and sparseSection go on with a uint32 size, and so many coded bytes.
 	huffmanSection
+	sparseSection
 )
 
 // sectionCoder writes and reads sections. It serves one goroutine.
-type sectionCoder struct{ huffman huff0.Scratch }
+type sectionCoder struct{ huffman huffman }
 
 // append appends data as a section.
 func (c *sectionCoder) append(to, data []byte) []byte {
 	if bytes.Equal(data[1:], data[:len(data)-1]) {
 		return append(to, repeatedSection, data[0])
 	}
-	if looksCompressible(data) {
-		c.huffman.Reuse = huff0.ReusePolicyNone
-		// It fails if there is nothing to gain.
-		if coded, _, err := huff0.Compress4X(data, &c.huffman); err == nil && len(coded)+4 < len(data) {
-			to = le.AppendUint32(append(to, huffmanSection), uint32(len(coded)))
-			return append(to, coded...)
-		}
+	const headSize = 5
+	start, kind := len(to), bestKind(data)
+	to = append(to, kind, 0, 0, 0, 0)
+	coded := kind != storedSection
+	switch kind {
+	case sparseSection:
+		to = appendSparse(to, data)
+	case huffmanSection:
+		to, coded = c.huffman.append(to, data)
 	}
-	return append(append(to, storedSection), data...)
+	if !coded || len(to)-start > len(data) {
+		return append(append(to[:start], storedSection), data...)
+	}
+	le.PutUint32(to[start+1:], uint32(len(to)-start-headSize))
+	return to
 }
 
-// looksCompressible judges by a sample. The low bytes of floats are noise, and most of the time would
+// bestKind judges by a small sample. The low bytes of floats are noise, and most of the time would
 // otherwise go into finding that out.
-func looksCompressible(data []byte) bool {
+func bestKind(data []byte) byte {
 	// A sample of pure noise shows about 7.8 bits a byte.
-	const samples, mostBits, leastSize = 1024, 7.5, 64
-	if len(data) < 2*samples {
-		return len(data) >= leastSize
-	}
+	const samples, mostBits = 1024, 7.5
+	// A sparse section takes two bytes for each that is not zero, and Huffman codes at least a bit for all.
+	const sparseBelowOneIn = 12
 	var counts [256]int
-	step := (len(data)/samples - 1) | 1 // An odd step meets every column of a matrix.
-	for i := range samples {
-		counts[data[i*step]]++
+	total, step := 0, sampleStep(data, samples)
+	for i := 0; i < len(data); i += step {
+		counts[data[i]]++
+		total++
 	}
 	// Whole numbers give the same answer on every machine.
-	var weight int64
+	sixteenths := int64(total) * log2Sixteenths(total)
 	for _, count := range counts {
-		weight += int64(count) * log2Sixteenths(count)
+		sixteenths -= int64(count) * log2Sixteenths(count)
 	}
-	return samples*log2Sixteenths(samples)-weight < 16*mostBits*samples
+	switch {
+	case total-counts[0] < total/sparseBelowOneIn:
+		return sparseSection
+	case len(data) >= leastHuffman && sixteenths < 16*mostBits*int64(total):
+		return huffmanSection
+	}
+	return storedSection
 }
+
+// sampleStep is the distance between so many samples or a few more. It is odd, and so meets every column of a matrix.
+func sampleStep(data []byte, samples int) int { return max(len(data)/samples-1, 0) | 1 }
 
 // log2Sixteenths approximates 16·log2(n) from below, by the exponent and the first bits of a float.
 func log2Sixteenths(n int) int64 { return int64(math.Float32bits(float32(n))>>19) - 127*16 }
@@ -65,7 +79,9 @@ func (c *sectionCoder) read(data, from []byte) (rest []byte, err error) {
 	if len(from) < 2 {
 		return nil, errDamaged
 	}
-	switch kind, body := from[0], from[1:]; {
+	kind, body := from[0], from[1:]
+	hasCodedBytes := len(body) >= 4 && uint64(le.Uint32(body)) <= uint64(len(body)-4)
+	switch {
 	case kind == storedSection && len(body) >= len(data):
 		return body[copy(data, body):], nil
 	case kind == repeatedSection:
@@ -74,22 +90,15 @@ func (c *sectionCoder) read(data, from []byte) (rest []byte, err error) {
 			copy(data[filled:], data[:filled])
 		}
 		return body[1:], nil
-	case kind == huffmanSection && len(body) >= 4 && uint64(le.Uint32(body)) <= uint64(len(body)-4):
-		end := 4 + le.Uint32(body)
-		return body[end:], c.readHuffman(data, body[4:end])
+	case !hasCodedBytes:
+		return nil, errDamaged
+	}
+	end := 4 + le.Uint32(body)
+	switch kind {
+	case huffmanSection:
+		return body[end:], c.huffman.read(data, body[4:end])
+	case sparseSection:
+		return body[end:], readSparse(data, body[4:end])
 	}
 	return nil, errDamaged
-}
-
-func (c *sectionCoder) readHuffman(data, coded []byte) error {
-	table, codes, err := huff0.ReadTable(coded, &c.huffman)
-	if err != nil {
-		return errDamaged
-	}
-	// The capacity tells it how many bytes to make.
-	decoded, err := table.Decoder().Decompress4X(data[:0:len(data)], codes)
-	if err != nil || len(decoded) != len(data) {
-		return errDamaged
-	}
-	return nil
 }

@@ -69,7 +69,7 @@ func noDoubles(t *testing.T, server *vasttest.Server) {
 }
 
 // host starts one of the user's own machines.
-func host(t *testing.T, r *rig.Rig, o box.Options) *box.Box {
+func host(t testing.TB, r *rig.Rig, o box.Options) *box.Box {
 	t.Helper()
 	o.Hide, o.Env = []string{r.Root}, append(o.Env, "PATH="+rig.Bin(t)+":/usr/bin:/bin")
 	return box.Start(t, o)
@@ -145,7 +145,7 @@ func holding(dir, text string) (paths []string) {
 	return paths
 }
 
-func touch(t *testing.T, path string) {
+func touch(t testing.TB, path string) {
 	t.Helper()
 	if err := os.WriteFile(path, nil, 0o644); err != nil {
 		t.Fatal(err)
@@ -153,7 +153,7 @@ func touch(t *testing.T, path string) {
 }
 
 // outside makes a folder that the test and every machine can see, for gates and tallies.
-func outside(t *testing.T) string {
+func outside(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "outside-")
 	if err != nil {
