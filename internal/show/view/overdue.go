@@ -24,8 +24,7 @@ func (w *Watcher) addOverdue(status *Status, inbox *round.Inbox, opened, now tim
 	}
 	for _, rank := range inbox.OwingRanks() {
 		id := record.WorkerID{Group: w.run.Spec.Federate.Group, Rank: rank}
-		worker := w.workers[id]
-		if worker != nil && worker.Last().Live() && now.Sub(worker.Last().Start) > limit {
+		if w.hasRunFor(id, limit, now) {
 			status.Overdue = append(status.Overdue, id.String())
 		}
 	}
@@ -38,6 +37,15 @@ func (w *Watcher) addOverdue(status *Status, inbox *round.Inbox, opened, now tim
 		status.Reason = "; " + status.Reason
 	}
 	status.Reason = status.OverdueNote + status.Reason
+}
+
+// hasRunFor is false of a worker that has gone silent, since a tick replaces that one.
+func (w *Watcher) hasRunFor(id record.WorkerID, span time.Duration, now time.Time) bool {
+	worker := w.workers[id]
+	if worker == nil || !worker.Last().Live() {
+		return false
+	}
+	return now.Sub(worker.Last().Start) > span && now.Sub(worker.Last().Beat) < w.run.Config.HeartbeatTimeout.D()
 }
 
 // overdueAfter is zero if there is nothing to go by: no round has been timed, and nobody has reported.
