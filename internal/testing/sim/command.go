@@ -19,6 +19,8 @@ type box struct {
 	cutUntil time.Duration
 	// holders has, for each slot, the one link that is connected to it.
 	holders map[int]*link
+	// models has the model in each slot.
+	models map[int][]byte
 }
 
 func (w *world) reach(b *box) bool { return b.up && w.now >= b.cutUntil }
@@ -120,6 +122,9 @@ func (r *runner) begin(task executor.Task) *command {
 	c.end = w.now + r.run.length(w, r.id)
 	if task.Params != "" {
 		c.params, _ = w.disk.ReadFile(task.Params)
+		if r.remote {
+			c.params = r.box.takeModel(r.link.slot)
+		}
 		if c.params == nil {
 			c.end, c.code = w.now, 2
 		}

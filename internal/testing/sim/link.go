@@ -47,7 +47,7 @@ func (p *process) newLink(f *ferry.Ferry, run *run, job *record.Job) *link {
 		l.box = l.rental.box
 	}
 	if l.box.holders == nil {
-		l.box.holders = map[int]*link{}
+		l.box.holders, l.box.models = map[int]*link{}, map[int][]byte{}
 	}
 	return l
 }
@@ -136,7 +136,7 @@ func (l *link) Traffic() ferry.Traffic      { return l.moved }
 func (l *link) CopyLog(context.Context)     {}
 
 func (l *link) Open(attempt *record.Attempt) executor.Executor {
-	return farRunner{&runner{p: l.p, run: l.run, id: l.ferry.Agent.ID, attempt: *attempt, box: l.box, link: l, remote: true}}
+	return farRunner{&runner{p: l.p, run: l.run, id: l.ferry.Agent.ID, attempt: *attempt, box: l.box, link: l, remote: true}, new(keptModel)}
 }
 
 func (l *link) EmptySlot(ctx context.Context) {
@@ -159,22 +159,29 @@ func (l *link) Close() {
 }
 
 // farRunner is a runner whose models are paid for, and sent, before each task.
-type farRunner struct{ *runner }
+type farRunner struct {
+	*runner
+	kept *keptModel
+}
 
 func (r farRunner) Run(ctx context.Context, task executor.Task) executor.Outcome {
 	l := r.link
 	defer l.ferry.Report(ferry.Idle)
 	if task.Params != "" {
-		err := l.ferry.Reserve(ctx, ferry.Traffic{Sent: modelBytes})
+		size, decode := r.encode(task)
+		err := l.ferry.Reserve(ctx, ferry.Traffic{Sent: size})
 		if err != nil && ctx.Err() != nil {
 			return r.runner.Run(ctx, task) // It reports the stop.
 		}
 		if err != nil {
 			return executor.Outcome{Err: err}
 		}
-		l.moved.Sent += modelBytes
+		if l.AwaitConnection(ctx) == nil {
+			decode()
+		}
+		l.moved.Sent += size
 		if l.rental != nil {
-			l.rental.traffic += l.rental.offer.Down * modelBytes / 1e9
+			l.rental.traffic += l.rental.offer.Down * float64(size) / 1e9
 		}
 	}
 	l.ferry.Report("running")
