@@ -157,6 +157,7 @@ func (t *tick) rentOne(ctx context.Context, r *store.Run, id record.WorkerID, o 
 		}
 		place.AddJob(s, job, t.Home.Self, t.Home.Now())
 		job.Remote.Lease = job.Created.Add(lease)
+		rent.ProlongSearch(s, t.Config, job.Created)
 		return nil
 	})
 	if err != nil {

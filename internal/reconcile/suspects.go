@@ -106,7 +106,7 @@ func judgeSuspects(d *draft) {
 }
 
 func describeMistake(last record.Suspect) string {
-	return fmt.Sprintf("%s, as %d machines failed alike and none is blamed: %s. %s; `fedsub resume --set` continues an ended run with other values",
+	return fmt.Sprintf("%s, as %d machines failed alike and none is blamed: %s. %s; `fedsub resume` continues an ended run, and its --set changes keys such as burst.image",
 		rentingStopped, triesBeforeStopping, last.Reason, likelyMistakes[last.Doubt])
 }
 

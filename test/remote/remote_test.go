@@ -15,6 +15,7 @@ import (
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/testing/box"
+	standin "github.com/fedsub/fedsub/internal/testing/market"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/vast/vasttest"
@@ -34,28 +35,7 @@ func slow(t *testing.T) {
 	t.Parallel()
 }
 
-// market gives the user a stand-in for vast.ai. When the test ends, none of its rentals may be left.
-func market(t *testing.T, r *rig.Rig, config vasttest.Config) *vasttest.Server {
-	t.Helper()
-	config.Machines, config.Hide = true, []string{r.Root}
-	config.Env = append(config.Env, "PATH="+rig.Bin(t)+":/usr/bin:/bin")
-	server, err := vasttest.Start(config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if left := rentals(server); len(left) > 0 && !t.Failed() {
-			t.Errorf("rentals were left: %+v", left)
-		}
-		_ = server.Close()
-	})
-	r.Env = append(r.Env, "VAST_URL="+server.URL, "VAST_API_KEY="+server.Key)
-	return server
-}
-
-func rentals(server *vasttest.Server) []vasttest.Instance {
-	return slices.DeleteFunc(server.Instances(), func(i vasttest.Instance) bool { return i.Foreign })
-}
+var market, rentals = standin.Start, standin.Rentals
 
 // noDoubles checks, for a run of one worker, that it never had two rentals at once.
 func noDoubles(t *testing.T, server *vasttest.Server) {

@@ -102,6 +102,16 @@ func BeginSearch(r *record.Run, s *record.State, config spec.Config, now time.Ti
 	return true
 }
 
+// ProlongSearch renews the hold of a search whose offers are still being rented. That takes minutes for
+// many workers, in which other ticks would search too, and compete for the provider's few orders a minute.
+func ProlongSearch(s *record.State, config spec.Config, now time.Time) {
+	rentals := kind.Rentals().Name
+	if hold, held := s.Holds[rentals]; held {
+		hold.Until = record.Latest(hold.Until, now.Add(searchPause(config)))
+		s.Holds[rentals] = hold
+	}
+}
+
 // Setback is why a search left workers without a rental. It is zero if it did not.
 type Setback struct {
 	record.Hold
