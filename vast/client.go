@@ -146,8 +146,9 @@ func (e *endpoint) await(ctx context.Context, gap time.Duration) error {
 
 func (c *Client) paced(d time.Duration) time.Duration { return time.Duration(float64(d) * c.Pace) }
 
-// call makes one API call and decodes a successful answer into out. Every error is an *Error.
-func (c *Client) call(ctx context.Context, e *endpoint, method, path string, in, out any) error {
+// call makes one API call and decodes a successful answer into out. Every error is an *Error,
+// and lacks the passwords that are in the request.
+func (c *Client) call(ctx context.Context, e *endpoint, method, path string, in, out any, passwords ...string) error {
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	mayFallBack := c.permanentKey != nil && !c.sessionExpired.Load()
@@ -160,6 +161,9 @@ func (c *Client) call(ctx context.Context, e *endpoint, method, path string, in,
 		var refusal *Error
 		if !errors.As(err, &refusal) {
 			refusal = &Error{Message: err.Error(), cause: err, unclear: connected.Load()}
+		}
+		for _, password := range passwords {
+			refusal.Message = strings.ReplaceAll(refusal.Message, password, "[password]")
 		}
 		refusal.op, refusal.Code, refusal.Message = e.name, c.redact(refusal.Code), c.redact(refusal.Message)
 		return refusal

@@ -69,18 +69,17 @@ func (c *Client) Create(ctx context.Context, offer OfferID, o Order) (InstanceID
 	if o.Bid != 0 {
 		body["price"] = o.Bid
 	}
+	var passwords []string
 	if o.Login.complete() {
+		passwords = []string{o.Login.Password}
 		body["image_login"] = fmt.Sprintf("-u %s -p %s %s", o.Login.User, o.Login.Password, o.Login.Registry)
 	}
 	var answer struct {
 		Contract number `json:"new_contract"`
 	}
-	err := c.call(ctx, c.create, http.MethodPut, fmt.Sprintf("/api/v0/asks/%d/", offer), body, &answer)
+	err := c.call(ctx, c.create, http.MethodPut, fmt.Sprintf("/api/v0/asks/%d/", offer), body, &answer, passwords...)
 	var refusal *Error
 	if errors.As(err, &refusal) {
-		if o.Login.complete() {
-			refusal.Message = strings.ReplaceAll(refusal.Message, o.Login.Password, "[password]")
-		}
 		return refusal.contract, err
 	}
 	if answer.Contract.value <= 0 {

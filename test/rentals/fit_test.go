@@ -25,6 +25,25 @@ func TestAFirstRunPassesOverUselessOffersAndFindsPython(t *testing.T) {
 	}
 }
 
+func TestTheKernelCheckWithARealTorch(t *testing.T) {
+	t.Parallel()
+	// A torch for the CPU that claims to be for CUDA fails in its first kernel, as one for other GPUs does.
+	for name, claim := range map[string]string{"for the CPU": "", "that cannot use the GPU": "import torch; torch.version.cuda = '12.4'"} {
+		t.Run(name, func(t *testing.T) {
+			r, image := newUser(t), t.TempDir()
+			write(t, image+"/bin/python", fmt.Sprintf("#!/bin/sh\nPYTHONPATH=/venv/main exec %s -B \"$@\"\n", testenv.Python(t, "torch")))
+			write(t, image+"/sitecustomize.py", claim)
+			market.Start(t, r, vasttest.Config{Folders: map[string]string{"/venv/main": image}})
+			id := r.Submit(trivial)
+			if claim == "" {
+				r.Wait(0, id)
+				return
+			}
+			rig.Mentions(t, r.Read(r.Wait(3, id).Workers[0].Attempts[0].Log), "cannot run a kernel here", "CUDA")
+		})
+	}
+}
+
 func TestOffersSuitTheImageAndThePlace(t *testing.T) {
 	r := newUser(t)
 	market.StartAsIs(t, r, vasttest.Config{Offers: vasttest.MixedOffers()})

@@ -95,7 +95,9 @@ func TestSecretsReachWorkersEverywhereAndStayNowhere(t *testing.T) {
 	t.Run("local", func(t *testing.T) { runLeaky(t, newUser(t), "backend: local") })
 	t.Run("slurm", func(t *testing.T) {
 		t.Parallel()
-		runLeaky(t, rig.OnLab(t, lab.Start(t), nil), "backend: slurm")
+		cluster := lab.Start(t)
+		runLeaky(t, rig.OnLab(t, cluster, nil), "backend: slurm")
+		rig.Equal(t, "Slurm's files with a secret", nil, holding(cluster.Dir))
 	})
 	t.Run("host", func(t *testing.T) {
 		r := newUser(t)
@@ -138,6 +140,24 @@ func TestSecretsAreAskedForAgainByResumeAndRemovedByCancel(t *testing.T) {
 	r.Wait(4, id)
 	rig.Equal(t, "the token of the second life", token+"\n", r.Read(dir+"/2"))
 	rig.Equal(t, "the files with a secret at the end", nil, holding(r.Root))
+}
+
+func TestAScriptGetsItsSecretsAndItsLogIsMasked(t *testing.T) {
+	t.Parallel()
+	r := rig.OnLab(t, lab.Start(t), nil)
+	r.Write("train.sbatch", "#!/bin/sh\n#SBATCH --output=own.out\necho $HF_TOKEN\n")
+	id := withSecrets(r, "submit", r.Write("job.yaml", "{script: train.sbatch, secrets: [HF_TOKEN]}"))
+	rig.Mentions(t, r.Read(r.Wait(0, id).Workers[0].Attempts[0].Log), "[secret HF_TOKEN]")
+	rig.Equal(t, "the files with a secret", []string{r.Path("own.out")}, holding(r.Root))
+}
+
+func TestCancellingADamagedRunRemovesItsSecrets(t *testing.T) {
+	r := newUser(t)
+	id := withSecrets(r, "submit", r.Write("job.yaml", "{secrets: [HF_TOKEN], command: 'touch there; exec sleep 600'}"))
+	r.AwaitFile("there")
+	r.Truncate(r.Open(id).Path("run.json"))
+	r.Expect(0, "cancel", id)
+	rig.Equal(t, "the files with a secret", nil, holding(r.Root))
 }
 
 func TestAVariableUnderEnvStaysTextWithAWarning(t *testing.T) {

@@ -127,7 +127,7 @@ func (o Offer) filterFields(row object) object {
 		"total_flops": teraflops * gpus, "flops_per_dphtotal": teraflops * gpus / price, "flops_usd": teraflops * gpus / price,
 		"gpu_frac": 0.25, "gpu_mem_bw": 880, "gpu_max_power": 450, "gpu_max_temp": 70, "gpu_display_active": false, "bw_nvlink": 0,
 		"cpu_cores": 64, "cpu_ghz": 3.5, "has_avx": 1, "pci_gen": 4, "pcie_bw": 24, "disk_bw": 3000, "mobo_name": "stand-in",
-		"os_version": "22.04", "ubuntu_version": "22.04",
+		"os_version": "22.04", "ubuntu_version": "22.04", "has_sla": false, "expected_reliability": 0,
 	})
 }
 
@@ -147,7 +147,7 @@ func (s *Server) search(q *request) response {
 		return refuse(http.StatusBadRequest, "invalid_args", "Unknown type.")
 	}
 	filters := merge(object{}, q.body)
-	for _, setting := range []string{"order", "limit", "type", "allocated_storage"} {
+	for _, setting := range []string{"order", "limit", "type", "allocated_storage", "target_reliability"} {
 		delete(filters, setting)
 	}
 	rows := []object{}

@@ -3,6 +3,7 @@ package salvage
 import (
 	"errors"
 	"io/fs"
+	"math"
 	"strconv"
 	"syscall"
 
@@ -108,6 +109,9 @@ func (m *Remains) recordStopped() error {
 		return err
 	}
 	r := m.Run
+	if err := r.RemoveSecrets(math.MaxInt); err != nil { // which life it was in may be lost
+		return err
+	}
 	s, err := r.Change(func(s *record.State) error {
 		s.Jobs, s.Troubles, s.Holds, s.Clean = nil, nil, nil, true
 		return nil

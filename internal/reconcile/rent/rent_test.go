@@ -143,3 +143,31 @@ func TestHowLongASearchHoldsOffTheNext(t *testing.T) {
 		t.Errorf("the notices are %+v", s.Notices)
 	}
 }
+
+func TestARunThatFindsNothingSpendsUnderHalfOfADaysQuota(t *testing.T) {
+	const quota = 20_000
+	for _, workers := range []int{3, 500} {
+		r, s := wanting(t, "")
+		s.Wants[1].Parts = []record.Part{{Group: "main", Ranks: make([]int, workers)}}
+		config, query, fetched := spec.DefaultConfig(), Query(r, s, "main", nil), 0
+		for at := now; at.Sub(now) < 24*time.Hour; at = s.RentalHold().Until {
+			EndSearch(r, s, Fruitless(record.Hold{Reason: "too dear"}, query, config, at), config, at)
+			fetched += query.Limit
+		}
+		if query.Limit < workers || fetched > quota/2 {
+			t.Errorf("for %d workers it fetched %d offers at a time, and %d in a day", workers, query.Limit, fetched)
+		}
+	}
+}
+
+func TestAnOfferMustOutlastTheRun(t *testing.T) {
+	const day = 24 * time.Hour
+	r, s := wanting(t, "")
+	s.Rounds.Models = []*record.Model{{}}
+	for round, want := range map[time.Duration]time.Duration{time.Minute: day, time.Hour: 5 * day, day: 7 * day} {
+		s.Rounds.Seconds = round.Seconds()
+		if got := Query(r, s, "main", nil).MinDuration; got != want {
+			t.Errorf("for 60 rounds of %s: %s", round, got)
+		}
+	}
+}

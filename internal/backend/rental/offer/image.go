@@ -36,7 +36,7 @@ const staleLatest = "pytorch/pytorch:2.2.1-cuda12.1"
 // FitOf reads what it can from an image's name and tag.
 func FitOf(image string) Fit {
 	name, _, _ := strings.Cut(strings.TrimPrefix(strings.ToLower(image), "docker.io/"), "@sha256:")
-	if name == "pytorch/pytorch:latest" || image == "pytorch/pytorch" {
+	if name == "pytorch/pytorch:latest" || name == "pytorch/pytorch" {
 		name = staleLatest
 	}
 	if strings.Contains(name, "rocm") {
