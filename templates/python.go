@@ -16,6 +16,7 @@ var pythonSource embed.FS
 var pythonParts = []string{
 	"messages", "arrays", "names", "models", "safetensors_file", "checkpoint", "files", "pretrained", "part",
 	"personal", "exchange", "by_hand", "result", "agent", "schedule", "trainers", "task", "flower_client",
+	"program", "runs",
 }
 
 // Python returns fedsub.py, the module that keeps a Python worker resident between rounds.

@@ -44,6 +44,7 @@ var _ = register(&cli.Command{
 	UsageText: "fedsub submit [flags] SPEC\nfedsub submit [flags] SCRIPT [-- ARGUMENT...]\nfedsub submit [flags] -- COMMAND...",
 	Description: `Records the run, queues its jobs, and prints its id (one a line for a sweep).
 The spec is frozen at submit: later edits to its file do not reach the run.
+A SPEC of - is read from standard input.
 
 Examples:
   fedsub submit job.yaml --wait
@@ -160,6 +161,8 @@ func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
 		return spec.FromScript(args, dir, options)
 	case len(args) == 1 && strings.HasSuffix(args[0], ".py"):
 		return nil, usageError(c, "%s is no spec; to run it, write `fedsub submit -- python %[1]s`", args[0])
+	case len(args) == 1 && args[0] == "-":
+		return spec.Read("stdin", os.Stdin, options)
 	case len(args) == 1 && args[0] != dashes:
 		return spec.Load(args[0], options)
 	case slices.Contains(args, dashes) && len(args) > 1:

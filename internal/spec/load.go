@@ -3,6 +3,7 @@ package spec
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -32,6 +33,15 @@ func Load(path string, opts Options) ([]Spec, error) {
 		return nil, ps.err()
 	}
 	return Parse(path, data, filepath.Dir(path), opts)
+}
+
+// Read is Load for a stream, as if it were the file name in the current folder.
+func Read(name string, in io.Reader, opts Options) ([]Spec, error) {
+	data, err := io.ReadAll(io.LimitReader(in, maxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the spec: %w", err)
+	}
+	return Parse(name, data, ".", opts)
 }
 
 // Parse is Load for a spec in memory, as if it were the file name in the folder dir.

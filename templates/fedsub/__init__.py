@@ -8,10 +8,18 @@
 
 A model is a torch module, or a dict or list of torch tensors or numpy arrays. This file needs
 Python 3.8 and nothing else: a library is imported only for a model or a file that is its own.
+
+A script or a notebook can also submit runs, and read their results:
+
+    run = fedsub.submit("job.yaml")
+    run.wait()
+    rows = run.history()
 """
 
 from .flower_client import flower
 from .messages import Error
+from .program import CommandError
+from .runs import Run, Sweep, run, submit
 from .task import Task, rounds
 
-__all__ = ["Error", "Task", "flower", "rounds"]
+__all__ = ["CommandError", "Error", "Run", "Sweep", "Task", "flower", "rounds", "run", "submit"]

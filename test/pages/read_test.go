@@ -58,8 +58,8 @@ func TestReadingAnyOfTenThousandRounds(t *testing.T) {
 	b.Hover(above(b, 7324))
 	checkReading(t, b, "under the pointer", 7324)
 	b.Click("#reset")
-	b.Drag(above(b, 5000), above(b, 10_000))
-	contains(t, "the axis after a drag", b.Eval(labels("x")), "6000 8000")
+	b.Drag(above(b, 4000), above(b, 8000))
+	contains(t, "the axis after a drag", b.Eval(labels("x")), "5000 6000 7000")
 
 	b.Click("#reset")
 	b.Click(".log-scale")
@@ -86,9 +86,9 @@ func TestReadingAnyOfTenThousandRounds(t *testing.T) {
 	for range 4 {
 		b.Tap(b.Locate(browser.First("#zoom-in")))
 	}
-	b.Await(markOf(405))
-	b.Tap(above(b, 405))
-	checkReading(t, b, "under a finger", 405)
+	b.Await(markOf(410))
+	b.Tap(above(b, 410))
+	checkReading(t, b, "under a finger", 410)
 
 	if slices.ContainsFunc(b.Requests[1:], func(url string) bool { return !strings.HasPrefix(url, "data:") }) || len(b.Problems) > 0 {
 		t.Errorf("the report asked for %v, and complained of %v", b.Requests, b.Problems)

@@ -50,7 +50,7 @@ func TestASweep(t *testing.T) {
 			b.Await(chartsAreLive)
 			b.Photograph("run-" + where.name)
 			contains(t, "the run's page", b.Text("main"), "学習率 <b>", "LR=0.1", "Best model\nround 4\nloss 0.205", where.name)
-			checkPrinted(t, b, "run-"+where.name, "Reason", "Peak GPU memory", "training", where.name)
+			checkPrinted(t, b, "run-"+where.name, "Reason", "GPU-hours", "training", where.name)
 
 			b.BecomePhone()
 			for name, path := range map[string]string{"list": "/", "compare": "/compare?sweep=" + ids[0], "run": "/runs/" + ids[1]} {

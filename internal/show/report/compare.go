@@ -38,6 +38,7 @@ type measure struct {
 	metricID
 	isProgress    bool
 	lowerIsBetter bool
+	isBookkeeping bool
 }
 
 // outcome is what one run came to in one measure. A value that it lacks is NaN.
@@ -162,6 +163,7 @@ func measuresOf(reports []*Report) (measures []measure) {
 	})
 	for i, m := range measures {
 		measures[i].lowerIsBetter = view.LowerIsBetter(specOf[m], m.name)
+		measures[i].isBookkeeping = view.IsBookkeeping(specOf[m], m.name)
 	}
 	return measures
 }

@@ -160,7 +160,7 @@ func (c *Comparison) measureTable(from, to int, query url.Values) measureTable {
 			query.Set("sort", m.key())
 			link = template.URL("/compare?" + query.Encode())
 		}
-		if !m.isProgress {
+		if !m.isProgress && c.hasWinner(i) {
 			table.Heads = append(table.Heads, measureHead{name, m.bestWord(), link})
 			c.addColumn(table.Cells, i, func(o outcome) (float64, int) { return o.best, o.bestRound })
 		}
@@ -169,6 +169,9 @@ func (c *Comparison) measureTable(from, to int, query url.Values) measureTable {
 	}
 	return table
 }
+
+// hasWinner reports whether the measure at that place has a best value. The one that ranks the runs always has.
+func (c *Comparison) hasWinner(place int) bool { return place == 0 || !c.measures[place].isBookkeeping }
 
 // addColumn gives each run's row a cell of the measure at that place, and marks the best unless all are alike.
 func (c *Comparison) addColumn(rows [][]measureCell, place int, pick func(outcome) (value float64, round int)) {
@@ -183,7 +186,7 @@ func (c *Comparison) addColumn(rows [][]measureCell, place int, pick func(outcom
 		o := run.outcomes[place]
 		var cell measureCell
 		if value, round := pick(o); o.reported {
-			cell = measureCell{cmp.Or(o.text, view.Number(value)), exact(value), round, value == best && best != worst}
+			cell = measureCell{cmp.Or(o.text, view.Number(value)), exact(value), round, value == best && best != worst && c.hasWinner(place)}
 		}
 		rows[i] = append(rows[i], cell)
 	}

@@ -26,6 +26,14 @@ func measuresError(name string) bool {
 	return strings.Contains(strings.ToLower(name), "loss") || hasWord(name, errorWords)
 }
 
+func measuresQuality(name string) bool { return measuresError(name) || hasWord(name, scoreWords) }
+
+// IsBookkeeping reports a metric such as a step or a learning rate, of which no value is the best.
+func IsBookkeeping(s *spec.Spec, name string) bool {
+	judged, _ := judgedBy(s)
+	return name != judged && !measuresQuality(name) && hasWord(name, bookkeepingWords)
+}
+
 // judgedBy returns the metric by which a run's spec judges its models, and "min" or "max". Both may be empty.
 func judgedBy(s *spec.Spec) (metric, mode string) {
 	if s.Federate == nil {
@@ -47,8 +55,8 @@ func LowerIsBetter(s *spec.Spec, name string) bool {
 func ByImportance(s *spec.Spec, names, scored []string) []string {
 	judged, _ := judgedBy(s)
 	rank := func(name string) int {
-		isQuality := measuresError(name) || hasWord(name, scoreWords)
-		isBookkeeping := !isQuality && (hasWord(name, bookkeepingWords) || hasWord(name, durationWords))
+		isQuality := measuresQuality(name)
+		isBookkeeping := IsBookkeeping(s, name) || hasWord(name, durationWords)
 		isScored := slices.Contains(scored, name)
 		switch {
 		case name == "loss":

@@ -108,12 +108,12 @@ function drawLine(line, { axis, range }, x, y, withBand) {
 
 function drawAxes(axis, x, y, leastStep) {
   const parts = [];
-  for (const value of ticks(y, Math.max((y.from - y.to) / 32, 3), leastStep)) {
+  for (const value of ticks(y, Math.max((y.from - y.to) / 27, 3), leastStep)) {
     const at = y.place(value);
     parts.push(shape("path", { class: "grid", d: `M${x.from} ${at}H${x.to}` }));
     parts.push(shape("text", { class: "y", x: x.from - 6, y: at + 3.5, "text-anchor": "end" }, shortNumber(value)));
   }
-  for (const value of xAxes[axis].ticks(x, Math.max((x.to - x.from) / 70, 3))) {
+  for (const value of xAxes[axis].ticks(x, Math.max((x.to - x.from) / (axis === "round" ? 50 : 70), 3))) {
     parts.push(shape("text", { class: "x", x: x.place(value), y: y.from + 17, "text-anchor": "middle" }, xAxes[axis].text(value)));
   }
   return parts;
