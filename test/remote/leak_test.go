@@ -64,7 +64,7 @@ func TestEveryFailureOfTheAPIEndsWithNoRental(t *testing.T) {
 	}
 	for _, fault := range general {
 		cases[string(fault)] = func(s *vasttest.Server) {
-			for _, call := range []vasttest.Call{vasttest.Search, vasttest.Create, vasttest.List, vasttest.Destroy} {
+			for _, call := range []vasttest.Call{vasttest.Search, vasttest.Create, vasttest.List, vasttest.Destroy, vasttest.Attach, vasttest.Charges} {
 				s.Inject(call, fault, 1)
 			}
 		}

@@ -71,6 +71,7 @@ func TestWhatARentalDownloadsItselfIsCounted(t *testing.T) {
 	r := newUser(t)
 	server := market.Start(t, r, vasttest.Config{Offers: []vasttest.Offer{{Price: 0.4, DownPrice: 0.01}}})
 	server.Inject(vasttest.Charges, vasttest.BadKey403, vasttest.Always) // as for a key without billing_read
+	rig.Mentions(t, r.Run("doctor").Stdout, "billing_read")
 	id := r.Submit("{backend: vast, command: 'sleep 600', burst: {budget: 1}}")
 	r.Start("wait", id)
 	before := r.Await(id, "the command to start", func(s *view.Status) bool { return s.Workers[0].State == "running" })

@@ -245,11 +245,22 @@ func checkVast(ctx context.Context, a *app.App, renting bool) (findings []Findin
 			detail += "; VAST_URL is not vast.ai's usual address"
 		}
 		findings = append(findings, Finding{"vast", OK, detail, ""})
+		if !mayReadBills(ctx, a.Vast) {
+			findings = append(findings, Finding{"vast", Warning, "the key may not read charges, so budgets count each rental's worst case", "give the key billing_read"})
+		}
 	}
 	if info, err := os.Stat(source); source != "VAST_API_KEY" && err == nil && info.Mode()&0o077 != 0 {
 		findings = append(findings, Finding{"vast", Warning, "the key's file is open to other users", "chmod 600 " + source})
 	}
 	return findings
+}
+
+// mayReadBills is false only if vast says so.
+func mayReadBills(ctx context.Context, client *vast.Client) bool {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	_, err := client.Charges(ctx, time.Now(), time.Now())
+	return !errors.Is(err, vast.ErrAuth)
 }
 
 func askCredit(ctx context.Context, client *vast.Client) (float64, error) {
