@@ -20,6 +20,9 @@ func (l leavers) all() []int { return slices.Concat(l.homeless, l.tired) }
 // wantElsewhere picks the workers to send to hosts or rentals.
 func wantElsewhere(d *draft, g *spec.Group, cover cover) {
 	leavers := d.leavers(g, cover)
+	for restIdleLeavers(d, g, leavers.all()) {
+		leavers = d.leavers(g, cover)
+	}
 	want := &record.Want{Backend: record.Elsewhere, To: d.Run.Burst().To, Min: 1}
 	ranks := leavers.all()
 	ranks = ranks[:min(len(ranks), d.roomElsewhere(g))]

@@ -50,6 +50,24 @@ func followRests(d *draft, g *spec.Group) {
 	}
 }
 
+// restIdleLeavers keeps from being rented the trainers that have nothing to do in a slow round that others
+// are at work on, such as one that has reported and then lost its job at home.
+func restIdleLeavers(d *draft, g *spec.Group, ranks []int) (begun bool) {
+	if !d.Run.Trains(g.Name) || d.InboxRead != d.State.Rounds.Inbox || !d.roundIsSlow(d.now) {
+		return false
+	}
+	if d.State.Rounds.Open() == 0 || len(d.runningTrainers()) == 0 {
+		return false
+	}
+	for _, rank := range ranks {
+		if d.OwesNothing[rank] {
+			beginRest(d, record.WorkerID{Group: g.Name, Rank: rank})
+			begun = true
+		}
+	}
+	return begun
+}
+
 func beginRest(d *draft, id record.WorkerID) {
 	group := d.State.Groups[id.Group]
 	if group.Resting == nil {

@@ -75,7 +75,21 @@ func TestARankRestsUntilItOwesWork(t *testing.T) {
 			w.OwesNothing, w.InboxRead = map[int]bool{1: owesNothing}, inboxRead
 		}
 	}
+	const bursting = federated + "burst: {budget: 10, after: 1s}\n"
+	const successor = "want slurm main[0] after 1"
+	lostItsJobAtHome := func(owesNothing bool, opened time.Duration) func(*world) {
+		return func(w *world) {
+			w.running(spec.Slurm, "main.0")
+			w.ran(record.Limit, "main.1")
+			w.queued(spec.Slurm, "main.1")
+			w.State.Rounds.Inbox, w.State.Rounds.Opened = "open", ago(opened)
+			w.OwesNothing, w.InboxRead = map[int]bool{1: owesNothing}, "open"
+		}
+	}
 	check(t, []row{
+		{"it reported at home, and waits behind a hung worker", bursting, lostItsJobAtHome(true, time.Hour), lines("resting main [1]", successor)},
+		{"it reported at home in a round that is young", bursting, lostItsJobAtHome(true, time.Minute), lines("resting", "want elsewhere main[1]", successor)},
+		{"it lost its job before it reported", bursting, lostItsJobAtHome(false, time.Hour), lines("resting", "want elsewhere main[1]", successor)},
 		{"it has reported", trainers, restedForLong(true, "open"), lines("resting main [1]", "want")},
 		{"it has not", trainers, restedForLong(false, "open"), lines("resting", "want elsewhere main[1]")},
 		{"the inbox could not be read", trainers, restedForLong(false, ""), lines("resting main [1]", "want")},

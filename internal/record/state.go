@@ -85,7 +85,7 @@ type Group struct {
 	Replans int `json:"replans,omitempty"`
 	// Starved is when its running workers became too few for a quorum.
 	Starved time.Time `json:"starved,omitzero"`
-	// Resting are the ranks whose rentals were destroyed for sitting idle in a round.
+	// Resting are the ranks that are not rented for, as they have nothing to do in a slow round.
 	Resting map[int]Rest `json:"resting,omitempty"`
 	// Whole asks for all ranks in one job, because parts of the group sat idle.
 	Whole bool `json:"whole,omitempty"`

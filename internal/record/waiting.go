@@ -61,6 +61,7 @@ func (r *Run) hasWorkToDo(s *State, id WorkerID, last *Attempt) bool {
 // Waiting says what a pending worker waits for. here is the host that asks.
 func (r *Run) Waiting(s *State, id WorkerID, w *Worker, here string) string {
 	last := w.Last()
+	_, rests := s.Groups[id.Group].Resting[id.Rank]
 	switch {
 	case s.Groups[id.Group].Ready.IsZero() && len(r.Before(id.Group)) > 0:
 		return "it comes after " + strings.Join(r.Before(id.Group), " and ")
@@ -68,8 +69,10 @@ func (r *Run) Waiting(s *State, id WorkerID, w *Worker, here string) string {
 		return "it was sent SIGTERM, and its job is ending or has been requeued"
 	case last != nil && last.Cause == Signalled:
 		return "it was sent SIGTERM, and the scheduler has yet to say why"
-	case s.Groups[id.Group].Resting[id.Rank] != Rest{}:
+	case rests && last != nil && last.Kind().Billed:
 		return "its rental sat idle for idle_timeout or was lost with nothing to do, so it is rented again once it owes work"
+	case rests:
+		return "it has nothing to do in this round, so it is rented only once it owes work"
 	case last != nil && last.Cause == Done && s.Job(last.Job) != nil && !r.Evaluates(id.Group):
 		return "it is done, and the rest of its job is not yet"
 	case r.Evaluates(id.Group) && s.Rounds.Unscored() == nil:
