@@ -15,8 +15,8 @@ var pythonSource embed.FS
 // pythonParts are the modules of the package in the folder "fedsub". Each follows those that it imports.
 var pythonParts = []string{
 	"messages", "arrays", "names", "models", "safetensors_file", "checkpoint", "files", "pretrained", "part",
-	"personal", "exchange", "by_hand", "result", "agent", "schedule", "trainers", "task", "flower_client",
-	"program", "runs",
+	"packing", "client_state", "exchange", "by_hand", "result", "agent", "pace", "schedule", "trainers", "task", "strategy",
+	"flower_client", "program", "runs",
 }
 
 // Python returns fedsub.py, the module that keeps a Python worker resident between rounds.

@@ -27,6 +27,7 @@ Examples:
 		&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "keep printing until the run ends"},
 		&cli.IntFlag{Name: "rank", Usage: "only the worker with this `RANK`", DefaultText: "all"},
 		&cli.StringFlag{Name: "group", Usage: "only the workers of this `GROUP`"},
+		&cli.BoolFlag{Name: "strategy", Usage: "show the output of federate.strategy.command instead"},
 		&cli.IntFlag{Name: "attempt", Usage: "only the attempt with this `NUMBER`, from 1", DefaultText: "all"},
 		&cli.IntFlag{Name: "tail", Aliases: []string{"n"}, Value: -1, Usage: "start with this `NUMBER` of each worker's last lines", DefaultText: "all"},
 	},
@@ -51,6 +52,9 @@ func showLogs(c *cli.Context) error {
 		Run: runs[0], Workers: workers, Attempt: c.Int("attempt"), Tail: c.Int("tail"), Follow: c.Bool("follow"), Style: tty.Detect(c.App.Writer),
 	}
 	out := &noticedWriter{Writer: c.App.Writer}
+	if c.Bool("strategy") {
+		return showStrategyLog(c, logs)
+	}
 	found, err := logs.Print(c.Context, out)
 	askedForNothing := found && logs.Tail == 0
 	switch {
@@ -64,6 +68,17 @@ func showLogs(c *cli.Context) error {
 	}
 	log.Infof("nothing has started; `fedsub status %s` says why", runs[0].ID)
 	return nil
+}
+
+func showStrategyLog(c *cli.Context, logs view.Logs) error {
+	f := logs.Run.Spec.Federate
+	switch {
+	case f == nil || !f.HasOwnStrategy():
+		return usageError(c, "%s has no federate.strategy.command, so there is no such log", logs.Run.ID)
+	case c.IsSet("rank") || c.IsSet("group") || c.IsSet("attempt"):
+		return usageError(c, "the strategy has one log for the whole run; leave out --rank, --group and --attempt")
+	}
+	return logs.PrintStrategy(c.Context, c.App.Writer)
 }
 
 // noticedWriter knows whether anything went through it.

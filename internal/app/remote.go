@@ -14,11 +14,14 @@ import (
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/worker/agent"
+	"github.com/fedsub/fedsub/internal/worker/launch"
 )
 
 // ferryAgent is an agent whose ticks may end its own job, since it does not run in it.
 func (a *App) ferryAgent(r *store.Run, job int, id record.WorkerID) *agent.Agent {
-	return a.newAgent(r, job, id, 0)
+	ferryAgent := a.newAgent(r, job, id, 0)
+	ferryAgent.OpenStrategy = launch.OpenStrategyOnThisHost(ferryAgent)
+	return ferryAgent
 }
 
 // Ferry serves a job on a listed host or a rental.

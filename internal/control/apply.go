@@ -135,10 +135,7 @@ func changeRequested(r *store.Run, n int, change func(*record.Job)) error {
 // tendRound passes over a missing file, since the round may have closed since s was read.
 func (t *tick) tendRound(ctx context.Context, r *store.Run, s *record.State, action reconcile.TendRound) error {
 	if action.FreeClients {
-		inbox, err := round.List(r, s.Rounds)
-		if err == nil {
-			err = inbox.Free()
-		}
+		err := round.FreeClients(r, s.Rounds)
 		if err != nil && !sys.MaybeStale(err) {
 			return err
 		}

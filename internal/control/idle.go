@@ -12,9 +12,9 @@ func (t *tick) readIdleRanks(r *store.Run, snapshot *reconcile.Snapshot) {
 		return
 	}
 	snapshot.OwesNothing = map[int]bool{}
-	inbox, err := round.List(r, snapshot.State.Rounds)
+	idle, err := round.IdleRanks(r, snapshot.State.Rounds)
 	if err != nil {
 		return // without InboxRead no rest begins or ends
 	}
-	snapshot.OwesNothing, snapshot.InboxRead = inbox.IdleRanks(), inbox.Name
+	snapshot.OwesNothing, snapshot.InboxRead = idle, snapshot.State.Rounds.Inbox
 }

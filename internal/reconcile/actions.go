@@ -188,7 +188,7 @@ func (d *draft) startIsDue(job *record.Job) bool {
 
 func (d *draft) roundIsUnderWay() bool {
 	s := d.State
-	return s.Rounds != nil && !s.Rounds.Complete() && !s.Started.IsZero() && !s.Phase.Ended()
+	return s.Rounds != nil && !d.Run.TrainersAreDone(s.Rounds) && !s.Started.IsZero() && !s.Phase.Ended()
 }
 
 // nothingIsLeft reports that the run has ended, and has no job and no live attempt.

@@ -169,7 +169,7 @@ func (d *draft) needsNewJob(g *spec.Group) bool {
 	rounds := d.State.Rounds
 	switch {
 	case d.Run.Trains(g.Name):
-		return !rounds.Complete() && !d.makesQuorum(crew)
+		return !d.Run.TrainersAreDone(rounds) && !d.makesQuorum(crew)
 	case d.Run.Evaluates(g.Name):
 		return len(crew) == 0 && rounds.Complete() && rounds.Unscored() != nil
 	}

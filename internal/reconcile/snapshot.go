@@ -107,7 +107,7 @@ func (s Snapshot) runningTrainers() clients.Crew {
 
 // makesQuorum reports whether a crew alone could bring the open round to its quorum.
 func (s Snapshot) makesQuorum(crew clients.Crew) bool {
-	return clients.Quorate(&s.Run.Spec, s.State.Rounds.Open(), crew)
+	return clients.Quorate(&s.Run.Spec, s.State.Rounds, crew)
 }
 
 // jobAttempts sums up the newest attempt of each worker in one job.

@@ -14,7 +14,7 @@ import (
 // give its GPUs back when too few of its workers run.
 func settleTrainers(d *draft, g *spec.Group) {
 	running := d.runningTrainers()
-	if d.State.Rounds.Complete() {
+	if d.Run.TrainersAreDone(d.State.Rounds) {
 		if failure := d.State.Rounds.Output.Failure; failure != "" {
 			endGroup(d, g, record.Errored, fmt.Sprintf("every round is done, but %s; `fedsub export %s PATH` writes the model elsewhere", failure, d.Run.ID))
 		} else if len(running) == 0 && !d.outputIsDue() {
@@ -22,7 +22,8 @@ func settleTrainers(d *draft, g *spec.Group) {
 		}
 		return
 	}
-	if !d.quorumIsPossible(g) {
+	// Scoring goes by the clients that are left, so only training can lose its quorum.
+	if !d.State.Rounds.Complete() && !d.quorumIsPossible(g) {
 		_, reason := d.failures(record.Members(g))
 		endGroup(d, g, record.Errored, fmt.Sprintf("round %d cannot reach its quorum: %s", d.State.Rounds.Open(), reason))
 		return

@@ -102,6 +102,7 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 		s.Rounds.Target = cmp.Or(ask.Rounds, s.Rounds.Target)
 		s.Rounds.First = true
 		s.Rounds.Output.Failure = ""
+		s.Rounds.Strategy = record.StrategyProgress{}
 		s.Rounds.Opened = now
 	}
 	for name, g := range s.Groups {

@@ -61,7 +61,7 @@ func (d *draft) hasWorkNow(g *spec.Group) bool {
 	case progress.Ended() || progress.Ready.IsZero():
 		return false
 	case d.Run.Trains(g.Name):
-		return !d.State.Rounds.Complete()
+		return !d.Run.TrainersAreDone(d.State.Rounds)
 	case d.Run.Evaluates(g.Name):
 		// To ask any sooner would hold a GPU that the trainers may need.
 		return d.State.Rounds.Unscored() != nil
@@ -200,7 +200,7 @@ func (d *draft) isLeavingItsJobs(g *spec.Group) bool {
 // wantSuccessors queues a job behind each running job of trainers, so that the run outlives a time
 // limit or a dead node with nobody there to submit.
 func wantSuccessors(d *draft) {
-	if d.State.Rounds == nil || d.State.Rounds.Complete() {
+	if d.State.Rounds == nil || d.Run.TrainersAreDone(d.State.Rounds) {
 		return
 	}
 	for _, job := range d.State.Jobs {

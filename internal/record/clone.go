@@ -79,6 +79,14 @@ func (n *Notice) clone() *Notice {
 
 func (r *Rounds) clone() *Rounds {
 	c := *r
-	c.Models = cloneEach(r.Models, func(m *Model) *Model { return new(*m) })
+	c.Taken = maps.Clone(r.Taken)
+	if r.Strategy.Rank != nil {
+		c.Strategy.Rank = new(*r.Strategy.Rank)
+	}
+	c.Models = cloneEach(r.Models, func(m *Model) *Model {
+		model := *m
+		model.NextClients = slices.Clone(m.NextClients)
+		return &model
+	})
 	return &c
 }

@@ -32,6 +32,8 @@ type RoundRecord struct {
 	NaN []string `json:"nan_metrics,omitempty" format:"2"`
 	// Unchanged means that the updates equalled the model.
 	Unchanged bool `json:"unchanged,omitempty" format:"2"`
+	// Dropped are the updates that were too stale to use.
+	Dropped []Dropped `json:"dropped,omitempty" format:"2"`
 	// Stop is why the strategy's program, or the evaluator, has asked to end training.
 	Stop string `json:"stop,omitempty" format:"2"`
 }
@@ -49,10 +51,36 @@ type Contribution struct {
 	Samples  *int64             `json:"samples,omitempty"`
 	Metrics  map[string]float64 `json:"metrics,omitempty"`
 	NaN      []string           `json:"nan_metrics,omitempty" format:"2"`
+	// Sent and Received are the bytes that went to the worker's machine and came back, if that is remote.
+	Sent     int64 `json:"sent_bytes,omitempty" format:"2"`
+	Received int64 `json:"received_bytes,omitempty" format:"2"`
+	// Late is set with async.
+	Late *Late `json:"async,omitempty" format:"2"`
 	// Texts are the metrics that are no numbers.
 	Texts map[string]string `json:"texts,omitempty" format:"2"`
 	// Stop is set if the task has asked to end training. It follows the client's name in a sentence.
 	Stop string `json:"stop,omitempty" format:"2"`
+}
+
+// Training is the seconds that the task took without its transfers.
+func (c Contribution) Training() float64 {
+	return max(c.End.Sub(c.Start).Seconds()-c.Download-c.Upload, 0)
+}
+
+// Late is what it takes to do an update of async again, and to average it as it was.
+type Late struct {
+	// Staleness is the number of rounds that committed between its model and the round that used it.
+	Staleness int `json:"staleness"`
+	// Seed is the task's FEDSUB_SEED, and Weight what the update counted for.
+	Seed   int64 `json:"seed"`
+	Weight int64 `json:"weight"`
+}
+
+// Dropped is an update of async that was not used.
+type Dropped struct {
+	Client    int `json:"client"`
+	Rank      int `json:"rank"`
+	Staleness int `json:"staleness"`
 }
 
 // Log adds an entry to the journal. It commits with the state.

@@ -40,6 +40,29 @@ type Rounds struct {
 	// Stopped says why training has ended before its Target.
 	Stopped string  `json:"stopped,omitempty" format:"2"`
 	Plateau Plateau `json:"plateau,omitzero" format:"2"`
+	// Strategy tells how the user's own program fares, if that closes the rounds.
+	Strategy StrategyProgress `json:"strategy,omitzero" format:"2"`
+	// Taken says, with async, how far each rank's updates have been used or dropped.
+	Taken map[int]Taken `json:"taken,omitempty" format:"2"`
+	// Call names a plan in the models folder, with which the closer asks idle agents to share in its averaging.
+	Call string `json:"call,omitempty" format:"2"`
+}
+
+// StrategyProgress is what is known of a strategy's program.
+type StrategyProgress struct {
+	// Rank is the trainer whose agent ran it last, and may have it running still.
+	Rank *int `json:"rank,omitempty"`
+	// Failures counts those in a row.
+	Failures int `json:"failures,omitempty"`
+}
+
+// Taken is how far the updates of one rank have been dealt with. A rank numbers its tasks from 1.
+type Taken struct {
+	// UpTo is the last task that has been. No update up to that one is ever used again.
+	UpTo int `json:"up_to"`
+	// Dropped counts the updates that were too stale, and InARow those since one was used.
+	Dropped int `json:"dropped,omitempty"`
+	InARow  int `json:"in_a_row,omitempty"`
 }
 
 // Plateau follows the metric of federate.stop.
@@ -69,7 +92,8 @@ type Model struct {
 	Round  int            `json:"round"`
 	File   string         `json:"file"` // empty once gc has removed it
 	Digest weights.Digest `json:"digest"`
-	// Optimizer is the strategy's state, if it has any and this is one of the last two models.
+	// Optimizer is the strategy's state, if it has any and this is one of the last two models. That of
+	// the user's own program is a folder, which also holds what it hands to the next round's tasks.
 	Optimizer       string          `json:"optimizer,omitempty"`
 	OptimizerDigest *weights.Digest `json:"optimizer_digest,omitempty"`
 	// Metrics are the workers' weighted ones, and Scores the evaluation's.
@@ -81,11 +105,19 @@ type Model struct {
 	// Fingerprint stands for the digest of a model that only keep.every keeps. Digest then has only
 	// the size, so that the state does not grow by a list of blocks for each.
 	Fingerprint uint64 `json:"fingerprint,omitempty" format:"2"`
+	// ClientStates is the file that says which state each client has with this model. Models may share one.
+	ClientStates string `json:"client_states,omitempty" format:"2"`
+	// Stateless means that the clients had states with this model, which have not been kept.
+	Stateless bool `json:"stateless,omitempty" format:"2"`
+	// NextClients, if not empty, are those that the strategy's program has chosen for the next round, ascending.
+	NextClients []int `json:"next_clients,omitempty" format:"2"`
+	// Trained is the seconds of all the training that has gone into the model.
+	Trained float64 `json:"trained,omitempty" format:"2"`
 }
 
-// Files names what the model owns in the models folder.
+// Files names what the model owns in the models folder, but for the states that ClientStates lists.
 func (m *Model) Files() []string {
-	return slices.DeleteFunc([]string{m.File, m.Optimizer}, func(name string) bool { return name == "" })
+	return slices.DeleteFunc([]string{m.File, m.Optimizer, m.ClientStates}, func(name string) bool { return name == "" })
 }
 
 // Matches reports whether a digest is the model's.
@@ -113,6 +145,16 @@ func (r *Rounds) Newest() *Model {
 		return nil
 	}
 	return r.Models[len(r.Models)-1]
+}
+
+// Model returns the kept model of a round, or nil.
+func (r *Rounds) Model(round int) *Model {
+	for _, m := range slices.Backward(r.Models) {
+		if m.Round == round {
+			return m
+		}
+	}
+	return nil
 }
 
 // Open is the number of the round that takes updates.

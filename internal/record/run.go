@@ -61,7 +61,12 @@ func (r *Run) Trains(group string) bool {
 
 // Evaluates reports whether a group is the one that scores models.
 func (r *Run) Evaluates(group string) bool {
-	return r.Spec.Federate != nil && r.Spec.Federate.Evaluate != nil && group == spec.EvaluateGroup
+	return r.Spec.Federate != nil && r.Spec.Federate.HasEvaluator() && group == spec.EvaluateGroup
+}
+
+// TrainersAreDone reports that the federated group has no round left to train, nor any model to score.
+func (r *Run) TrainersAreDone(rounds *Rounds) bool {
+	return rounds.Complete() && (!r.Spec.Federate.ClientsEvaluate() || rounds.Unscored() == nil)
 }
 
 // Batch reports whether a group's command runs once, rather than once for each task.

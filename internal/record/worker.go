@@ -59,8 +59,23 @@ type Attempt struct {
 	// ShortOfTime means that other ranks had used some of its slot's time.
 	ShortOfTime bool `json:"short_of_time,omitempty" format:"2"`
 	// MemoryMiB is what it had, if its group has a max_memory. OutOfMemory means that this was too little.
-	MemoryMiB   int  `json:"memory_mib,omitempty" format:"2"`
-	OutOfMemory bool `json:"out_of_memory,omitempty" format:"2"`
+	MemoryMiB   int    `json:"memory_mib,omitempty" format:"2"`
+	OutOfMemory bool   `json:"out_of_memory,omitempty" format:"2"`
+	Effort      Effort `json:"effort,omitzero" format:"2"`
+}
+
+// Effort is what a trainer's finished tasks have taken, whether they were used or not. It is as old as the last heartbeat.
+type Effort struct {
+	// Training, Scoring and Transfer are in seconds.
+	Training float64 `json:"training,omitempty"`
+	Scoring  float64 `json:"scoring,omitempty"`
+	Transfer float64 `json:"transfer,omitempty"`
+	// Sent and Received are the bytes that went to a remote machine and came back.
+	Sent     int64 `json:"sent_bytes,omitempty"`
+	Received int64 `json:"received_bytes,omitempty"`
+	// Missed counts the tasks whose round closed without them, and MissedInARow those since it last delivered.
+	Missed       int `json:"missed,omitempty"`
+	MissedInARow int `json:"missed_in_a_row,omitempty"`
 }
 
 // Cause is why an attempt or a job ended.

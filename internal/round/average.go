@@ -3,92 +3,90 @@ package round
 import (
 	"context"
 	"errors"
-	"fmt"
+	"path/filepath"
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/closing"
-	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
-// maxTries is how often a client is trained again because its update was unusable.
-const maxTries = 8
-
-// average makes the next model of the inbox's updates, and commits it. If an input is damaged it has
-// that made again instead.
-func (c Closer) average(ctx context.Context, rounds *record.Rounds, in *Inbox) (*record.State, error) {
-	var updates []Update
-	var parts []record.Contribution
-	for _, client := range in.reported() {
-		update, err := in.update(client)
-		if errors.Is(err, store.ErrDamaged) {
-			return c.discard(in, client, err)
-		} else if err != nil {
-			return nil, err
-		}
-		updates = append(updates, update)
-		parts = append(parts, update.Contribution)
-	}
-	summary, shares, err := closing.Summarize(in.Round, parts)
-	if err != nil {
-		return nil, badRound{err}
-	}
-	request, inputs := c.request(rounds, in, updates, shares)
-	result, err := c.Weights.Run(ctx, request)
+// average stages the next model, as a built-in strategy makes it of a batch.
+func (c Closer) average(ctx context.Context, rounds *record.Rounds, b *batch) (*record.Model, error) {
+	request, result, err := c.combine(ctx, rounds, b)
 	if err != nil && ctx.Err() != nil {
 		return nil, err
 	} else if err != nil {
-		return c.replaceDamagedInput(rounds, in, inputs, err)
+		return nil, c.blameInput(rounds, b, err)
 	}
+	model, err := c.nameResult(request.Output, result, &b.summary)
+	if err == nil && result.StateDigest != nil {
+		model.Optimizer, model.OptimizerDigest = filepath.Base(request.OutputState), result.StateDigest
+	}
+	return model, err
+}
+
+// nameResult names a staged model, and adds its figures to the round's summary.
+func (c Closer) nameResult(staged string, result aggregate.Result, summary *record.RoundRecord) (*record.Model, error) {
 	summary.Norm, summary.ChangeNorm = result.Norm, result.ChangeNorm
 	summary.Unchanged = result.Unchanged && c.Run.Format > 1 // older builds would drop it
-	return c.commit(rounds, request, result, summary)
+	return c.nameModel(staged, summary.Round, result)
 }
 
-// replaceDamagedInput deals with a failure to average the inputs.
-func (c Closer) replaceDamagedInput(rounds *record.Rounds, in *Inbox, inputs []Update, failure error) (*record.State, error) {
+// blameInput says whose fault a failure to average is, if it is anybody's.
+func (c Closer) blameInput(rounds *record.Rounds, b *batch, failure error) error {
 	var fault *aggregate.InputError
 	if !errors.As(failure, &fault) {
-		if sys.Transient(failure) {
-			return nil, failure
+		if sys.Transient(failure) || errors.Is(failure, errSuperseded) {
+			return failure
 		}
-		return nil, badRound{failure}
+		return badRound{failure}
 	}
-	modelAtFault := fault.Index < 0
-	switch {
-	case modelAtFault && c.damaged(fault, rounds.Opened):
-		return c.FallBack(rounds, failure)
-	case !modelAtFault && c.damaged(fault, inputs[fault.Index].End):
-		return c.discard(in, inputs[fault.Index].Client, failure)
+	if fault.Index < 0 {
+		return c.blameModel(rounds, failure)
 	}
-	return nil, failure
+	return c.blameUpdate(b, b.used()[fault.Index], failure)
 }
 
-// request describes the averaging. It also returns the updates that have any weight, which are its inputs.
-func (c Closer) request(rounds *record.Rounds, in *Inbox, updates []Update, shares []int64) (aggregate.Request, []Update) {
+// blameModel marks an error in reading the newest model, or what goes with it, as damage if it cannot pass.
+func (c Closer) blameModel(rounds *record.Rounds, err error) error {
+	if err != nil && c.damaged(err, rounds.Opened) {
+		return damagedModel{err}
+	}
+	return err
+}
+
+// blameUpdate marks an error in reading an update's files as damage if it cannot pass.
+func (c Closer) blameUpdate(b *batch, index int, err error) error {
+	if err != nil && c.damaged(err, b.updates[index].End) {
+		return damagedUpdate{err, index}
+	}
+	return err
+}
+
+// request describes the averaging, under new names for its outputs. Its inputs are the batch's used updates.
+func (c Closer) request(rounds *record.Rounds, b *batch) aggregate.Request {
 	f := c.Run.Spec.Federate
-	stem := c.stem(rounds)
-	request := aggregate.Request{Output: stem + stagedModel, Step: in.Round, MasterWeights: f.MasterWeights, Sync: true}
-	var inputs []Update
+	stem, base := c.stem(rounds), rounds.Newest()
+	request := aggregate.Request{Output: stem + stagedModel, Step: b.summary.Round, MasterWeights: f.MasterWeights, Sync: true}
 	buffersByRank := map[int][]string{}
-	for i, u := range updates {
-		if shares[i] == 0 {
-			continue
+	for _, i := range b.used() {
+		u := &b.updates[i]
+		input := aggregate.Input{Path: b.path(u.File), Weight: b.weights[i], Digest: &u.Digest}
+		if b.bases != nil && b.bases[i] != base {
+			input.Base, input.BaseDigest = c.Run.Models(b.bases[i].File), &b.bases[i].Digest
 		}
-		request.Inputs = append(request.Inputs, aggregate.Input{Path: in.path(u.File), Weight: shares[i], Digest: &updates[i].Digest})
-		inputs = append(inputs, u)
+		request.Inputs = append(request.Inputs, input)
 		if _, voted := buffersByRank[u.Rank]; !voted {
 			buffersByRank[u.Rank] = u.Buffers
 		}
 	}
-	base := rounds.Newest()
 	if base == nil {
-		if !inputs[0].Digest.IsFolder() {
+		if !request.Inputs[0].Digest.IsFolder() {
 			request.Format = weights.Format(f.Init.Format)
 		}
-		return request, inputs
+		return request
 	}
 	request.Base, request.BaseDigest = c.Run.Models(base.File), &base.Digest
 	request.Strategy = aggregate.Strategy(f.Strategy)
@@ -97,13 +95,5 @@ func (c Closer) request(rounds *record.Rounds, in *Inbox, updates []Update, shar
 	if base.Optimizer != "" {
 		request.State, request.StateDigest = c.Run.Models(base.Optimizer), base.OptimizerDigest
 	}
-	return request, inputs
-}
-
-// discard has a client trained again, unless that has not helped before.
-func (c Closer) discard(in *Inbox, client int, why error) (*record.State, error) {
-	if in.tries[client].n >= maxTries {
-		return nil, badRound{fmt.Errorf("client %d's update was unusable again and again: %w", client, why)}
-	}
-	return in.void(client, why.Error())
+	return request
 }

@@ -28,6 +28,7 @@ import (
 
 // sums is a Weights whose files hold one number. It notes the last request.
 type sums struct {
+	Files
 	last aggregate.Request
 	// failure, if set, is what Run returns.
 	failure error
@@ -133,7 +134,7 @@ func (f *fixture) deliver(samples int64, clients ...int) {
 			path = f.Run.Data("work", "output")
 			f.must(os.WriteFile(path, fmt.Append(nil, int(math.Pow10(client))), 0o600))
 		}
-		f.must(f.inbox().Deliver(&Update{Contribution: record.Contribution{Client: client, Rank: client, Samples: &samples, End: f.clock.Now()}}, path))
+		f.must(f.inbox().task(client).Deliver(&Update{Contribution: record.Contribution{Client: client, Rank: client, Samples: &samples, End: f.clock.Now()}}, path, ""))
 	}
 }
 
@@ -306,7 +307,8 @@ func TestAWorkerHasOneVoteOnBuffersHoweverManyClientsItTrains(t *testing.T) {
 	by := func(rank int, buffers ...string) Update {
 		return Update{Contribution: record.Contribution{Rank: rank}, Buffers: buffers}
 	}
-	request, _ := f.request(f.state().Rounds, f.inbox(), []Update{by(0, "mean", "weight"), by(0, "mean", "weight"), by(1, "mean")}, []int64{1, 1, 1})
+	updates := []Update{by(0, "mean", "weight"), by(0, "mean", "weight"), by(1, "mean")}
+	request := f.request(f.state().Rounds, &batch{folder: &f.inbox().folder, updates: updates, weights: []int64{1, 1, 1}})
 	if got := request.Strategy.Buffers; !slices.Equal(got, []string{"mean"}) {
 		t.Error(got)
 	}
@@ -316,12 +318,12 @@ func TestPooledClientsAreTakenOnceAndFreedWithTheirAttempt(t *testing.T) {
 	f := newFixture(t, "clients: 3, pin: {2: [slurm]}")
 	stale := f.inbox()
 	take := func(in *Inbox, rank int, backend string) any {
-		client, ok, err := in.Take(rank, 1, clients.Place{Backend: backend})
+		task, err := in.Take(Taker{rank, 1, clients.Place{Backend: backend}})
 		f.must(err)
-		if !ok {
+		if task == nil {
 			return "none"
 		}
-		return client
+		return task.Client
 	}
 	got := fmt.Sprintln(take(f.inbox(), 0, spec.Slurm), take(f.inbox(), 1, spec.Vast), take(stale, 2, spec.Slurm), take(f.inbox(), 0, spec.Slurm))
 	if got != "2 0 1 none\n" {
@@ -331,10 +333,10 @@ func TestPooledClientsAreTakenOnceAndFreedWithTheirAttempt(t *testing.T) {
 	f.setAttempt(0, record.Lost)
 	f.setAttempt(2, record.Lost)
 	f.must(f.inbox().Free())
-	held, holds, err := f.inbox().Held(1, 1)
+	held, err := f.inbox().Held(Taker{Rank: 1, Attempt: 1})
 	f.must(err)
-	got = fmt.Sprintln(held, holds, take(f.inbox(), 1, spec.Vast), take(f.inbox(), 1, spec.Slurm), len(f.inbox().Contributions()))
-	if got != "0 true none 2 1\n" {
+	got = fmt.Sprintln(held.Client, take(f.inbox(), 1, spec.Vast), take(f.inbox(), 1, spec.Slurm), len(f.inbox().Contributions()))
+	if got != "0 none 2 1\n" {
 		t.Errorf("afterwards: %s", got)
 	}
 }

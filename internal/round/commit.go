@@ -53,17 +53,31 @@ func (c Closer) nameModel(staged string, round int, result aggregate.Result) (*r
 	return &record.Model{Round: round, File: filepath.Base(path), Digest: result.Digest}, c.Run.Home.FS.Rename(staged, path)
 }
 
-func (c Closer) commit(rounds *record.Rounds, request aggregate.Request, result aggregate.Result, summary record.RoundRecord) (*record.State, error) {
-	model, err := c.nameModel(request.Output, summary.Round, result)
-	if err != nil {
-		return nil, err
+func (c Closer) commit(rounds *record.Rounds, b *batch, model *record.Model) (*record.State, error) {
+	f := c.Run.Spec.Federate
+	if last := rounds.Newest(); last != nil && c.Run.Format > 1 {
+		model.Trained = last.Trained + closing.SecondsTrained(b.summary.Clients)
 	}
-	if result.StateDigest != nil {
-		model.Optimizer, model.OptimizerDigest = filepath.Base(request.OutputState), result.StateDigest
+	if f.ClientsEvaluate() {
+		// Any model may turn out to be the last, and so be scored.
+		if err := c.Run.Home.FS.Mkdir(c.Run.Models(scoresFolder(model)), 0o700); err != nil {
+			return nil, err
+		}
 	}
-	state, err := c.reopen(rounds, func(s *record.State, now time.Time) {
-		closing.Commit(s, c.Run.Spec.Federate, *model, summary, now)
-	})
+	change := func(s *record.State, now time.Time) {
+		if b.take != nil {
+			b.take(s.Rounds)
+		}
+		if c.Program != nil && model.Round > 0 {
+			s.Rounds.Strategy.Rank = new(c.Program.Rank())
+		}
+		closing.Commit(s, f, *model, b.summary, now)
+	}
+	advance := c.reopen
+	if b.take != nil {
+		advance = c.advanceInSameInbox
+	}
+	state, err := advance(rounds, change)
 	if errors.Is(err, errSuperseded) || sys.Full(err) {
 		c.removeUncommitted(rounds, model)
 	}
@@ -74,7 +88,7 @@ func (c Closer) commit(rounds *record.Rounds, request aggregate.Request, result 
 // same, so it looks first. What it leaves, a later Tidy removes.
 func (c Closer) removeUncommitted(rounds *record.Rounds, model *record.Model) {
 	current, err := c.Run.State().Read()
-	if err != nil || current.Value.Rounds.Inbox != rounds.Inbox {
+	if err != nil || current.Value.Rounds.Serial != rounds.Serial {
 		return
 	}
 	_ = c.Run.Home.FS.Remove(c.Run.Models(model.File))
@@ -83,25 +97,36 @@ func (c Closer) removeUncommitted(rounds *record.Rounds, model *record.Model) {
 	}
 }
 
-// reopen retires the open round's inbox and makes change, in one commit. That is the only way in
-// which the inbox ever changes, so it succeeds for one process alone.
+// reopen retires the open round's inbox and makes change, in one commit.
 func (c Closer) reopen(rounds *record.Rounds, change func(*record.State, time.Time)) (*record.State, error) {
 	inbox, err := c.newInbox(rounds)
 	if err != nil {
 		return nil, err
 	}
+	return c.advance(rounds, inbox, change)
+}
+
+func (c Closer) advanceInSameInbox(rounds *record.Rounds, change func(*record.State, time.Time)) (*record.State, error) {
+	if err := c.Run.Home.FS.SyncDir(c.Run.Models()); err != nil {
+		return nil, err
+	}
+	return c.advance(rounds, rounds.Inbox, change)
+}
+
+// advance makes change and moves the serial on, in one commit. That is the only way in which the
+// models or the inbox of a live run ever change, so it succeeds for one process alone.
+func (c Closer) advance(rounds *record.Rounds, inbox string, change func(*record.State, time.Time)) (*record.State, error) {
 	state, err := c.Run.Change(func(s *record.State) error {
-		stoppedMeanwhile := s.Rounds.Complete() && !rounds.Complete()
-		if s.Rounds.Serial != rounds.Serial || stoppedMeanwhile || s.Phase.Ended() {
+		if isSuperseded(rounds, s) {
 			return errSuperseded
 		}
 		now := c.Run.Home.Now()
 		change(s, now)
-		s.Rounds.Serial, s.Rounds.Inbox, s.Rounds.Opened = rounds.Serial+1, inbox, now
+		s.Rounds.Serial, s.Rounds.Inbox, s.Rounds.Opened, s.Rounds.Call = rounds.Serial+1, inbox, now, ""
 		return nil
 	})
 	if errors.Is(err, errSuperseded) {
-		if state.Rounds.Inbox != inbox {
+		if state.Rounds.Inbox != inbox && inbox != rounds.Inbox {
 			_ = c.Run.Home.FS.Remove(c.Run.Models(inbox))
 		}
 		_ = Tidy(c.Run, state)
@@ -110,6 +135,12 @@ func (c Closer) reopen(rounds *record.Rounds, change func(*record.State, time.Ti
 		return nil, err
 	}
 	return state, nil
+}
+
+// isSuperseded reports that s has no more use for work which began from those rounds.
+func isSuperseded(rounds *record.Rounds, s *record.State) bool {
+	stoppedMeanwhile := s.Rounds.Complete() && !rounds.Complete()
+	return s.Rounds.Serial != rounds.Serial || stoppedMeanwhile || s.Phase.Ended()
 }
 
 // newInbox also makes durable the names of all that was staged before it.

@@ -3,23 +3,20 @@
 package round
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
 )
 
-// Inbox is a listing of the folder that takes one round's updates. Its files are created
-// exclusively and never changed, so one listing tells where every client stands:
+// Inbox is a listing of the folder that takes one round's updates, or one model's scores. Its files
+// are created exclusively and never changed, so one listing tells where every client stands:
 //
 //	CLIENT.TRY.take   a worker is training this client (only where ranks are not tied to clients)
 //	CLIENT.TRY.done   its update
@@ -27,15 +24,15 @@ import (
 //	quorum            when there were first enough updates
 //	closer.N          the lock of the process that is averaging
 type Inbox struct {
-	run   *store.Run
-	Name  string
+	folder
 	Round int
+	// model is what its tasks begin with, and scores means that they evaluate it.
+	model  *record.Model
+	scores bool
 
 	selected      []int
 	tries         map[int]clientTry
 	hasQuorumFile bool
-	// lastLock is the highest N of the closer.N files.
-	lastLock int
 }
 
 // clientTry is a client's present try: the one after the last that is void.
@@ -44,27 +41,20 @@ type clientTry struct {
 	taken, done bool
 }
 
-// Update is a client's report.
-type Update struct {
-	record.Contribution
-	// File is empty if the client had no samples.
-	File    string         `json:"file,omitempty"`
-	Digest  weights.Digest `json:"digest,omitzero"`
-	Buffers []string       `json:"buffers,omitempty"`
-}
-
 // List reads the open round's inbox. The error matches fs.ErrNotExist if it has been retired.
 func List(r *store.Run, rounds *record.Rounds) (*Inbox, error) {
-	names, err := r.Home.FS.List(r.Models(rounds.Inbox))
-	if err != nil {
-		return nil, err
-	}
-	in := &Inbox{run: r, Name: rounds.Inbox, Round: rounds.Open(), tries: map[int]clientTry{}}
-	in.selected = clients.Selected(&r.Spec, in.Round)
+	in := &Inbox{folder: folder{run: r, Name: rounds.Inbox}, Round: rounds.Open(), model: rounds.Newest()}
+	in.selected = clients.OfOpenRound(&r.Spec, rounds)
+	return in, in.readNames()
+}
+
+func (in *Inbox) readNames() error {
+	names, err := in.list()
+	in.tries = map[int]clientTry{}
 	for _, name := range names {
 		in.note(name)
 	}
-	return in, nil
+	return err
 }
 
 func (in *Inbox) note(name string) {
@@ -97,32 +87,16 @@ func (t clientTry) with(n int, kind string) clientTry {
 	return t
 }
 
-func (in *Inbox) path(name string) string { return in.run.Models(in.Name, name) }
-
 func (in *Inbox) name(client int, kind string) string {
 	return fmt.Sprintf("%d.%d.%s", client, in.tries[client].n, kind)
 }
 
 func (in *Inbox) publish(name string, value any) error {
-	data, err := json.Marshal(value)
-	if err == nil {
-		err = store.Publish(in.run.Home.System, in.path(name), data)
-	}
+	err := in.folder.publish(name, value)
 	if err == nil || errors.Is(err, fs.ErrExist) {
 		in.note(name)
 	}
 	return err
-}
-
-func (in *Inbox) read(name string, value any) error {
-	data, err := in.run.Home.FS.ReadFile(in.path(name))
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(data, value); err != nil {
-		return fmt.Errorf("%s is %w: %w", in.path(name), store.ErrDamaged, err)
-	}
-	return nil
 }
 
 // Progress counts the clients that have reported, and those that were selected.
@@ -156,23 +130,19 @@ func (in *Inbox) Contributions() (parts []record.Contribution) {
 	return parts
 }
 
-// Key names a client's present try. It is the same for every process that looks.
-func (in *Inbox) Key(client int) string { return in.Name + "." + in.name(client, "task") }
+// task describes a client's present try.
+func (in *Inbox) task(client int) *Task {
+	s := &in.run.Spec
+	return &Task{
+		Round: in.Round, Client: client, Seed: clients.Seed(s, in.Round, client), Model: in.model, Scores: in.scores, Selected: in.selected,
+		OthersOwed: clients.Pooled(s) && len(in.Owing()) > 1, NextIsReady: in.scores,
+		inbox: in.folder, name: fmt.Sprintf("%d.%d", client, in.tries[client].n), emptyKind: "done",
+	}
+}
 
-// Deliver moves a checked update's file or folder into the inbox and publishes its record. If the client
-// has reported already, the first report stands.
-func (in *Inbox) Deliver(u *Update, path string) error {
-	if path != "" && u.File == "" {
-		name := in.run.Home.Nonce() + ".update" + filepath.Ext(path)
-		if err := in.run.Home.FS.Rename(path, in.path(name)); err != nil {
-			return err
-		}
-		u.File = name // so that a second call, after a failure below, carries on from here
-	}
-	if err := in.publish(in.name(u.Client, "done"), u); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
+// Awaits implements Source.
+func (in *Inbox) Awaits(t *Task) bool {
+	return t.inbox.Name == in.Name && !in.tries[t.Client].done && t.name == in.task(t.Client).name
 }
 
 // void discards a client's present try, so that it is trained again. The entry in the journal is
@@ -182,7 +152,37 @@ func (in *Inbox) void(client int, why string) (*record.State, error) {
 		return nil, err
 	}
 	return in.run.Change(func(s *record.State) error {
-		s.Log(in.run.Home.Now(), "trouble", "client %d trains round %d again: %s", client, in.Round, why)
+		verb := "trains"
+		if in.scores {
+			verb = "scores"
+		}
+		s.Log(in.run.Home.Now(), "trouble", "client %d %s round %d again: %s", client, verb, in.Round, why)
 		return nil
 	})
+}
+
+// gather implements intake.
+func (in *Inbox) gather() (*batch, error) {
+	b := &batch{folder: &in.folder}
+	reported := in.reported()
+	b.discard = func(i int, why error) (*record.State, error) { return in.discard(reported[i], why) }
+	for i, client := range reported {
+		update, err := in.update(client)
+		if err != nil {
+			return b, b.blame(i, err)
+		}
+		b.updates = append(b.updates, update)
+	}
+	return b, b.summarize(in.Round)
+}
+
+// maxTries is how often a client is trained again because its update was unusable.
+const maxTries = 8
+
+// discard has a client trained again, unless that has not helped before.
+func (in *Inbox) discard(client int, why error) (*record.State, error) {
+	if in.tries[client].n >= maxTries {
+		return nil, badRound{fmt.Errorf("client %d's update was unusable again and again: %w", client, why)}
+	}
+	return in.void(client, why.Error())
 }

@@ -23,7 +23,7 @@ func lockName(n int) string { return fmt.Sprint("closer.", n) }
 // closingLock keeps others from averaging the same round at once. That only saves work, since the
 // commit is exclusive anyway.
 type closingLock struct {
-	inbox *Inbox
+	inbox *folder
 	term  time.Duration
 	// newest is the number of the last file that this process tried to publish.
 	newest       int
@@ -32,7 +32,7 @@ type closingLock struct {
 
 // lock takes the inbox's lock, and renews it until it is released. If another process has it, the
 // lock is nil and again is when to look next.
-func (in *Inbox) lock(ctx context.Context, term time.Duration) (lock *closingLock, again time.Time, err error) {
+func (in *folder) lock(ctx context.Context, term time.Duration) (lock *closingLock, again time.Time, err error) {
 	home := in.run.Home
 	if in.lastLock > 0 {
 		var held lockFile

@@ -9,18 +9,27 @@ import (
 	"github.com/fedsub/fedsub/internal/round/closing"
 )
 
-// Verify checks a model before it is used. If the newest one is damaged, the run falls back, and
+// Verify checks a model against its digest. If the newest one is damaged, the run falls back, and
 // the error is not nil all the same.
 func (c Closer) Verify(rounds *record.Rounds, model *record.Model) error {
+	return c.giveUpIfDamaged(rounds, model, c.checkModel(model))
+}
+
+func (c Closer) checkModel(model *record.Model) error {
 	path := c.Run.Models(model.File)
 	digest, err := c.Weights.Sum(path)
 	if err == nil && !model.Matches(digest) {
-		err = fmt.Errorf("%s: %w", path, aggregate.ErrDigest)
+		return fmt.Errorf("%s: %w", path, aggregate.ErrDigest)
 	}
+	return err
+}
+
+// giveUpIfDamaged acts on an error in reading a model or what goes with it, and returns that error.
+func (c Closer) giveUpIfDamaged(rounds *record.Rounds, model *record.Model, err error) error {
 	if err == nil || !c.damaged(err, rounds.Opened) {
 		return err
 	}
-	if model == rounds.Newest() {
+	if model.File == rounds.Newest().File {
 		_, _ = c.FallBack(rounds, err)
 	} else {
 		_, _ = c.Score(model, record.RoundRecord{}, err)

@@ -1,13 +1,34 @@
 package round
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
+	"github.com/fedsub/fedsub/internal/store"
 )
 
-// IdleRanks has the ranks that would find no client to train if they started on a rental now.
+// IdleRanks has the ranks for which no source has a task.
+func IdleRanks(r *store.Run, rounds *record.Rounds) (map[int]bool, error) {
+	sources, err := Sources(r, rounds)
+	if err != nil || len(sources) == 0 {
+		return map[int]bool{}, err
+	}
+	idle := sources[0].IdleRanks()
+	for _, source := range sources[1:] {
+		alsoIdle := source.IdleRanks()
+		maps.DeleteFunc(idle, func(rank int, _ bool) bool { return !alsoIdle[rank] })
+	}
+	// A round that has all its updates needs an agent for the strategy's program.
+	if r.Spec.Federate.HasOwnStrategy() && len(sources[len(sources)-1].Owing()) == 0 {
+		clear(idle)
+	}
+	return idle, nil
+}
+
+// IdleRanks implements Source.
 func (in *Inbox) IdleRanks() map[int]bool {
 	s, owing := &in.run.Spec, in.Owing()
 	pooled := clients.AreTaken(s, in.Round)

@@ -18,23 +18,28 @@ type take struct {
 	Attempt int `json:"attempt"`
 }
 
-// Take finds the next client for a worker to train, and keeps others from training it too.
-// After an error it may have taken one, which Held finds.
-func (in *Inbox) Take(rank, attempt int, place clients.Place) (client int, ok bool, err error) {
+// Take implements Source. It keeps others from taking the same client.
+func (in *Inbox) Take(by Taker) (*Task, error) {
 	s := &in.run.Spec
 	if !clients.AreTaken(s, in.Round) {
-		_, selected := slices.BinarySearch(in.selected, rank)
-		return rank, selected && !in.tries[rank].done && clients.Allowed(s, rank, place), nil
+		_, selected := slices.BinarySearch(in.selected, by.Rank)
+		if selected && !in.tries[by.Rank].done && clients.Allowed(s, by.Rank, by.Place) {
+			return in.task(by.Rank), nil
+		}
+		return nil, nil
 	}
-	for _, client := range in.freeClients(rank, place) {
-		err := in.publish(in.name(client, "take"), take{rank, attempt})
+	for _, client := range in.freeClients(by.Rank, by.Place) {
+		err := in.publish(in.name(client, "take"), take{by.Rank, by.Attempt})
+		if err == nil {
+			return in.task(client), nil
+		}
 		// If the file that is in the way could not be read, it may be this call's own.
 		takenByOther := errors.Is(err, fs.ErrExist) && !sys.MaybeStale(err)
 		if !takenByOther {
-			return client, err == nil, err
+			return nil, err
 		}
 	}
-	return 0, false, nil
+	return nil, nil
 }
 
 // freeClients lists the clients that a worker could take, in the order in which to try them. Workers
@@ -55,18 +60,21 @@ func (in *Inbox) freeClients(rank int, place clients.Place) []int {
 	return append(pinned, others...)
 }
 
-// Held returns the client that an attempt has taken and not yet delivered.
-func (in *Inbox) Held(rank, attempt int) (client int, ok bool, err error) {
+// Held implements Source.
+func (in *Inbox) Held(by Taker) (*Task, error) {
 	for _, client := range in.Owing() {
 		var t take
 		if !in.tries[client].taken {
 			continue
 		}
-		if err := in.read(in.name(client, "take"), &t); err != nil || t == (take{rank, attempt}) {
-			return client, err == nil, err
+		if err := in.read(in.name(client, "take"), &t); err != nil {
+			return nil, err
+		}
+		if t == (take{by.Rank, by.Attempt}) {
+			return in.task(client), nil
 		}
 	}
-	return 0, false, nil
+	return nil, nil
 }
 
 // Free voids the takes of attempts that have ended, so that others can train those clients.
@@ -95,7 +103,7 @@ func (in *Inbox) freeIfAbandoned(client int) error {
 	}
 	// The attempt may have delivered between this listing and its end. Asking for that name
 	// could hide it from this host for a minute, so list again.
-	names, err := in.run.Home.FS.List(in.path(""))
+	names, err := in.list()
 	if err != nil || slices.Contains(names, in.name(client, "done")) {
 		return err
 	}

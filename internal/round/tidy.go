@@ -1,6 +1,7 @@
 package round
 
 import (
+	"math"
 	"strconv"
 	"strings"
 
@@ -12,28 +13,51 @@ import (
 // state: it leaves alone whatever was staged for a later commit, and a model that a state has
 // dropped never comes back. Workers read a model through a link of their own, which outlives this.
 func Tidy(r *store.Run, s *record.State) error {
-	names, err := r.Home.FS.List(r.Models())
-	if err != nil {
-		return err
-	}
-	wanted := map[string]bool{s.Rounds.Inbox: true}
-	for _, m := range s.Rounds.Models {
-		for _, name := range m.Files() {
-			wanted[name] = true
-		}
-	}
-	for _, name := range names {
-		prefix, _, _ := strings.Cut(name, ".")
-		serial, err := strconv.Atoi(prefix)
-		canNoLongerCommit := err == nil && serial <= s.Rounds.Serial
-		if !canNoLongerCommit || wanted[name] {
-			continue
-		}
-		if err := r.Home.FS.Remove(r.Models(name)); err != nil {
+	strays, err := Strays(r, s.Rounds)
+	for _, path := range strays {
+		if err := r.Home.FS.Remove(path); err != nil {
 			return err
 		}
 	}
-	return nil
+	if err == nil && r.Spec.Federate.Async != nil {
+		return tidyBuffer(r, s.Rounds)
+	}
+	return err
+}
+
+// Strays lists the paths in the models folder that neither those rounds nor any later ones have a use for.
+func Strays(r *store.Run, rounds *record.Rounds) (paths []string, err error) {
+	names, err := r.Home.FS.List(r.Models())
+	if err != nil {
+		return nil, err
+	}
+	wanted := map[string]bool{rounds.Inbox: true}
+	statesAreKnown := true
+	for _, m := range rounds.Models {
+		files, err := FilesOf(r, m)
+		statesAreKnown = statesAreKnown && err == nil
+		for _, name := range files {
+			wanted[name] = true
+		}
+		wanted[scoresFolder(m)] = m.Unscored || m == rounds.Newest()
+	}
+	for _, name := range names {
+		mayBeWanted := wanted[name] || !statesAreKnown && isClientState(name)
+		if serialOf(name) <= rounds.Serial && !mayBeWanted {
+			paths = append(paths, r.Models(name))
+		}
+	}
+	return paths, nil
+}
+
+// serialOf returns the serial that a file was staged for. One that fedsub has not made is never due.
+func serialOf(name string) int {
+	prefix, _, _ := strings.Cut(name, ".")
+	serial, err := strconv.Atoi(prefix)
+	if err != nil {
+		return math.MaxInt
+	}
+	return serial
 }
 
 // Seal is Tidy for a run that has ended. It first moves the serial on, so that what a closer had

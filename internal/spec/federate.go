@@ -27,6 +27,10 @@ func (r *resolver) federate(c cursor) {
 		Stop:        stopRule(c.at("stop")),
 	}
 	f.MasterWeights = true
+	f.Pace, f.StrategyCommand = c.at("pace").duration(), strategyCommand(c.at("strategy"))
+	if f.Timeout > 0 && f.Pace >= f.Timeout {
+		c.at("pace").fail("every task would run into federate.timeout (%s); make the pace shorter than that", f.Timeout.D())
+	}
 	f.Compress = c.at("compress").text()
 	if output := c.at("output"); output.given() {
 		f.Output = r.absolute(output, output.text())
@@ -64,10 +68,40 @@ func (r *resolver) federate(c cursor) {
 		c.at("quorum").fail("a round has %d of %d clients, so %d updates never come; write at most %[1]d", selected, clients, f.Quorum)
 	}
 	f.Pin = pins(c.at("pin"), clients)
-	if evaluate := c.at("evaluate"); evaluate.given() {
+	f.Async = async(c.at("async"), g.Count)
+	switch evaluate := c.at("evaluate"); {
+	case evaluate.at("clients").given():
+		f.Evaluate = evaluationOnClients(evaluate)
+	case evaluate.given():
 		f.Evaluate = &Evaluate{Every: evaluate.at("every").int()}
 		r.addEvaluator(evaluate, *g)
 	}
+	if f.Async != nil {
+		refuseWithAsync(c, f)
+	}
+}
+
+func evaluationOnClients(c cursor) *Evaluate {
+	e := &Evaluate{Every: c.at("every").int(), Clients: c.at("clients").float(), Command: c.at("command").command()}
+	if e.Clients == 0 {
+		c.at("clients").fail("want all, or a share above 0 such as 0.1")
+	}
+	if c.at("resources").own() {
+		c.at("resources").fail("with clients, the trainers do the scoring, with what they have; remove the key")
+	}
+	return e
+}
+
+func strategyCommand(c cursor) Command {
+	if !c.at("command").given() {
+		return Command{}
+	}
+	for _, name := range c.names() {
+		if name != "command" && c.at(name).own() {
+			c.at(name).fail("the command is the whole strategy, so nothing would use this; remove the key, and give the program its settings in env")
+		}
+	}
+	return c.at("command").command()
 }
 
 func (r *resolver) federatedGroup(c cursor) *Group {

@@ -77,11 +77,12 @@ func number(want, pattern string, parse func(string) (float64, bool), least, mos
 }
 
 var (
-	amount  = number("a number, 0 or above", decimalPattern, parseDecimal, 0, math.MaxFloat32)
-	share   = number("a share from 0 to 1, such as 0.1 or 10%", decimalPattern+`\s*%?`, parseShare, 0, 1)
-	dollars = number("US dollars, such as 25 or 0.60", `\$?`+decimalPattern+`\s*(USD|usd|\$)?`, parseDollars, 0, 1e7)
-	cuda    = number("a CUDA version such as 12.4", decimalPattern, parseDecimal, 0, 100)
-	gpus    = number("a whole number up to 1024, or a fraction from 0.01 to below 1", decimalPattern+`(/\d+)?`, parseGPUs, 0, 1024)
+	amount     = number("a number, 0 or above", decimalPattern, parseDecimal, 0, math.MaxFloat32)
+	share      = number("a share from 0 to 1, such as 0.1 or 10%", decimalPattern+`\s*%?`, parseShare, 0, 1)
+	allOrShare = number("all, or a share such as 0.1 or 10%", `(all|`+decimalPattern+`\s*%?)`, parseAllOrShare, 0, 1)
+	dollars    = number("US dollars, such as 25 or 0.60", `\$?`+decimalPattern+`\s*(USD|usd|\$)?`, parseDollars, 0, 1e7)
+	cuda       = number("a CUDA version such as 12.4", decimalPattern, parseDecimal, 0, 100)
+	gpus       = number("a whole number up to 1024, or a fraction from 0.01 to below 1", decimalPattern+`(/\d+)?`, parseGPUs, 0, 1024)
 )
 
 func parseShare(text string) (float64, bool) {
@@ -89,6 +90,13 @@ func parseShare(text string) (float64, bool) {
 		return parseDecimal(strings.TrimSpace(percent) + "e-2")
 	}
 	return parseDecimal(text)
+}
+
+func parseAllOrShare(text string) (float64, bool) {
+	if strings.EqualFold(text, "all") {
+		return 1, true
+	}
+	return parseShare(text)
 }
 
 func parseDollars(text string) (float64, bool) {

@@ -36,7 +36,10 @@ func (s *Spec) outlineFederate(tree *node) {
 	if f.Stop != nil {
 		tree.putText("federate.stop.metric", f.Stop.Metric)
 	}
-	if f.Evaluate == nil {
+	if f.HasOwnStrategy() {
+		tree.putText("federate.strategy.command", "true")
+	}
+	if !f.HasEvaluator() {
 		return
 	}
 	tree.putText("federate.evaluate.command", "true")

@@ -21,6 +21,11 @@ func (f *Federate) Allows(client int, backend, host string) bool {
 	return !f.Pinned(client) || slices.Contains(pin, backend) || host != "" && slices.Contains(pin, host)
 }
 
+// StateStaysInPlace reports that a client's pin keeps its state off the shared filesystem.
+func (s *Spec) StateStaysInPlace(client int) bool {
+	return s.Federate.Pinned(client) && !slices.ContainsFunc(s.Federate.Pin[client], s.sharesFilesystem)
+}
+
 // names reports whether `backend` or `burst.to` names a place.
 func (s *Spec) names(place string) bool {
 	switch {

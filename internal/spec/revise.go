@@ -137,7 +137,7 @@ func (s *Spec) whyFixed(key string) string {
 		return s.whyFixedInGroups(s.ownGroups(), key)
 	case first == "federate" && s.Federate == nil, first == "burst" && s.Burst == nil:
 		return "the run was submitted without " + first + ", which a resume cannot add; submit anew"
-	case isForEvaluator && s.Federate.Evaluate != nil && hasSetting(new(Resources).settings(), evaluatorKey):
+	case isForEvaluator && s.Federate.HasEvaluator() && hasSetting(new(Resources).settings(), evaluatorKey):
 		return ""
 	case hasSetting(s.settings(), key):
 		return ""

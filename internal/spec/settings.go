@@ -79,10 +79,14 @@ func (f *Federate) settings() []setting {
 		wholeSetting("federate.rounds", &f.Rounds),
 		wholeSetting("federate.quorum", &f.Quorum).unlessZero(),
 		wholeSetting("federate.clients", &f.Clients).unlessZero(),
+		durationSetting("federate.pace", &f.Pace).unlessZero(),
 		durationSetting("federate.timeout", &f.Timeout).unlessZero(),
 		durationSetting("federate.idle_timeout", &f.IdleTimeout),
 		{"federate.compress", &f.Compress, cmp.Or(f.Compress, CompressNone)},
 		numberSetting("federate.strategy.clip", &f.Strategy.Clip),
+	}
+	if f.Async != nil {
+		all = append(all, f.Async.settings()...)
 	}
 	if f.Stop != nil {
 		all = append(all, f.Stop.settings()...)

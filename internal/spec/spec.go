@@ -171,6 +171,11 @@ type Federate struct {
 	// MasterWeights is as for aggregate.Request. Runs of format 1 go on without.
 	MasterWeights bool  `json:"master_weights,omitempty" format:"2"`
 	Stop          *Stop `json:"stop,omitempty" format:"2"`
+	// Pace is how long a round should take. Zero leaves that to the command.
+	Pace  Duration `json:"pace,omitempty" format:"2"`
+	Async *Async   `json:"async,omitempty" format:"2"`
+	// StrategyCommand, if set, closes the rounds in place of Strategy.
+	StrategyCommand Command `json:"strategy_command,omitzero" format:"2"`
 }
 
 // Init says where the first model comes from. With neither file nor command, the group's own
@@ -196,10 +201,23 @@ type Strategy struct {
 	Buffers  []string `json:"buffers,omitempty"`
 }
 
-// Evaluate says which models the group EvaluateGroup scores. The last one always is.
+// Evaluate says which models are scored, and by whom. The last one always is.
 type Evaluate struct {
 	Every int `json:"every"`
+	// Clients is the share of the clients that score each model. With none, the group EvaluateGroup does.
+	Clients float64 `json:"clients,omitempty" format:"2"`
+	// Command is what those clients run, if that is not the training group's own command.
+	Command Command `json:"command,omitzero" format:"2"`
 }
+
+// HasEvaluator reports that the group EvaluateGroup scores the models.
+func (f *Federate) HasEvaluator() bool { return f.Evaluate != nil && f.Evaluate.Clients == 0 }
+
+// ClientsEvaluate reports that the trainers score the models, client by client.
+func (f *Federate) ClientsEvaluate() bool { return f.Evaluate != nil && f.Evaluate.Clients > 0 }
+
+// HasOwnStrategy reports that a program of the user's closes the rounds.
+func (f *Federate) HasOwnStrategy() bool { return !f.StrategyCommand.IsZero() }
 
 // Keep says which models stay on disk.
 type Keep struct {

@@ -52,11 +52,26 @@ func stopRule(c cursor) *Stop {
 
 // metricMode says which end of a section's metric is best.
 func metricMode(c cursor) string {
-	byName := "max"
-	if strings.Contains(strings.ToLower(c.at("metric").text()), "loss") {
-		byName = "min"
+	return cmp.Or(c.at("mode").text(), modeByName(c.at("metric").text()))
+}
+
+func modeByName(metric string) string {
+	if strings.Contains(strings.ToLower(metric), "loss") {
+		return "min"
 	}
-	return cmp.Or(c.at("mode").text(), byName)
+	return "max"
+}
+
+// ModeOf says which end of a metric is best, "max" or "min", as far as the spec or the metric's name tells.
+func (f *Federate) ModeOf(metric string) string {
+	names := func(named string) bool { return strings.TrimSuffix(named, "_worst") == metric }
+	switch {
+	case f.Stop != nil && names(f.Stop.Metric):
+		return f.Stop.Mode
+	case f.Keep.Metric != "" && names(f.Keep.Metric):
+		return f.Keep.Mode
+	}
+	return modeByName(metric)
 }
 
 func (s *Stop) settings() []setting {

@@ -165,6 +165,9 @@ func (r *Run) Log(id record.WorkerID, attempt int) string {
 	return r.Path("logs", fmt.Sprint(id, ".", attempt, ".log"))
 }
 
+// StrategyLog is the file with the output of the user's strategy, wherever that has run.
+func (r *Run) StrategyLog() string { return r.Path("logs", "strategy.log") }
+
 // JobPath names a file in the folder of the run's nth job.
 func (r *Run) JobPath(n int, parts ...string) string {
 	return r.Path("jobs", fmt.Sprint(n), filepath.Join(parts...))

@@ -20,6 +20,20 @@ from .flower_client import flower
 from .messages import Error
 from .program import CommandError
 from .runs import Run, Sweep, run, submit
+from .strategy import Step, Update, steps
 from .task import Task, rounds
 
-__all__ = ["CommandError", "Error", "Run", "Sweep", "Task", "flower", "rounds", "run", "submit"]
+__all__ = [
+    "CommandError",
+    "Error",
+    "Run",
+    "Step",
+    "Sweep",
+    "Task",
+    "Update",
+    "flower",
+    "rounds",
+    "run",
+    "steps",
+    "submit",
+]

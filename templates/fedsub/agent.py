@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from .messages import Error
 
 _PROTOCOL = 1
+# The variables that some tasks have and others lack.
+_OPTIONAL_VARIABLES = ("FEDSUB_PARAMS", "FEDSUB_OUTPUT", "FEDSUB_PACE", "FEDSUB_NEXT_STATE")
 
 
 class _Place(NamedTuple):
@@ -57,7 +59,7 @@ class _Agent:
         self.connected = bool(address)
         self._pid = os.getpid()
         self._tasks = 0
-        self._variables = ["FEDSUB_PARAMS", "FEDSUB_OUTPUT"]
+        self._variables = list(_OPTIONAL_VARIABLES)
         if self.connected:
             self._connect(address, _place().processes)
 

@@ -21,9 +21,8 @@ from .models import (
 )
 from .names import _match, _plain, _require_covered, _require_shape
 from .part import _advise_if_mostly_frozen, _choose_part, _globs, _Part
-from .personal import _personal_files, _save_personal
 from .pretrained import _is_peft, _is_transformer, _save_folder, _without_twins
-from .safetensors_file import _Stored
+from .safetensors_file import _save_safetensors, _Stored
 
 
 class _Exchange:
@@ -59,7 +58,7 @@ class _Exchange:
         if self._only is None and not self._folder and _is_module(self.model):
             _advise_if_mostly_frozen(self.model)
 
-    def load(self, params: str | None, state_folder: Path, round_number: int) -> None:
+    def load(self, params: str | None, personal: Path) -> None:
         """Write the global weights and the client's own into the model's memory."""
         state = _state(self.model)
         arrays = _arrays(state)
@@ -83,8 +82,8 @@ class _Exchange:
                 overlay(_by_own_name(arrays, self._first_personal))
             if params:
                 overlay(self._match_global(arrays, files.enter_context(_opened(params))))
-            if self._part.personal and (earlier := _personal_files(state_folder, round_number)):
-                stored = files.enter_context(_opened(str(earlier[-1])))
+            if self._part.personal and personal.exists():
+                stored = files.enter_context(_opened(str(personal)))
                 overlay(_by_own_name(arrays, self._part.own(stored)))
             self._write_into_model(state, sources)
 
@@ -197,7 +196,7 @@ class _Exchange:
                     update[name] = source.read(as_tensor) if isinstance(source, _Stored) else source
         return {name: update[name] for name in self._names}
 
-    def save_personal(self, model: Any, state_folder: Path, round_number: int, leads: bool) -> None:
+    def save_personal(self, model: Any, path: Path, leads: bool) -> None:
         if not self._part.personal:
             return
         own = self._part.own(_arrays(_state(model)))
@@ -205,7 +204,7 @@ class _Exchange:
             own = self._part.own(_arrays(_state(self.model)))
         whole = _gathered(_usable(own), leads)
         if leads:
-            _save_personal(whole, state_folder, round_number)
+            _save_safetensors(whole, str(path))
 
 
 class _Deferred:

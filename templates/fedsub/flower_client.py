@@ -19,28 +19,28 @@ from .task import _tasks
 def flower(
     client: Any, config: Mapping[str, Any] | Callable[[int], Mapping[str, Any]] | None = None
 ) -> None:
-    """Do this worker's tasks with a Flower NumPyClient: fit in a worker, evaluate in an evaluator.
+    """Do this worker's tasks with a Flower NumPyClient: fit to train, and evaluate to score.
 
     client may be a function that takes a client's number and returns one. config goes to fit and
-    evaluate, with "server_round" added, and may be a function that takes the round.
+    evaluate, with "server_round" and task.config added, and may be a function of the round.
     """
     exchange = _FlowerExchange(client)
     with contextlib.closing(_tasks(exchange)) as tasks:
         for task in tasks:
             given = config(task.round) if callable(config) else config or {}
-            settings = {"server_round": task.round, **given}
+            settings = {"server_round": task.round, **given, **task.config}
             parameters = [_clone(array) for array in exchange.model]  # the client may keep them
-            if task._evaluates:
-                loss, _, metrics = exchange.client.evaluate(parameters, settings)
-                task.report({"loss": loss, **_numbers(metrics)})
+            if task.evaluates:
+                loss, samples, metrics = exchange.client.evaluate(parameters, settings)
+                task.report({"loss": loss, **_without_bytes(metrics)}, samples)
             else:
                 trained, samples, metrics = exchange.client.fit(parameters, settings)
-                task.submit(list(trained), samples, _numbers(metrics))
+                task.submit(list(trained), samples, _without_bytes(metrics))
 
 
-def _numbers(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the metrics without the texts that Flower allows among them."""
-    return {name: value for name, value in metrics.items() if not isinstance(value, (str, bytes))}
+def _without_bytes(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metrics without the bytes that Flower allows among them."""
+    return {name: value for name, value in metrics.items() if not isinstance(value, bytes)}
 
 
 class _FlowerExchange(_Exchange):
@@ -51,7 +51,7 @@ class _FlowerExchange(_Exchange):
         self._source = source
         self.client: Any = None
 
-    def load(self, params: str | None, state_folder: Path, round_number: int) -> None:
+    def load(self, params: str | None, personal: Path) -> None:
         self.client = self._source
         if isinstance(self._source, type) or not hasattr(self._source, "fit"):
             self.client = self._source(int(os.environ.get("FEDSUB_CLIENT", "0")))
@@ -59,7 +59,7 @@ class _FlowerExchange(_Exchange):
             self.model = list(self.client.get_parameters({}))
         elif not self.model or not self._params:  # the client's own arrays are not overwritten
             self.model = _read_list(params)
-        super().load(params, state_folder, round_number)
+        super().load(params, personal)
 
 
 def _read_list(path: str) -> list[Any]:

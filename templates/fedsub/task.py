@@ -3,83 +3,183 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import tempfile
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 from .agent import _Agent, _place, _Relay
 from .by_hand import _check_update, _summarize, _Summary
+from .client_state import _PACKED, _PERSONAL, _POSITION, _carry_over
 from .exchange import _Exchange
 from .messages import Error, _say
+from .pace import _Clock, _Position, _Reader
+from .packing import _pack, _read_extras, _unpack, _write_extras
 from .result import _result
 from .schedule import _seek_prepared
 from .trainers import _fit, _Turn
 
 
-class Task:
-    """One client's work in one round. The attributes are the FEDSUB_ variables of those names."""
+class _Memory:
+    """What one task of a resident process leaves for the next."""
 
-    def __init__(self, exchange: _Exchange, state: str, by_hand: bool) -> None:
+    def __init__(self) -> None:
+        self.submit_seconds = 0.0
+        self.positions: dict[int, _Position] = {}
+        self.reader: _Reader | None = None
+
+
+class Task:
+    """One client's work in one round. The attributes are the FEDSUB_ variables of those names.
+
+    evaluates means that the task is to score the model with report, and not to train it.
+    """
+
+    def __init__(
+        self, exchange: _Exchange, folder: Callable[[str], Path], memory: _Memory, by_hand: bool
+    ) -> None:
         self.round = int(os.environ.get("FEDSUB_ROUND", "1"))
         self.rounds = int(os.environ.get("FEDSUB_ROUNDS", max(self.round, 1)))
         self.client = int(os.environ.get("FEDSUB_CLIENT", "0"))
         self.clients = int(os.environ.get("FEDSUB_CLIENTS", "1"))
         self.seed = int(os.environ.get("FEDSUB_SEED", "0"))
         self.rank = int(os.environ.get("FEDSUB_RANK", "0"))
-        self.state = Path(state)
-        self._exchange = exchange
+        self.pace = float(os.environ["FEDSUB_PACE"]) if "FEDSUB_PACE" in os.environ else None
+        self.state = folder("FEDSUB_STATE")
+        self.last_state = folder("FEDSUB_LAST_STATE")
+        self.next_state = folder("FEDSUB_NEXT_STATE")
+        self._exchange, self._memory = exchange, memory
+        self._variables = dict(os.environ)
         self._params = os.environ.get("FEDSUB_PARAMS")
         self._output = os.environ.get("FEDSUB_OUTPUT")
         self._result = os.environ.get("FEDSUB_RESULT")
         self._leads = _place().leads
         self._by_hand = by_hand
-        self._evaluates = bool(self._params) and not self._output
+        self.evaluates = bool(self._params) and not self._output
         self._makes_first_model = bool(self._output) and not self._params and not by_hand
+        self._clock = _Clock(self.pace, memory.submit_seconds)
         self._before: dict[str, _Summary] = {}
+        self._position: _Position | None = None
         self._submitted = False
         self._stop: str | None = None
 
     def _begin(self) -> None:
-        self._exchange.load(self._params, self.state, self.round)
-        if self._by_hand and not self._evaluates:
+        self._exchange.load(self._params, self.last_state / _PERSONAL)
+        if self._by_hand and not self.evaluates:
             self._before = _summarize(self._exchange.shared(self._exchange.model, self._leads))
+
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        """What the strategy's program has set for this client and round. It may be empty."""
+        path = self._variables.get("FEDSUB_ROUND_CONFIG")
+        return dict(json.loads(Path(path).read_bytes())) if path else {}
+
+    @functools.cached_property
+    def extras(self) -> dict[str, Any]:
+        """The tensors that the strategy's program has sent beside the model."""
+        return _read_extras(self._variables.get("FEDSUB_ROUND_EXTRAS"))
+
+    @functools.cached_property
+    def saved(self) -> Any:
+        """The state that this client submitted with its last update that was used, or None."""
+        return _unpack(self.last_state / _PACKED)
+
+    @functools.cached_property
+    def selected(self) -> list[int]:
+        """All the clients of this round."""
+        text = self._variables.get("FEDSUB_SELECTED", str(self.client) if self._by_hand else "")
+        if not text:
+            raise Error("this task is not told its round's clients: FEDSUB_SELECTED is not set")
+        ranges = [part.split("-") for part in text.split(",")]
+        return [n for ends in ranges for n in range(int(ends[0]), int(ends[-1]) + 1)]
+
+    def due(self) -> bool:
+        """Report whether the time of federate.pace is up. Without a pace it never is.
+
+        Call it once for each step, in every process of the worker. They all get the same answer.
+        """
+        return self._clock.due()
+
+    def batches(self, loader: Iterable[Any]) -> Iterator[Any]:
+        """Yield batches until the task is due, from where this client's last task left off.
+
+        It begins the loader again as often as need be. Without a pace it makes one whole pass.
+        """
+        if self.pace is None:
+            yield from loader
+            return
+        reader = self._reader(loader)
+        while not self.due():
+            batch = reader.take()
+            self._position = self._memory.positions[self.client] = reader.position
+            yield batch
+
+    def _reader(self, loader: Iterable[Any]) -> _Reader:
+        memory, stored = self._memory, self.last_state / _POSITION
+        committed = _Position(*json.loads(stored.read_bytes())) if stored.exists() else _Position()
+        position = max(committed, memory.positions.get(self.client, committed))
+        old = memory.reader
+        if old and old.loader is loader and (old.client, old.position) == (self.client, position):
+            return old
+        memory.reader = _Reader(loader, self.client, position)
+        return memory.reader
 
     def submit(
         self,
         model: Any = None,
         samples: SupportsFloat | None = None,
         metrics: Mapping[str, SupportsFloat | str] | None = None,
+        *,
+        state: Any = None,
+        extras: Mapping[str, Any] | None = None,
     ) -> None:
         """Hand in the trained model, by default the one given to rounds.
 
         samples is the update's weight in the average. An evaluator hands in only its metrics.
-        Under torchrun only the first process writes. The others need to call this only if the
-        model is sharded.
+        state comes back as task.saved, if this update is used. extras are tensors for the
+        strategy's program. Under torchrun only the first process writes. The others need to call
+        this only if the model is sharded.
         """
         self._require_open()
+        start = time.monotonic()
         result = _result(samples, metrics or {})
         model = self._exchange.model if model is None else model
         # Every process goes through these steps, since they may be collective.
-        if self._by_hand and not self._evaluates:
+        if self._by_hand and not self.evaluates:
             update = self._exchange.shared(model, self._leads)
             if self._leads and result.get("samples") != 0:
                 _check_update(self._before, update)
         if self._output and (buffers := self._exchange.save(model, self._output, self._leads)):
             result["buffers"] = buffers
-        if not self._evaluates and not self._makes_first_model:
-            self._exchange.save_personal(model, self.state, self.round, self._leads)
+        if not self.evaluates and not self._makes_first_model:
+            self._save_state(model, state)
+            _write_extras(extras or {}, self._variables.get("FEDSUB_EXTRAS"), self._leads)
         self._hand_in(result)
+        self._memory.submit_seconds = time.monotonic() - start
 
-    def report(self, metrics: Mapping[str, SupportsFloat | str]) -> None:
-        """Hand in an evaluator's metrics."""
+    def _save_state(self, model: Any, state: Any) -> None:
+        self._exchange.save_personal(model, self.next_state / _PERSONAL, self._leads)
+        if state is not None:
+            _pack(state, self.next_state / _PACKED, self._leads)
+        if not self._leads:
+            return
+        if self._position is not None:
+            (self.next_state / _POSITION).write_text(json.dumps(self._position), encoding="ascii")
+        _carry_over(self.last_state, self.next_state)
+
+    def report(
+        self, metrics: Mapping[str, SupportsFloat | str], samples: SupportsFloat | None = None
+    ) -> None:
+        """Hand in the model's scores. samples is their weight in the mean over the clients."""
         if self._output:
             raise Error("this worker trains: call task.submit(model, samples=n, metrics=...)")
         self._require_open()
-        self._evaluates = True  # by hand, nothing else says so
-        self._hand_in(_result(None, metrics))
+        self.evaluates = True  # by hand, nothing else says so
+        self._hand_in(_result(samples, metrics))
 
     def stop(self, reason: str = "") -> None:
         """Ask that training end with this round. Call it before submit or report."""
@@ -120,7 +220,7 @@ class Task:
         if self._submitted:
             return
         if self._leads:
-            call = "report(metrics)" if self._evaluates else "submit(model)"
+            call = "report(metrics)" if self.evaluates else "submit(model)"
             raise Error(f"round {self.round} ended without a call of task.{call}")
         if self._exchange.sharded and self._output:
             raise Error("the model is sharded, so every process must call task.submit")
@@ -150,14 +250,20 @@ def _tasks(exchange: _Exchange) -> Generator[Task, None, None]:
     source = _Relay() if _place().relayed else _Agent()
     with contextlib.closing(source) as agent, contextlib.ExitStack() as cleanup:
         by_hand = not agent.connected and "FEDSUB_RUN" not in os.environ
-        advised = False
+        advised, memory = False, _Memory()
+        stand_ins: dict[str, str] = {}
+
+        def folder(variable: str) -> Path:
+            """Return the folder that a variable names, or else one that is thrown away."""
+            if not os.environ.get(variable) and variable not in stand_ins:
+                temporary = tempfile.TemporaryDirectory(prefix="fedsub-")
+                stand_ins[variable] = cleanup.enter_context(temporary)
+            return Path(os.environ.get(variable) or stand_ins[variable])
+
         while agent.next_task():
-            state = os.environ.get("FEDSUB_STATE") or cleanup.enter_context(
-                tempfile.TemporaryDirectory(prefix="fedsub-")
-            )
-            task = Task(exchange, state, by_hand)
+            task = Task(exchange, folder, memory, by_hand)
             task._begin()
-            if task._leads and not task._evaluates and not advised:
+            if task._leads and not task.evaluates and not advised:
                 exchange.advise()
                 advised = True
             try:

@@ -45,7 +45,7 @@ federate: {rounds: 4}`)
 	rig.Equal(t, "the clients", toy.Everyone(3, 4), participants(r, id))
 	near := cmpopts.EquateApprox(1e-6, 0)
 	rig.Equal(t, "the metrics", map[string]float64{"loss": 12}, s.Metrics, near)
-	for i, record := range records(r, id, "round") {
+	for i, record := range r.Records(id, "round") {
 		before, after := toy.Expect(toy.Everyone(3, i)...), toy.Expect(toy.Everyone(3, i+1)...)
 		// The loss is (1*0 + 2*6 + 3*12) / 6, plus the round.
 		want := []float64{6, float64(8 + i + 1), floats.Norm(after, 2), floats.Distance(after, before, 2)}

@@ -99,7 +99,7 @@ func TestFractionOfRanks(t *testing.T) {
 	r := rig.Local(t)
 	s := r.Status(r.Submit("count: 4\ncommand: toy\nfederate: {rounds: 5, fraction: 0.5}", "--wait"))
 	r.CheckModel(s, participants(r, s.ID))
-	for _, record := range records(r, s.ID, "round") {
+	for _, record := range r.Records(s.ID, "round") {
 		rig.Equal(t, "the number of clients", 2, len(record.Clients))
 		for _, c := range record.Clients {
 			rig.Equal(t, "the rank of a client", c.Client, c.Rank)

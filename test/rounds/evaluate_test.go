@@ -19,7 +19,7 @@ func checkScores(r *rig.Rig, id string, clients int, rounds ...int) {
 	for _, round := range rounds {
 		want[round] = toy.Expect(toy.Everyone(clients, round)...)[0]
 	}
-	for _, record := range records(r, id, "score") {
+	for _, record := range r.Records(id, "score") {
 		got[record.Round] += record.Metrics["first"]
 	}
 	rig.Equal(r.T, "the scores by round", want, got)

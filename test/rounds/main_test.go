@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate/weights"
-	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -16,26 +15,10 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-// records returns the journal's records of one kind, "round" or "score", without round 0.
-func records(r *rig.Rig, id, kind string) (all []record.RoundRecord) {
-	r.T.Helper()
-	run := r.Open(id)
-	v, err := run.State().Read()
-	rig.Must(r.T, err)
-	entries, err := run.Journal(v.Value)
-	rig.Must(r.T, err)
-	for _, entry := range entries {
-		if entry.Kind == kind && entry.Round.Round > 0 {
-			all = append(all, *entry.Round)
-		}
-	}
-	return all
-}
-
 // participants lists the clients of each round.
 func participants(r *rig.Rig, id string) (rounds [][]int) {
 	r.T.Helper()
-	for _, record := range records(r, id, "round") {
+	for _, record := range r.Records(id, "round") {
 		var clients []int
 		for _, c := range record.Clients {
 			clients = append(clients, c.Client)

@@ -3,8 +3,8 @@ package gc
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/fedsub/fedsub/internal/record"
@@ -17,8 +17,8 @@ import (
 
 // chooseFromRounds decides what goes of a federated run.
 func (f *finder) chooseFromRounds(p *part, r *store.Run, s *record.State) error {
-	strays, err := f.strays(r, s.Rounds)
-	if err != nil {
+	strays, err := round.Strays(r, s.Rounds)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	// A run that was cut short is likely to be resumed, so it keeps what that needs unless it was singled out.
@@ -29,7 +29,11 @@ func (f *finder) chooseFromRounds(p *part, r *store.Run, s *record.State) error 
 	hasOptimizer := newest != nil && newest.Optimizer != ""
 	hasUpdates := size(r.Models(s.Rounds.Inbox)).Bytes > 0
 	if hasOptimizer && !spared && f.Depth == Spare {
-		p.loses = append(p.loses, "a resume would restart "+r.Spec.Federate.Strategy.Name+"'s state from zero")
+		strategy := r.Spec.Federate.Strategy.Name
+		if r.Spec.Federate.HasOwnStrategy() {
+			strategy = "the strategy"
+		}
+		p.loses = append(p.loses, "a resume would restart "+strategy+"'s state from zero")
 	}
 	p.inbox = hasUpdates && !spared
 	if p.inbox {
@@ -60,7 +64,7 @@ func (f *finder) chooseModels(p *part, r *store.Run, rounds *record.Rounds, spar
 		modelStays := f.Depth == Spare && (m == newest || slices.Contains(best, m) || closing.IsMilestone(m, r.Spec.Federate))
 		if m.File != "" && !modelStays {
 			models = append(models, r.Models(m.File))
-			kept.File, kept.Unscored = "", false
+			kept.File, kept.Unscored, kept.ClientStates = "", false, ""
 		}
 		// The newest entry stays without its file: it is what says how far the run came.
 		if kept.File != "" || m == newest {
@@ -93,24 +97,6 @@ func bestModels(rounds *record.Rounds, f *spec.Federate) (models []*record.Model
 		rest.Models = slices.DeleteFunc(rest.Models, func(other *record.Model) bool { return other == m })
 	}
 	return models
-}
-
-// strays lists what round.Tidy would remove as things stand, as when an earlier gc was killed.
-func (f *finder) strays(r *store.Run, rounds *record.Rounds) (paths []string, err error) {
-	wanted := map[string]bool{rounds.Inbox: true}
-	for _, m := range rounds.Models {
-		wanted[m.File] = true
-		wanted[m.Optimizer] = true
-	}
-	names, err := f.list(r.Models())
-	for _, name := range names {
-		prefix, _, _ := strings.Cut(name, ".")
-		serial, notStaged := strconv.Atoi(prefix)
-		if notStaged == nil && serial <= rounds.Serial && !wanted[name] {
-			paths = append(paths, r.Models(name))
-		}
-	}
-	return paths, err
 }
 
 // freeRounds changes the state before it removes any file, so the state never names one that is gone.
@@ -149,7 +135,7 @@ func (p *part) keep(models []*record.Model) (left []*record.Model) {
 			continue
 		}
 		if p.kept[at].File == "" {
-			m.File, m.Unscored = "", false
+			m.File, m.Unscored, m.ClientStates = "", false, ""
 		}
 		if p.kept[at].Optimizer == "" {
 			m.Optimizer, m.OptimizerDigest = "", nil

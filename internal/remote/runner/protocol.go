@@ -157,6 +157,8 @@ type Reply struct {
 	// OutputSize is in bytes, or -1 if the task wrote no output.
 	OutputSize     int64 `json:"output_size,omitempty"`
 	OutputIsFolder bool  `json:"output_is_folder,omitempty"`
+	// HandedInSize is the bytes in the task's Out.
+	HandedInSize int64 `json:"handed_in_size,omitempty"`
 }
 
 // Clear takes a spec's outputs out of a code folder. Files that were neither fetched nor

@@ -138,6 +138,9 @@ func (r *runner) carryOut(ctx context.Context, task executor.Task, done chan<- s
 		err = r.exec.Close(ctx)
 	default:
 		reply.Outcome = r.exec.Run(ctx, task)
+		if reply.Outcome.HandedIn {
+			reply.HandedInSize, _, _ = executor.SizeOf(task.Out) // fetching it reports a fault
+		}
 		if size, isFolder, err := executor.SizeOf(task.Output); err == nil {
 			reply.OutputSize, reply.OutputIsFolder = size, isFolder
 		}

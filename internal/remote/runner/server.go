@@ -120,6 +120,7 @@ func (s *Server) do(ctx context.Context, order Order) (reply Reply, err error) {
 	}
 	task := &order.Task
 	task.Params, task.Output, task.Result = s.path(task.Params), s.path(task.Output), s.path(task.Result)
+	task.In, task.Out = s.path(task.In), s.path(task.Out)
 	if err := save(filepath.Join(dir, "order.json"), order); err != nil {
 		return reply, err
 	}

@@ -24,8 +24,14 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 	var down, up transport.Meter
 	start := time.Now()
 	model := courier.Model{Local: task.Params, Far: farTask.Params, Trained: task.Output != "", Epoch: task.Epoch}
-	err := withinTaskTimeout(down.Counting(ctx), task, func(ctx context.Context) error { return e.courier.Send(ctx, model) })
+	err := withinTaskTimeout(down.Counting(ctx), task, func(ctx context.Context) error {
+		if err := e.courier.Send(ctx, model); err != nil {
+			return err
+		}
+		return e.pushInputs(ctx, task.In, farTask.In)
+	})
 	transfer := executor.Transfer{Down: executor.Leg{Bytes: down.Sent.Load(), Time: time.Since(start)}}
+	farTask.Pace = executor.Shorten(task.Pace, transfer.Down.Time)
 
 	task.ConfirmOwner()
 	running, cancel := e.withBackupTimeout(ctx, task)
@@ -72,8 +78,10 @@ func (e *attemptExecutor) withFarPaths(task executor.Task) executor.Task {
 	if task.Output != "" {
 		task.Output = path.Join(dir, filepath.Base(task.Output))
 	}
-	if task.Result != "" {
-		task.Result = path.Join(dir, filepath.Base(task.Result))
+	for _, local := range []*string{&task.Result, &task.In, &task.Out} {
+		if *local != "" {
+			*local = path.Join(dir, filepath.Base(*local))
+		}
 	}
 	return task
 }
@@ -97,6 +105,9 @@ func (e *attemptExecutor) withBackupTimeout(ctx context.Context, task executor.T
 func (e *attemptExecutor) commandOf(task executor.Task) spec.Command {
 	if task.Init && !e.run.Spec.Federate.Init.Command.IsZero() {
 		return e.run.Spec.Federate.Init.Command
+	}
+	if task.Scores && !e.run.Spec.Federate.Evaluate.Command.IsZero() {
+		return e.run.Spec.Federate.Evaluate.Command
 	}
 	return e.group.Command
 }

@@ -114,6 +114,9 @@ func (e *attemptExecutor) pullTaskFiles(ctx context.Context, task, farTask execu
 	if err == nil && wroteOutput {
 		err = e.courier.Fetch(ctx, update)
 	}
+	if err == nil && task.Out != "" && reply.Outcome.HandedIn {
+		err = e.pullHandedIn(ctx, farTask.Out, task.Out, reply.HandedInSize)
+	}
 	if errors.Is(err, transport.ErrTooLarge) || errors.Is(err, transport.ErrChanged) {
 		return "left files that cannot be fetched: " + err.Error(), nil
 	}

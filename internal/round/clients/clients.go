@@ -45,24 +45,54 @@ func Selected(s *spec.Spec, round int) []int {
 	if round == 0 {
 		return []int{0}
 	}
+	return drawShare(s, s.Federate.Fraction, 'c', round)
+}
+
+// OfOpenRound lists the open round's clients in ascending order. A strategy's program may have chosen them.
+func OfOpenRound(s *spec.Spec, rounds *record.Rounds) []int {
+	if newest := rounds.Newest(); newest != nil && len(newest.NextClients) > 0 {
+		return newest.NextClients
+	}
+	return Selected(s, rounds.Open())
+}
+
+// Scoring lists the clients that score a round's model, in ascending order.
+func Scoring(s *spec.Spec, round int) []int {
+	return drawShare(s, s.Federate.Evaluate.Clients, 'e', round)
+}
+
+func drawShare(s *spec.Spec, share float64, purpose byte, round int) []int {
 	all := make([]int, Count(s))
 	for i := range all {
 		all[i] = i
 	}
-	n := max(1, int(math.Round(s.Federate.Fraction*float64(len(all)))))
+	n := max(1, int(math.Round(share*float64(len(all)))))
 	if n >= len(all) {
 		return all
 	}
 	for i := range n {
-		j := i + int(draw(s.Federate.Seed, 'c', round, i)%uint64(len(all)-i))
+		j := i + int(draw(s.Federate.Seed, purpose, round, i)%uint64(len(all)-i))
 		all[i], all[j] = all[j], all[i]
 	}
 	slices.Sort(all[:n])
 	return all[:n]
 }
 
-// Quorum is the fewest updates with which a round of that many clients may close.
+// AsyncSeed is the FEDSUB_SEED of a rank's nth task with async, where a client may train one model several times.
+func AsyncSeed(s *spec.Spec, rank, n int) int64 {
+	return int64(draw(s.Federate.Seed, 'a', n, rank) >> 33)
+}
+
+// DrawOne picks the client of a rank's nth task with async.
+func DrawOne(s *spec.Spec, among []int, rank, n int) int {
+	return among[draw(s.Federate.Seed, 'o', n, rank)%uint64(len(among))]
+}
+
+// Quorum is the fewest clients with whose updates a round of that many may close.
 func Quorum(s *spec.Spec, selected int) int {
+	if s.Federate.Async != nil {
+		return 1
+	}
 	if q := s.Federate.Quorum; q > 0 {
 		return min(q, selected)
 	}
@@ -117,9 +147,18 @@ func Fits(s *spec.Spec, rank int, p Place) bool {
 // Crew is a set of ranks and their places.
 type Crew map[int]Place
 
-// Quorate reports whether a crew alone could bring a round to its quorum.
-func Quorate(s *spec.Spec, round int, crew Crew) bool {
-	selected := Selected(s, max(round, 1))
+// Quorate reports whether a crew alone could bring the open round to its quorum. Once training is
+// over, that is the scoring of the last models.
+func Quorate(s *spec.Spec, rounds *record.Rounds, crew Crew) bool {
+	var selected []int
+	switch {
+	case rounds.Open() == 0:
+		selected = Selected(s, 1)
+	case rounds.Complete() && s.Federate.ClientsEvaluate():
+		selected = Scoring(s, rounds.Committed())
+	default:
+		selected = OfOpenRound(s, rounds)
+	}
 	able := 0
 	for _, client := range selected {
 		if crew.trains(s, client) {

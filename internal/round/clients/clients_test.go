@@ -43,11 +43,11 @@ func TestEveryClientIsDrawnAboutEquallyOften(t *testing.T) {
 func TestAQuorumNeedsAPlaceForEachPinnedClient(t *testing.T) {
 	s := federated(spec.Federate{Clients: 3, Fraction: 1, Pin: map[int][]string{0: {"slurm"}, 1: {"box"}}})
 	crew := Crew{0: {Backend: spec.Vast}, 1: {Backend: spec.Slurm}, 2: {Backend: spec.SSH, Host: "other"}}
-	if Quorate(s, 1, crew) {
+	if Quorate(s, &record.Rounds{}, crew) {
 		t.Error("nobody can train client 1")
 	}
 	crew[3] = (Place{Backend: spec.SSH, Host: "box"})
-	if !Quorate(s, 1, crew) {
+	if !Quorate(s, &record.Rounds{}, crew) {
 		t.Error("everyone has a place")
 	}
 }

@@ -24,6 +24,8 @@ func Commit(s *record.State, f *spec.Federate, model record.Model, summary recor
 	rounds.Seconds = now.Sub(rounds.Opened).Seconds()
 	summary.Epoch, summary.Opened, summary.Seconds = rounds.Epoch, rounds.Opened, rounds.Seconds
 	s.Trouble(now, Subject, "")
+	s.Trouble(now, StrategySubject, "")
+	rounds.Strategy.Failures = 0
 	s.Log(now, "round", "%s", describe(summary, rounds.Target)).Round = &summary
 	if model.Round == 1 && f.Evaluate == nil {
 		checkMetric(s, f, now, record.WithNaN(summary.Metrics, summary.NaN))
@@ -85,7 +87,7 @@ func FallBack(s *record.State, f *spec.Federate, why error, now time.Time) {
 func isCheckpoint(model, later *record.Model) bool {
 	strategyHasState := later.Optimizer != ""
 	lacksOptimizer := strategyHasState && model.Round > 0 && model.Optimizer == ""
-	return !lacksOptimizer && model.Fingerprint == 0
+	return !lacksOptimizer && model.Fingerprint == 0 && !model.Stateless
 }
 
 // Score records in s the evaluation of the model in that file, or why it was skipped. It does
@@ -107,7 +109,7 @@ func Score(s *record.State, f *spec.Federate, file string, summary record.RoundR
 		model.Scores, s.Rounds.Scores = summary.Metrics, summary.Metrics
 		s.Rounds.NaNScores = summary.NaN
 		summary.Round, summary.Epoch = model.Round, s.Rounds.Epoch
-		s.Log(now, "score", "round %d scored %s", model.Round, formatMetrics(record.WithNaN(summary.Metrics, summary.NaN))).Round = &summary
+		s.Log(now, "score", "%s", describeScores(summary)).Round = &summary
 		followScore(s, f, summary, now)
 		stopIfAsked(s, f, summary, now)
 	}

@@ -28,9 +28,14 @@ func keep(models []*record.Model, f *spec.Federate) []*record.Model {
 			m.Unscored = unscored <= maxUnscored
 		}
 		if age >= checkpoints {
-			m.Optimizer, m.OptimizerDigest = "", nil
+			m.Optimizer, m.OptimizerDigest, m.NextClients = "", nil, nil
 		}
-		recent := age < max(checkpoints, f.Keep.Last)
+		clientsNeedIt := m.Unscored && f.ClientsEvaluate()
+		if age >= checkpoints && m.ClientStates != "" && !clientsNeedIt {
+			m.ClientStates, m.Stateless = "", true
+		}
+		mayBeBase := f.Async != nil && age <= f.Async.MaxStaleness
+		recent := age < max(checkpoints, f.Keep.Last) || mayBeBase
 		switch {
 		case recent || m.Unscored || slices.Contains(best, m):
 			kept = append(kept, m)

@@ -74,7 +74,32 @@ func describe(r record.RoundRecord, target int) string {
 	if r.Round == 0 {
 		return "the first model is ready"
 	}
-	return strings.TrimSpace(fmt.Sprintf("round %d/%d: %s in %.2fs  %s", r.Round, target, english.Plural(len(r.Clients), "client", ""), r.Seconds, formatMetrics(record.WithNaN(r.Metrics, r.NaN))))
+	parts := english.Plural(len(r.Clients), "client", "")
+	if len(r.Clients) > 0 && r.Clients[0].Late != nil {
+		parts = english.Plural(len(r.Clients), "update", "")
+	}
+	if len(r.Dropped) > 0 {
+		parts += fmt.Sprintf(" (and %d too stale)", len(r.Dropped))
+	}
+	return strings.TrimSpace(fmt.Sprintf("round %d/%d: %s in %.2fs  %s", r.Round, target, parts, r.Seconds, formatMetrics(record.WithNaN(r.Metrics, r.NaN))))
+}
+
+func describeScores(r record.RoundRecord) string {
+	text := fmt.Sprintf("round %d scored %s", r.Round, formatMetrics(record.WithNaN(r.Metrics, r.NaN)))
+	if len(r.Clients) > 0 {
+		text += " on " + english.Plural(len(r.Clients), "client", "")
+	}
+	return text
+}
+
+// SecondsTrained adds up the training in the contributions that have any weight.
+func SecondsTrained(parts []record.Contribution) (seconds float64) {
+	for _, part := range parts {
+		if part.Samples == nil || *part.Samples > 0 {
+			seconds += part.Training()
+		}
+	}
+	return seconds
 }
 
 func formatMetrics(metrics map[string]float64) string {

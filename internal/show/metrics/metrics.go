@@ -99,6 +99,12 @@ func (c collector) collectRun(to sink, id string) error {
 		to.gauge("run_round_duration_seconds", "How long the last round took.", rounds.Seconds)
 		to.gauge("run_round_opened_timestamp_seconds", "When the present round opened.", unix(rounds.Opened))
 	}
+	if s.Goodput != nil {
+		to.gauge("run_goodput_ratio", "The share of the trainers' time that went into training that was used.", *s.Goodput)
+		to.gauge("run_sent_bytes", "What tasks have moved to hosts and rentals.", float64(s.Sent))
+		to.gauge("run_received_bytes", "What tasks have brought back from there.", float64(s.Received))
+		to.gauge("run_dropped_updates", "Tasks that came too late to be used.", float64(s.Dropped))
+	}
 	for name, value := range record.WithNaN(s.Metrics, s.NaN) {
 		to.gauge("run_metric", "The latest figures from workers and evaluation.", value, "metric", name)
 	}

@@ -89,7 +89,7 @@ func gather(r *store.Run) (f facts, err error) {
 	f.state = v.Value
 	if f.state.Rounds != nil {
 		// An inbox that is gone belongs to a round that has just closed, or to a run that has ended.
-		in, err := round.List(r, f.state.Rounds)
+		in, err := round.Open(r, f.state.Rounds)
 		if err == nil {
 			f.open = in.Contributions()
 		} else if !sys.MaybeStale(err) {

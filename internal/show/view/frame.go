@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/tty"
@@ -95,6 +97,9 @@ func (f frame) gauges(metrics int) (lines []tty.Line) {
 	for _, name := range names[:min(len(names), metrics)] {
 		rows = append(rows, [3]tty.Line{f.style.Cut(tty.Plain.Text(name), 16), tty.Blue.Text(sparkline(f.style, f.Series[name], width)), tty.Bold.Text(Number(record.WithNaN(f.Metrics, f.NaN)[name]))})
 	}
+	if f.Goodput != nil && metrics > 0 {
+		rows = append(rows, [3]tty.Line{tty.Plain.Text("goodput"), bar(f.style, tty.Blue, *f.Goodput, width), f.goodputFigures()})
+	}
 	if f.Budget > 0 {
 		colour := tty.Green
 		if f.Left < f.Budget/5 {
@@ -127,6 +132,17 @@ func (f frame) roundFigures() tty.Line {
 	}
 	if f.Selected > 0 && !f.Started.IsZero() {
 		parts = append(parts, tty.Plain.Text(fmt.Sprintf("%d of %d reported", f.Reported, f.Selected)))
+	}
+	return tty.Join(f.dot(), parts...)
+}
+
+func (f frame) goodputFigures() tty.Line {
+	parts := []tty.Line{tty.Bold.Text(fmt.Sprintf("%.0f%%", 100**f.Goodput))}
+	if f.Sent+f.Received > 0 {
+		parts = append(parts, tty.Plain.Text(humanize.Bytes(uint64(f.Sent))+" sent"), tty.Plain.Text(humanize.Bytes(uint64(f.Received))+" received"))
+	}
+	if f.Dropped > 0 {
+		parts = append(parts, tty.Plain.Text(Count(f.Dropped, "task")+" too late"))
 	}
 	return tty.Join(f.dot(), parts...)
 }
@@ -166,6 +182,12 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	}
 	if f.Unchanged != "" && !slices.Contains(f.Troubles, f.Unchanged) {
 		add(tty.Red, f.Unchanged)
+	}
+	if f.Stopped != "" {
+		add(tty.Blue, "training has stopped: "+f.Stopped)
+	}
+	if f.GoodputAdvice != "" {
+		add(tty.Yellow, f.GoodputAdvice)
 	}
 	if f.Cleaning && len(f.Jobs) > 0 {
 		add(tty.Yellow, "cleaning up: "+Count(len(f.Jobs), "job")+" yet to be confirmed gone")

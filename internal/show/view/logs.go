@@ -96,6 +96,33 @@ func (l Logs) Print(ctx context.Context, to io.Writer) (found bool, err error) {
 	}
 }
 
+// PrintStrategy is Print for the output of the user's strategy. Workers and Attempt do not apply.
+func (l Logs) PrintStrategy(ctx context.Context, to io.Writer) error {
+	out, home := bufio.NewWriter(to), l.Run.Home
+	c := &cursor{path: l.Run.StrategyLog(), widest: 1 << 20}
+	if l.Tail >= 0 {
+		c.rewind(l.Tail)
+	}
+	var state store.Version[record.State]
+	for {
+		var err error
+		l.Run, state, err = l.Run.Follow(state)
+		if err != nil {
+			return err
+		}
+		isLastLook := !l.Follow || state.Value.Clean || pastStopping(l.Run, state.Value)
+		if _, err := c.advance(ctx, out, home.Now(), isLastLook); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return errors.Join(err, out.Flush())
+		}
+		if err := out.Flush(); err != nil || isLastLook {
+			return err
+		}
+		if err := home.Clock.Sleep(ctx, 500*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
 var prefixColours = []tty.Colour{tty.Cyan, tty.Green, tty.Yellow, tty.Blue, tty.Magenta}
 
 // open gives the nth source a cursor for each new attempt that is wanted.

@@ -17,7 +17,7 @@ const (
 )
 
 // addOverdue names the running workers that the open round has waited far too long for. The time left is then unknown.
-func (w *Watcher) addOverdue(status *Status, inbox *round.Inbox, opened, now time.Time) {
+func (w *Watcher) addOverdue(status *Status, inbox round.Source, opened, now time.Time) {
 	limit := w.overdueAfter(status)
 	if limit == 0 || now.Sub(opened) <= limit {
 		return
@@ -32,7 +32,7 @@ func (w *Watcher) addOverdue(status *Status, inbox *round.Inbox, opened, now tim
 		return
 	}
 	status.SecondsLeft = 0
-	status.OverdueNote = describeOverdue(status.Overdue, inbox.Round, now.Sub(opened), w.history.typicalRound())
+	status.OverdueNote = describeOverdue(status.Overdue, status.Round+1, now.Sub(opened), w.history.typicalRound())
 	if status.Reason != "" {
 		status.Reason = "; " + status.Reason
 	}

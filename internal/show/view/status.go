@@ -38,6 +38,15 @@ type Status struct {
 	NaN []string `json:"nan_metrics,omitempty"`
 	// Unchanged says why, if the last round's updates equalled the model.
 	Unchanged string `json:"unchanged,omitempty"`
+	// Goodput is the share of the trainers' time that went into training which the model has used.
+	Goodput *float64 `json:"goodput,omitempty"`
+	// Sent and Received are the bytes that trainers' tasks have moved to other machines and back.
+	Sent     int64 `json:"sent_bytes,omitempty"`
+	Received int64 `json:"received_bytes,omitempty"`
+	// Dropped counts the tasks that came too late to be used.
+	Dropped int `json:"dropped_updates,omitempty"`
+	// GoodputAdvice says why goodput is low, or updates keep being dropped, and which key would help.
+	GoodputAdvice string `json:"goodput_advice,omitempty"`
 	// Stopped says why training has ended before its last round.
 	Stopped string `json:"stopped,omitempty"`
 	// Output is federate.output, once the model is there.

@@ -201,6 +201,7 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	status.Round, status.Rounds, status.Epoch, status.Fallback = rounds.Committed(), rounds.Target, rounds.Epoch, rounds.Fallback
 	status.Metrics, status.NaN = latestMetrics(rounds)
 	status.Scored = scoredNames(rounds)
+	w.addGoodput(status, rounds)
 	status.Series = w.history.series()
 	status.Unchanged, status.Stopped = closing.WhyUnchanged(rounds), rounds.Stopped
 	if rounds.Output.Round > 0 {
@@ -215,16 +216,16 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	if status.State.Ended() || rounds.Complete() {
 		return
 	}
-	in, err := round.List(r, rounds)
+	in, err := round.Open(r, rounds)
 	switch {
 	case err == nil:
 		status.Reported, status.Selected = in.Progress()
 		status.Owing = in.Owing()
 	case sys.MaybeStale(err): // the round has just closed
-		status.Selected = len(clients.Selected(&r.Spec, rounds.Open()))
+		status.Selected = len(clients.OfOpenRound(&r.Spec, rounds))
 		status.Reported = status.Selected
 	default:
-		status.Selected = len(clients.Selected(&r.Spec, rounds.Open()))
+		status.Selected = len(clients.OfOpenRound(&r.Spec, rounds))
 		status.Troubles = append(status.Troubles, "who has reported is unknown: "+err.Error())
 	}
 	if !w.unattended && (status.State == record.Running || status.State == record.Resizing) {

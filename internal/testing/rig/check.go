@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 // Must ends the test on an error.
@@ -31,4 +33,20 @@ func Mentions(t testing.TB, text string, wants ...string) {
 			t.Errorf("%q is missing from %q", want, text)
 		}
 	}
+}
+
+// Records returns the journal's records of one kind, "round" or "score", without round 0.
+func (r *Rig) Records(id, kind string) (all []record.RoundRecord) {
+	r.T.Helper()
+	run := r.Open(id)
+	v, err := run.State().Read()
+	Must(r.T, err)
+	entries, err := run.Journal(v.Value)
+	Must(r.T, err)
+	for _, entry := range entries {
+		if entry.Kind == kind && entry.Round.Round > 0 {
+			all = append(all, *entry.Round)
+		}
+	}
+	return all
 }

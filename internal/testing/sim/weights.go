@@ -1,9 +1,12 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -104,4 +107,77 @@ func (s scales) Check(_ context.Context, path, like string) (weights.Digest, err
 func (s scales) Sum(path string) (weights.Digest, error) {
 	data, err := mount(s).ReadFile(path)
 	return digestOf(data), err
+}
+
+func (s scales) PrepareParts(_ context.Context, _ aggregate.Request, most int) (int, error) {
+	if s.p.w.chance(0.3) {
+		return 0, aggregate.ErrNotShareable
+	}
+	return most, nil
+}
+
+func (s scales) MeasurePart(ctx context.Context, r aggregate.Request, part aggregate.Part) (aggregate.PartResult, error) {
+	return s.doPart(ctx, r, part, "measured")
+}
+
+func (s scales) RunPart(ctx context.Context, r aggregate.Request, part aggregate.Part, measured []aggregate.PartResult) (aggregate.PartResult, error) {
+	if r.NeedsMeasuring() {
+		s.checkParts(r, measured, "measured")
+	}
+	return s.doPart(ctx, r, part, "done")
+}
+
+// doPart reads an update, as a part reads a share of all. Its result names the request and the pass.
+func (s scales) doPart(ctx context.Context, r aggregate.Request, part aggregate.Part, pass string) (aggregate.PartResult, error) {
+	index := part.Index % len(r.Inputs)
+	if _, err := s.read(index, r.Inputs[index].Path, r.Inputs[index].Digest); err != nil {
+		return aggregate.PartResult{}, err
+	}
+	s.p.brink(20)
+	err := s.p.Sleep(ctx, s.p.w.between(0, pick(&s.p.w.scheduler, time.Second, time.Second, 10*time.Second)))
+	return aggregate.PartResult{Part: part, Seal: blend(r.Output, part, pass)}, err
+}
+
+// checkParts fails the simulation unless the results are those of every part of that request and pass.
+func (s scales) checkParts(r aggregate.Request, results []aggregate.PartResult, pass string) {
+	for index := range max(len(results), 1) {
+		want := blend(r.Output, aggregate.Part{Index: index, Of: len(results)}, pass)
+		if !slices.ContainsFunc(results, func(result aggregate.PartResult) bool { return bytes.Equal(result.Seal, want) }) {
+			s.p.w.fail(WholeModels, "part %d of %s was not %s", index, r.Output, pass)
+		}
+	}
+}
+
+func (s scales) FinishParts(ctx context.Context, r aggregate.Request, _, done []aggregate.PartResult) (aggregate.Result, error) {
+	s.checkParts(r, done, "done")
+	return s.Run(ctx, r)
+}
+
+func (s scales) Seal(dir string) (weights.Digest, error) {
+	var names []string
+	s.p.w.disk.walk(dir, func(path string, e *entry) {
+		if e.data != nil {
+			names = append(names, strings.TrimPrefix(path, dir+"/"))
+		}
+	})
+	var files []weights.FileDigest
+	for _, name := range names {
+		digest, err := s.Sum(dir + "/" + name)
+		if err != nil {
+			return digest, err
+		}
+		files = append(files, weights.FileDigest{Name: name, Size: digest.Size, Blocks: digest.Blocks})
+	}
+	return weights.DigestOfFiles(files), nil
+}
+
+func (s scales) Copy(from, to string) error {
+	data, err := mount(s).ReadFile(from)
+	if err == nil {
+		err = mount(s).Remove(to)
+	}
+	if err != nil {
+		return err
+	}
+	return mount(s).Create(to, data, 0o600)
 }

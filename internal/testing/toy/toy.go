@@ -16,7 +16,8 @@ import (
 // Size is the number of values in the model, unless TOY_SIZE says otherwise.
 const Size = 8
 
-func train(model []float64, round, client int) []float64 {
+// Train returns a client's update.
+func Train(model []float64, round, client int) []float64 {
 	out := make([]float64, len(model))
 	for i, value := range model {
 		out[i] = float64(float32(value/2 + float64((client+1)*(round+i%Size))))
@@ -30,7 +31,7 @@ func Expect(rounds ...[]int) []float64 {
 	for r, clients := range rounds {
 		sums, samples := make([]float64, Size), 0.0
 		for _, client := range clients {
-			for i, value := range train(model, r+1, client) {
+			for i, value := range Train(model, r+1, client) {
 				sums[i] += float64(client+1) * value
 			}
 			samples += float64(client + 1)
@@ -85,7 +86,7 @@ func Work() error {
 	result := fmt.Sprintf(`{"metrics": {"first": %g}}`, model[0])
 	if path := os.Getenv("FEDSUB_OUTPUT"); path != "" {
 		if round > 0 {
-			model = train(model, round, client)
+			model = Train(model, round, client)
 		}
 		array := weights.Array{Name: "w", DType: weights.F32, Shape: []int{len(model)}, Values: model}
 		if err := weights.Write(path, weights.Safetensors, []weights.Array{array}); err != nil {

@@ -44,6 +44,8 @@ type Agent struct {
 
 	Machine executor.Machine
 	Weights round.Weights
+	// OpenStrategy returns an executor for the user's strategy, on the agent's own host. It starts nothing.
+	OpenStrategy func(*record.Attempt) (executor.Executor, error)
 	// Tick ticks for this run.
 	Tick func(ctx context.Context, eager bool) error
 	// FreePort finds the port for a gang's rendezvous.
@@ -61,6 +63,8 @@ type Agent struct {
 	slot *slot
 	// finishedModel is the file of the last model, once that has been found to match its checksums.
 	finishedModel string
+	// longestPause, if set, bounds the pause between two polls of the state after so much idle time.
+	longestPause func(idle time.Duration) time.Duration
 	// failure is why the last of its workers to fail for good did so.
 	failure string
 

@@ -80,7 +80,7 @@ func (a *Agent) applyEnd(s *record.State, w *record.Worker, mine record.Attempt,
 	attempt.Finish(a.now(), end.cause, end.reason)
 	attempt.ExitCode, attempt.Final = end.exitCode, end.final
 	attempt.Progress = attempt.Progress || mine.Progress
-	attempt.Versions = mine.Versions
+	attempt.Versions, attempt.Effort = mine.Versions, mine.Effort
 	if end.cause == record.Failed {
 		if end.outOfMemory {
 			attempt.NoteOutOfMemory()
@@ -100,7 +100,5 @@ func (a *Agent) freeClients(s *record.State) {
 	if !clientsAreTaken {
 		return
 	}
-	if inbox, err := round.List(a.Run, s.Rounds); err == nil {
-		_ = inbox.Free()
-	}
+	_ = round.FreeClients(a.Run, s.Rounds)
 }

@@ -58,7 +58,9 @@ func earliest(t, optional time.Time) time.Time {
 func (a *Agent) recordHeartbeat() error {
 	// This is the time before the write, since the process may be frozen at any point after it.
 	start := a.now()
+	effort := a.currentAttempt().Effort
 	err := a.changeAttempt(func(attempt *record.Attempt) {
+		attempt.Effort = effort
 		if a.Machine.Reachable() {
 			markAlive(attempt, a.now())
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
@@ -20,7 +21,7 @@ func (a *Agent) linkModel(model *record.Model, dir string) (string, error) {
 	for _, file := range model.Digest.Manifest() {
 		path := filepath.Join(link, file.Name)
 		if model.Digest.IsFolder() {
-			if err := mkdirBelow(files, dir, filepath.Dir(path)); err != nil {
+			if err := round.MakeFolders(files, dir, filepath.Dir(path)); err != nil {
 				return "", err
 			}
 		}
@@ -34,20 +35,6 @@ func (a *Agent) linkModel(model *record.Model, dir string) (string, error) {
 		}
 	}
 	return link, nil
-}
-
-// mkdirBelow makes a folder and its parents below root. It never makes root, which may belong to a deleted run.
-func mkdirBelow(files sys.FS, root, dir string) error {
-	if len(dir) <= len(root) {
-		return nil
-	}
-	if err := mkdirBelow(files, root, filepath.Dir(dir)); err != nil {
-		return err
-	}
-	if err := files.Mkdir(dir, 0o700); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
 }
 
 // followsTraining reports that a group comes after the federated one, directly or through others.

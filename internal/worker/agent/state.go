@@ -62,6 +62,9 @@ func (a *Agent) awaitState(lastActive, deadline time.Time, done func(*record.Sta
 		}
 		now := a.now()
 		pause := sys.Backoff(now.Sub(lastActive), shortestPause)
+		if a.longestPause != nil {
+			pause = min(pause, max(a.longestPause(now.Sub(lastActive)), shortestPause))
+		}
 		if !deadline.IsZero() {
 			if !now.Before(deadline) {
 				return true

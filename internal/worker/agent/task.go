@@ -38,7 +38,7 @@ func (a *Agent) whilePollingState(obsolete obsoleteFunc, work func(context.Conte
 			if !obsolete(s) {
 				continue
 			}
-			if a.Run.Trains(a.ID.Group) && s.Rounds.Complete() {
+			if a.Run.Trains(a.ID.Group) && a.Run.TrainersAreDone(s.Rounds) {
 				a.halt(ending{cause: record.Done, reason: "the last round closed without it"})
 			}
 			stopWork(command.Stop{Spare: true, Until: a.untilHalted})

@@ -22,11 +22,16 @@ type trainer struct {
 	exec executor.Executor
 	// verifiedModel is the file of the last model that was found to match its checksums.
 	verifiedModel string
-	// heldClient is a client that this attempt has taken and not delivered, if heldInbox is not empty.
-	heldClient int
-	heldInbox  string
-	// mayHoldClient means that a take which reported an error may have landed all the same.
-	mayHoldClient bool
+	// held is a task that this attempt has taken and not delivered, or nil.
+	held *round.Task
+	// mayHoldTask means that a take which reported an error may have landed all the same.
+	mayHoldTask bool
+	// lastUpload is how long the last update took to come home.
+	lastUpload time.Duration
+	// answeredCall is the last call for help with averaging that it has dealt with.
+	answeredCall string
+	// strategy is nil unless the run has a program of its own for that.
+	strategy *strategyRunner
 	// lastActive is when it last trained, or saw a round open. Polls slow down from then on.
 	lastActive time.Time
 	// closeAt is when to try to close the round. It is zero if there is no reason to.
@@ -40,6 +45,10 @@ func (a *Agent) closer() round.Closer {
 // train serves round after round.
 func (a *Agent) train(exec executor.Executor) ending {
 	t := &trainer{Agent: a, exec: exec}
+	if a.Run.Spec.Federate.HasOwnStrategy() {
+		t.strategy = &strategyRunner{trainer: t}
+		defer t.strategy.end()
+	}
 	if a.Restarted {
 		a.freeClients(a.readState())
 	}
@@ -49,21 +58,21 @@ func (a *Agent) train(exec executor.Executor) ending {
 		switch {
 		case a.halted():
 			return a.unlessHalted(ending{})
-		case s.Rounds.Complete():
+		case a.Run.TrainersAreDone(s.Rounds):
 			return ending{cause: record.Done}
 		case t.askedToHandBack(s) && !firstPass:
 			return ending{cause: record.Moved, reason: "the rank moved back to the cluster"}
 		}
-		inbox, client, found, err := t.nextClient(s)
-		if found {
+		t.answerCall(s.Rounds)
+		task, err := t.nextTask(s.Rounds)
+		if task != nil {
 			var end *ending
-			end, err = t.trainClient(s, inbox, client)
+			end, err = t.doTask(s.Rounds, task)
 			if end != nil {
 				return *end
 			}
 			t.markActive()
-			moreClients := clients.Pooled(&a.Run.Spec) && len(inbox.Owing()) > 0
-			if err == nil && moreClients {
+			if err == nil && task.OthersOwed {
 				continue
 			}
 		}
@@ -73,10 +82,24 @@ func (a *Agent) train(exec executor.Executor) ending {
 		wake := a.now().Add(idlePause(a.Config.Beat(), s.Rounds.Open(), err != nil))
 		closeIsDue := !t.closeAt.IsZero() && !a.now().Before(t.closeAt)
 		if closeIsDue {
-			t.closeAt = t.tryToClose(s)
+			t.closeAt = t.tryToClose(a.readState())
 		}
-		t.awaitChange(s, earliest(wake, t.closeAt))
+		if err != nil || task == nil || !task.NextIsReady {
+			t.awaitChange(s, earliest(wake, t.closeAt))
+		}
 	}
+}
+
+// answerCall does a part of the averaging, if the closer has asked for that.
+func (t *trainer) answerCall(rounds *record.Rounds) {
+	if rounds.Call == "" || rounds.Call == t.answeredCall || t.Machine.Remote() {
+		return
+	}
+	t.answeredCall = rounds.Call
+	if err := t.closer().Help(t.untilHalted, rounds, t.ID.Rank); err != nil {
+		t.Log.WithError(err).Debug("cannot help with the averaging")
+	}
+	t.lastActive = t.now() // another pass, or the next round, is near
 }
 
 // markActive makes polls quick again, and a try at closing the round due.
@@ -104,80 +127,97 @@ func idlePause(beat time.Duration, openRound int, afterError bool) time.Duration
 
 // awaitChange waits, until the deadline, for a state that may give the trainer something to do.
 func (t *trainer) awaitChange(s *record.State, deadline time.Time) {
-	newRound := func(next *record.State) bool { return next.Rounds.Inbox != s.Rounds.Inbox }
+	newRound := func(next *record.State) bool { return next.Rounds.Serial != s.Rounds.Serial }
 	changed := func(next *record.State) bool {
 		// A client that is to be trained again shows only as an entry in the journal.
 		newEntry := next.LastEntry != s.LastEntry
-		return newRound(next) || newEntry || t.askedToHandBack(next)
+		return newRound(next) || newEntry || next.Rounds.Call != s.Rounds.Call || t.askedToHandBack(next)
 	}
-	if t.awaitState(t.lastActive, deadline, changed) && newRound(t.cachedState()) {
-		t.lastActive, t.closeAt = t.now(), time.Time{}
+	if round.MayBeShared(&t.Run.Spec, s.Rounds) && !t.Machine.Remote() {
+		t.longestPause = round.CallDelay
 	}
-}
-
-// nextClient finds a client to train.
-func (t *trainer) nextClient(s *record.State) (inbox *round.Inbox, client int, found bool, err error) {
-	inbox, err = round.List(t.Run, s.Rounds)
-	if err != nil {
-		return nil, 0, false, err
-	}
-	if t.heldInbox == inbox.Name && slices.Contains(inbox.Owing(), t.heldClient) {
-		return inbox, t.heldClient, true, nil
-	}
-	client, found, err = t.takeClient(inbox)
-	t.mayHoldClient = err != nil
-	if found {
-		t.heldClient, t.heldInbox = client, inbox.Name
-	}
-	return inbox, client, found, err
-}
-
-// takeClient returns a client that the attempt turns out to hold already, or else takes a free one.
-func (t *trainer) takeClient(inbox *round.Inbox) (client int, found bool, err error) {
-	attempt := t.currentAttempt()
-	// The agent before this one can take a client for the attempt until it learns that it is replaced.
-	if t.Machine.OutlivesAgent() || t.mayHoldClient {
-		client, found, err = inbox.Held(t.ID.Rank, attempt.N)
-		if found || err != nil {
-			return client, found, err
+	goesOn := t.awaitState(t.lastActive, deadline, changed)
+	if goesOn && newRound(t.cachedState()) {
+		t.lastActive = t.now()
+		// With async, enough updates for the round after that may be there already.
+		if t.Run.Spec.Federate.Async == nil && t.strategy == nil {
+			t.closeAt = time.Time{}
 		}
 	}
-	leftToRankZero := inbox.Round == 0 && t.ID.Rank != 0 && t.since(attempt.Start) <= firstModelWait
-	if leftToRankZero {
-		return 0, false, nil
+}
+
+// nextTask returns the task that the attempt holds, or else takes one. It is nil if there is none.
+func (t *trainer) nextTask(rounds *record.Rounds) (*round.Task, error) {
+	sources, err := round.Sources(t.Run, rounds)
+	if err != nil {
+		return nil, err
 	}
-	return inbox.Take(t.ID.Rank, attempt.N, clients.PlaceOf(&attempt))
+	if t.held != nil && slices.ContainsFunc(sources, func(source round.Source) bool { return source.Awaits(t.held) }) {
+		return t.held, nil
+	}
+	attempt := t.currentAttempt()
+	taker := round.Taker{Rank: t.ID.Rank, Attempt: attempt.N, Place: clients.PlaceOf(&attempt)}
+	t.held = nil
+	// The agent before this one can take a task for the attempt until it learns that it is replaced.
+	if t.Machine.OutlivesAgent() || t.mayHoldTask {
+		t.held, err = firstTask(sources, taker, round.Source.Held)
+	}
+	leftToRankZero := rounds.Open() == 0 && t.ID.Rank != 0 && t.since(attempt.Start) <= firstModelWait
+	if t.held == nil && err == nil && !leftToRankZero {
+		t.held, err = firstTask(sources, taker, round.Source.Take)
+	}
+	t.mayHoldTask = err != nil
+	return t.held, err
+}
+
+func firstTask(sources []round.Source, taker round.Taker, find func(round.Source, round.Taker) (*round.Task, error)) (*round.Task, error) {
+	for _, source := range sources {
+		task, err := find(source, taker)
+		if task != nil || err != nil {
+			return task, err
+		}
+	}
+	return nil, nil
 }
 
 // tryToClose closes the round if it is due. It returns when to try again, or zero.
 func (t *trainer) tryToClose(s *record.State) time.Time {
-	closing, err := t.closer().Close(t.untilHalted, s)
-	if err != nil {
+	closer := t.closer()
+	if t.strategy != nil {
+		closer.Program = t.strategy
+		t.strategy.endIfReplaced(s.Rounds)
+	}
+	closing, err := closer.Close(t.untilHalted, s)
+	if closing.State != nil {
+		t.afterChange(closing.State)
+	}
+	switch {
+	case err != nil:
 		if !t.halted() && !sys.MaybeStale(err) {
 			t.reportTrouble(round.Subject, err)
 		}
 		return t.now().Add(min(t.Config.Beat(), 2*time.Second))
+	case t.strategy != nil:
+		return earliest(t.strategy.nextLook(t.readState().Rounds), closing.Again)
+	case closing.State != nil && t.Run.Spec.Federate.Async != nil:
+		return t.now()
 	}
-	next := closing.State
-	if next == nil {
-		return closing.Again
-	}
-	committed := next.Rounds.Open() > s.Rounds.Open()
-	if committed {
-		t.verifiedModel = next.Rounds.Newest().File // this process has just written it
-	}
+	return closing.Again
+}
+
+// afterChange follows up on a commit of this agent's.
+func (t *trainer) afterChange(next *record.State) {
 	// If tidying fails or is skipped, the next closer does it.
 	t.tidying.startUnlessBusy(t.Run.Home.Clock, func() { _ = round.Tidy(t.Run, next) })
 	if needsEvaluator(&t.Run.Run, next) {
 		t.startTick(true)
 	}
-	return closing.Again
 }
 
 // needsEvaluator reports that a model waits for its scores, and that no job for that exists or is wanted.
 func needsEvaluator(r *record.Run, s *record.State) bool {
 	hasJob := slices.ContainsFunc(s.Jobs, func(job *record.Job) bool { return r.Evaluates(job.Group()) })
-	if s.Rounds.Unscored() == nil || hasJob || len(s.Wants) > 0 {
+	if !r.Spec.Federate.HasEvaluator() || s.Rounds.Unscored() == nil || hasJob || len(s.Wants) > 0 {
 		return false
 	}
 	return s.Groups[spec.EvaluateGroup].Outcome == ""

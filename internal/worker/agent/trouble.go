@@ -43,3 +43,12 @@ func (a *Agent) reportUnknownKey(key string) {
 	text := fmt.Sprintf(`%s wrote the key %.40q to $FEDSUB_RESULT, which is ignored; the keys are "samples", "metrics", "buffers" and "stop"`, a.ID, key)
 	_ = a.changeState(func(s *record.State) { s.Trouble(a.now(), subject, text) }) // the next task tries again
 }
+
+// reportLostState tells the user that a client has begun afresh, since that changes what the run computes.
+func (a *Agent) reportLostState(client int) {
+	text := fmt.Sprintf("client %d has gone on without its state, which is not on %s and may not travel through the shared filesystem; "+
+		"pin such a client to one host, or add the cluster to its pin", client, a.Host)
+	_ = a.retry(a.untilHalted, "record that a state is lost", func() error {
+		return a.changeState(func(s *record.State) { s.Trouble(a.now(), fmt.Sprint("the state of client ", client), text) })
+	})
+}

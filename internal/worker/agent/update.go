@@ -1,11 +1,9 @@
 package agent
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"syscall"
 
 	"github.com/fedsub/fedsub/aggregate"
@@ -15,80 +13,61 @@ import (
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
 
-// trainClient trains one client and delivers its update. It returns an ending if the attempt is
-// over, and an error if the client is to be tried again.
-func (t *trainer) trainClient(s *record.State, inbox *round.Inbox, client int) (*ending, error) {
-	dir, err := t.makeTaskDir(inbox.Key(client))
+// doTask trains one client, or scores a model on it, and delivers the report. It returns an ending
+// if the attempt is over, and an error if the task is to be tried again.
+func (t *trainer) doTask(rounds *record.Rounds, task *round.Task) (*ending, error) {
+	dir, err := t.makeTaskDir(task.Key())
 	if err != nil {
 		return nil, err
 	}
 	defer t.removeTaskDir(dir)
-	task, err := t.prepareTask(s.Rounds, inbox, client, dir)
+	order, err := t.prepareTask(rounds, task, dir)
 	if err != nil {
 		return nil, err
 	}
-	update := round.Update{Contribution: record.Contribution{Client: client, Rank: t.ID.Rank, Attempt: t.currentAttempt().N, Start: t.now()}}
-	roundClosed := func(next *record.State) bool { return next.Rounds.Inbox != inbox.Name || next.Rounds.Complete() }
-	outcome := t.runTask(t.exec, task, roundClosed)
+	update := round.Update{Contribution: record.Contribution{Client: task.Client, Rank: t.ID.Rank, Attempt: t.currentAttempt().N, Start: t.now()}}
+	outcome := t.runTask(t.exec, order, task.Obsolete)
+	update.End, update.Download, update.Upload = t.now(), outcome.Transfer.Down.Time.Seconds(), outcome.Transfer.Up.Time.Seconds()
 	superseded := outcome.Stopped && !outcome.TimedOut
+	t.noteEffort(task, update.Contribution, outcome.Transfer, superseded && !t.halted())
 	if superseded || t.halted() {
 		return nil, nil
 	}
-	during := fmt.Sprintf(" in round %d", inbox.Round)
+	during := fmt.Sprintf(" in round %d", task.Round)
+	if task.Scores {
+		during = fmt.Sprintf(" for the model of round %d", task.Round)
+	}
 	if !succeeded(outcome) {
-		return t.judgeFailure(s.Rounds, outcome, during, dir)
+		return t.judgeFailure(task, outcome, during, dir)
+	}
+	if outcome.LostState {
+		t.reportLostState(task.Client)
 	}
 
-	update.End, update.Download, update.Upload = t.now(), outcome.Transfer.Down.Time.Seconds(), outcome.Transfer.Up.Time.Seconds()
-	err = t.retryWithinRound(roundClosed, "check the update", func() error { return t.checkUpdate(&update, task, s.Rounds.Newest()) })
+	err = t.retryWithinRound(task.Obsolete, "check the update", func() error { return t.checkReport(&update, task, order, outcome) })
 	if err != nil {
 		if sys.Transient(err) || t.halted() {
 			return nil, err
 		}
 		outcome.Failure = "gave a bad update" + during + ": " + err.Error()
-		return t.judgeFailure(s.Rounds, outcome, "", dir)
+		if task.Scores {
+			outcome.Failure = "gave bad scores" + during + ": " + err.Error()
+		}
+		return t.judgeFailure(task, outcome, "", dir)
 	}
-	err = t.retryWithinRound(roundClosed, "deliver the update", func() error { return t.deliver(inbox, &update, task.Output) })
+	err = t.retryWithinRound(task.Obsolete, "deliver the update", func() error { return t.deliver(task, &update, order) })
 	if err != nil {
 		return nil, err
 	}
-	t.heldInbox = ""
+	t.held = nil
 	t.noteProgress(outcome.Versions)
 	return nil, nil
 }
 
-// prepareTask describes a client's task, and puts the model for it in dir.
-func (t *trainer) prepareTask(rounds *record.Rounds, inbox *round.Inbox, client int, dir string) (executor.Task, error) {
-	model := rounds.Newest()
-	task := executor.Task{
-		Key:     inbox.Key(client),
-		Init:    model == nil,
-		Env:     roundVariables(&t.Run.Spec, rounds, inbox.Round, client),
-		State:   fmt.Sprint(t.ID.Group, ".", client),
-		Result:  filepath.Join(dir, "result.json"),
-		Timeout: t.taskTimeout(),
-		Epoch:   rounds.Epoch,
-	}
-	if model == nil {
-		task.Output = filepath.Join(dir, "output."+cmp.Or(t.Run.Spec.Federate.Init.Format, "safetensors"))
-		return task, nil
-	}
-	if model.File != t.verifiedModel {
-		if err := t.closer().Verify(rounds, model); err != nil {
-			return task, err
-		}
-		t.verifiedModel = model.File
-	}
-	task.Output = filepath.Join(dir, "output"+filepath.Ext(model.File))
-	var err error
-	task.Params, err = t.linkModel(model, dir)
-	return task, err
-}
-
 // judgeFailure returns the ending for a task that failed. If the fault was a full disk or a damaged
 // model, and so not the command's, it returns an error instead, and the client is tried again.
-func (t *trainer) judgeFailure(rounds *record.Rounds, outcome executor.Outcome, during, dir string) (*ending, error) {
-	model := rounds.Newest()
+func (t *trainer) judgeFailure(task *round.Task, outcome executor.Outcome, during, dir string) (*ending, error) {
+	model := task.Model
 	commandEnded := outcome.Err == nil
 	var updateSize int64
 	if model != nil {
@@ -101,41 +80,71 @@ func (t *trainer) judgeFailure(rounds *record.Rounds, outcome executor.Outcome, 
 		return nil, noRoom
 	}
 	if model != nil && commandEnded {
-		if err := t.closer().Verify(rounds, model); err != nil {
-			t.verifiedModel = ""
+		if err := t.verifyIfKept(model); err != nil {
 			return nil, err
 		}
 	}
 	return new(t.explainFailure(outcome, during)), nil
 }
 
-// checkUpdate reads and checks what the command wrote, and fills in u. An error that is not the
+// verifyIfKept checks a task's model. With async, clean-up may have removed it by now, which is no damage.
+func (t *trainer) verifyIfKept(model *record.Model) error {
+	rounds := t.readState().Rounds
+	overtaken := t.Run.Spec.Federate.Async != nil && rounds.Model(model.Round) == nil
+	if overtaken {
+		return nil
+	}
+	return t.closer().Verify(rounds, model)
+}
+
+// checkReport reads and checks what the command wrote, and fills in u. An error that is not the
 // command's fault is sys.Transient.
-func (t *trainer) checkUpdate(u *round.Update, task executor.Task, model *record.Model) error {
-	result, err := t.readResult(task.Result)
+func (t *trainer) checkReport(u *round.Update, task *round.Task, order executor.Task, outcome executor.Outcome) error {
+	result, err := t.readResult(order.Result)
 	if err != nil {
 		return err
 	}
 	u.Samples, u.Metrics, u.NaN, u.Buffers = result.samples, result.metrics, result.nan, result.buffers
 	if t.Run.Format > 1 { // older builds would drop them
-		u.Texts, u.Stop = result.texts, result.stop
+		u.Texts, u.Stop, u.MayHelp = result.texts, result.stop, !t.Machine.Remote()
+		u.Sent, u.Received = outcome.Transfer.Down.Bytes, outcome.Transfer.Up.Bytes
 	}
 	hadNoSamples := u.Samples != nil && *u.Samples == 0
-	if hadNoSamples && !task.Init {
+	switch {
+	case hadNoSamples && !order.Init:
+		return nil
+	case task.Scores && len(result.metrics)+len(result.nan) == 0:
+		return errors.New(`with no $FEDSUB_OUTPUT a task is to score the model, and write to $FEDSUB_RESULT as in {"samples": 600, "metrics": {"accuracy": 0.9}}`)
+	case task.Scores:
 		return nil
 	}
-	base := ""
-	if model != nil {
-		base = t.Run.Models(model.File) // the command may have moved or replaced its link
+	if err := t.checkOutput(u, task, order.Output); err != nil {
+		return err
 	}
-	u.Digest, err = t.Weights.Check(t.untilHalted, task.Output, base)
+	if outcome.KeptState {
+		u.StateInPlace = order.InPlace.Next
+	}
+	if outcome.HandedIn {
+		u.OutDigest, err = round.SealOut(t.untilHalted, t.Weights, order.Out)
+	}
+	return blameIfUnreadable("$FEDSUB_NEXT_STATE", err)
+}
+
+func (t *trainer) checkOutput(u *round.Update, task *round.Task, output string) (err error) {
+	like := task.Model
+	if like != nil && t.Run.Spec.Federate.Async != nil {
+		like = t.readState().Rounds.Newest() // its own may be gone
+	}
+	base := ""
+	if like != nil {
+		base = t.Run.Models(like.File) // the command may have moved or replaced its link
+	}
+	u.Digest, err = t.Weights.Check(t.untilHalted, output, base)
 	var input *aggregate.InputError
 	baseAtFault := errors.As(err, &input) && input.Index < 0
 	switch {
-	case baseAtFault && sys.Transient(err):
-		return err
 	case baseAtFault:
-		t.verifiedModel = "" // so that the next try verifies the model, and falls back from it
+		_ = t.verifyIfKept(like) // which falls back from a damaged one
 		return fmt.Errorf("%w: %w", syscall.EIO, err)
 	case errors.Is(err, fs.ErrNotExist):
 		return errors.New("it wrote no model to $FEDSUB_OUTPUT")
@@ -144,7 +153,7 @@ func (t *trainer) checkUpdate(u *round.Update, task executor.Task, model *record
 }
 
 // deliver puts a checked update in the inbox, unless the worker has been given up on.
-func (t *trainer) deliver(inbox *round.Inbox, u *round.Update, output string) error {
+func (t *trainer) deliver(task *round.Task, u *round.Update, order executor.Task) error {
 	w, err := t.Run.Worker(t.ID).Read()
 	if err != nil {
 		return err
@@ -152,11 +161,14 @@ func (t *trainer) deliver(inbox *round.Inbox, u *round.Update, output string) er
 	if err := t.checkOwnership(w.Value, t.currentAttempt()); err != nil {
 		return err
 	}
-	hasFile := u.Digest.Size > 0
-	if !hasFile {
-		output = ""
+	var output, out string
+	if u.Digest.Size > 0 {
+		output = order.Output
 	}
-	return inbox.Deliver(u, output)
+	if u.OutDigest.IsFolder() {
+		out = order.Out
+	}
+	return task.Deliver(u, output, out)
 }
 
 // retryWithinRound is retry for a step that is of no use once the round has closed. It waits for

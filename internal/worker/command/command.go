@@ -91,7 +91,7 @@ type Runner struct {
 }
 
 // New returns a Runner that has started nothing yet. If watch is not nil, it gets each process
-// group when it starts, and 0 when it is gone.
+// group when that begins a task, and 0 when it is gone.
 func New(s Setup, watch func(pgid int)) *Runner {
 	if watch == nil {
 		watch = func(int) {}
@@ -113,6 +113,9 @@ func (r *Runner) Run(ctx context.Context, env map[string]string) Outcome {
 			}
 		}
 		p, s := r.current.Load(), r.session
+		if !needsStart {
+			r.watch(p.pid) // another runner with the same watch may have had a task since
+		}
 		s.begin(env)
 		out := r.await(ctx)
 		p.relay.flush()

@@ -71,8 +71,10 @@ type Task struct {
 	// Key is the same whenever the same work is asked for, so that asking again does not repeat it.
 	Key string `json:"key"`
 	// Init selects federate.init's command.
-	Init bool              `json:"init,omitempty"`
-	Env  map[string]string `json:"env,omitempty"`
+	Init bool `json:"init,omitempty"`
+	// Scores selects federate.evaluate's command, if the clients have one of their own for that.
+	Scores bool              `json:"scores,omitempty"`
+	Env    map[string]string `json:"env,omitempty"`
 	// State names the folder for FEDSUB_STATE.
 	State string `json:"state"`
 	// Params, Output and Result are paths, each empty if the task has none.
@@ -80,6 +82,13 @@ type Task struct {
 	Output  string        `json:"output,omitempty"`
 	Result  string        `json:"result,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
+	// In and Out are the folders for what a round's task gets and hands in beside its model. In is empty if it gets nothing.
+	In  string `json:"in,omitempty"`
+	Out string `json:"out,omitempty"`
+	// InPlace is set if the client's state must stay on the machine, and so is in neither folder.
+	InPlace *InPlace `json:"in_place,omitempty"`
+	// Pace, if not zero, is the time that the task has for getting its model and for training.
+	Pace time.Duration `json:"pace,omitempty"`
 	// Finished means that Params is the run's last model, which the command gets as FEDSUB_MODEL.
 	Finished bool `json:"finished,omitempty"`
 	// Epoch is that of the rounds when the task was made. It does not travel to a remote machine.
@@ -87,6 +96,10 @@ type Task struct {
 	// Confirm is the agent's part of ConfirmOwner. It does not travel to a remote machine.
 	Confirm func() `json:"-"`
 }
+
+// Shorten takes the time of a transfer from a pace. A tenth is always left, since a task that had
+// no time at all would move the model for nothing.
+func Shorten(pace, transfer time.Duration) time.Duration { return max(pace-transfer, pace/10) }
 
 // ConfirmOwner returns once the agent knows that it still owns the attempt, or else once the context
 // of Run has been cancelled. An executor calls it after its preparations and just before it starts
@@ -103,6 +116,12 @@ type Outcome struct {
 	TimedOut bool `json:"timed_out,omitempty"`
 	// Saved means that a task without Params changed its state folder or its outputs.
 	Saved bool `json:"saved,omitempty"`
+
+	// HandedIn means that the task has left files in Out.
+	HandedIn bool `json:"handed_in,omitempty"`
+	// KeptState means that the task has left a state under InPlace.Next, and LostState that the machine lacked InPlace.Last.
+	KeptState bool `json:"kept_state,omitempty"`
+	LostState bool `json:"lost_state,omitempty"`
 
 	// Err is set if the task's end is unknown. It matches ErrLost or ErrStopped.
 	Err error `json:"-"`

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,9 @@ type Local struct {
 	plan   Plan
 	watch  func(pgid int)
 	runner *command.Runner
+	// scorer runs the plan's Score, and is nil until a task needs it.
+	scorer    *command.Runner
+	hasBlanks bool
 	// running is the runner that has a task, for Warn.
 	running atomic.Pointer[command.Runner]
 	shells  shells
@@ -86,7 +90,14 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 		return Outcome{Outcome: command.Outcome{Failure: "could not start: " + l.plan.Unstartable}}
 	}
 	stateDir := filepath.Join(l.plan.States, task.State)
-	err := command.WaitOutDisk(ctx, func() error { return os.MkdirAll(stateDir, 0o700) })
+	var folders beside
+	err := command.WaitOutDisk(ctx, func() (err error) {
+		err = os.MkdirAll(stateDir, 0o700)
+		if err == nil && l.plan.Rounds && task.Result != "" {
+			folders, err = l.prepareBeside(task)
+		}
+		return err
+	})
 	if err != nil && ctx.Err() == nil {
 		return Outcome{Outcome: command.Outcome{Failure: "could not start: " + err.Error()}}
 	}
@@ -96,8 +107,14 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 		runner.Meter = l.meter
 		defer runner.Close(ctx)
 	}
+	if task.Scores && !l.plan.Score.IsZero() {
+		if l.scorer == nil {
+			l.scorer = l.runnerFor(l.plan.Score, true)
+		}
+		runner = l.scorer
+	}
 	hasSaved := l.watchSavedFiles(stateDir)
-	env := taskVariables(task, stateDir)
+	env := taskVariables(task, stateDir, folders)
 	l.shells.task.Store(&env)
 	task.ConfirmOwner()
 	outcome := l.runTimed(ctx, runner, env, task.Timeout)
@@ -108,6 +125,7 @@ func (l *Local) Run(ctx context.Context, task Task) Outcome {
 	if outcome.Failure == "" {
 		outcome.Failure = collectFiles(task)
 	}
+	folders.collect(task, &outcome)
 	outcome.Failure = l.plan.Masker().Text(outcome.Failure)
 	return outcome
 }
@@ -136,18 +154,19 @@ func (l *Local) watchSavedFiles(stateDir string) (changed func() bool) {
 	return func() bool { return fingerprint(paths) != before }
 }
 
-func taskVariables(task Task, stateDir string) map[string]string {
-	env := map[string]string{"FEDSUB_STATE": stateDir}
-	maps.Copy(env, task.Env)
-	paths := map[string]string{"FEDSUB_PARAMS": task.Params, "FEDSUB_OUTPUT": task.Output, "FEDSUB_RESULT": task.Result}
+func taskVariables(task Task, stateDir string, folders beside) map[string]string {
+	env := folders.variables()
+	env["FEDSUB_STATE"], env["FEDSUB_OUTPUT"], env["FEDSUB_RESULT"] = stateDir, task.Output, task.Result
 	if task.Finished {
-		paths = map[string]string{"FEDSUB_MODEL": task.Params}
+		env["FEDSUB_MODEL"] = task.Params
+	} else {
+		env["FEDSUB_PARAMS"] = task.Params
 	}
-	for name, path := range paths {
-		if path != "" {
-			env[name] = path
-		}
+	if task.Pace > 0 {
+		env["FEDSUB_PACE"] = strconv.FormatFloat(task.Pace.Seconds(), 'f', 3, 64)
 	}
+	maps.DeleteFunc(env, func(_, value string) bool { return value == "" })
+	maps.Copy(env, task.Env)
 	return env
 }
 
@@ -161,6 +180,9 @@ func (l *Local) Warn() {
 // Close implements Executor.
 func (l *Local) Close(ctx context.Context) error {
 	l.runner.Close(ctx)
+	if l.scorer != nil {
+		l.scorer.Close(ctx)
+	}
 	l.meter.Finish()
 	l.shells.close()
 	return nil

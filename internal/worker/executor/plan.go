@@ -21,6 +21,10 @@ type Plan struct {
 	command.Setup
 	Init     spec.Command `json:"init,omitzero"`
 	Precheck spec.Command `json:"precheck,omitzero"`
+	// Score is what scores a model on a client, if the worker's own command does not.
+	Score spec.Command `json:"score,omitzero"`
+	// Scratch is the attempt's own folder.
+	Scratch string `json:"scratch,omitempty"`
 	// Cards is how many GPUs the worker must have. If Unchecked, a machine without the vendor's
 	// tools passes, since its backend has vouched for its GPUs.
 	Cards     int  `json:"cards,omitempty"`
@@ -62,6 +66,9 @@ func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Co
 	}
 	if r.Trains(id.Group) {
 		plan.Init = r.Spec.Federate.Init.Command
+		if r.Spec.Federate.ClientsEvaluate() {
+			plan.Score = r.Spec.Federate.Evaluate.Command
+		}
 	}
 	for _, name := range plan.Forward {
 		plan.Env = append(plan.Env, name+"="+g.Env[name])
@@ -82,7 +89,7 @@ func AskedBy(g *spec.Group, a *record.Attempt) usage.Asked {
 // Settle puts a plan on a machine: base is its environment, python the folder with fedsub.py, and
 // scratch the attempt's own.
 func (p *Plan) Settle(base []string, python, scratch string) {
-	p.Env = slices.Concat(base, p.Env)
+	p.Env, p.Scratch = slices.Concat(base, p.Env), scratch
 	path := python
 	if old := Getenv(p.Env, "PYTHONPATH"); old != "" {
 		path = old + ":" + python

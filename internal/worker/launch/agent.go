@@ -52,7 +52,8 @@ func Equip(a *agent.Agent, frozen []string, watch func(pgid int)) {
 	if g.Resources.GPUs > 0 {
 		a.GPUs = visibleGPUs()
 	}
-	a.Machine = &thisMachine{agent: a, env: base, watch: watch, inSlurmStep: inSlurmStep}
+	machine := &thisMachine{agent: a, env: base, watch: watch, inSlurmStep: inSlurmStep}
+	a.Machine, a.OpenStrategy = machine, machine.openStrategy
 }
 
 func nodeName(r *store.Run) string { return cmp.Or(os.Getenv("SLURMD_NODENAME"), r.Home.Self.Host) }
@@ -95,6 +96,16 @@ func (m *thisMachine) Open(attempt *record.Attempt) executor.Executor {
 func (m *thisMachine) open(attempt *record.Attempt) executor.Executor {
 	r, id := m.agent.Run, m.agent.ID
 	g := r.Spec.Group(id.Group)
+	exec := m.executorOf(m.plan(attempt, r.Scratch(id, attempt.N)))
+	if m.inSlurmStep && g.Gang != "" {
+		return gangMember{exec, g.Env}
+	}
+	return exec
+}
+
+func (m *thisMachine) plan(attempt *record.Attempt, scratch string) executor.Plan {
+	r, id := m.agent.Run, m.agent.ID
+	g := r.Spec.Group(id.Group)
 	plan := executor.NewPlan(r, id, attempt, m.agent.Config)
 	plan.Workdir, plan.Log, plan.States, plan.Unchecked = g.Workdir, r.Log(id, attempt.N), r.Data("state"), true
 	if m.agent.GPUs == nil && r.Kind().Placement == kind.OnLocalGPUs {
@@ -104,19 +115,16 @@ func (m *thisMachine) open(attempt *record.Attempt) executor.Executor {
 	build := filepath.Dir(r.Agent())
 	plan.Mounts = []string{r.Data(), build}
 	addCodeSnapshot(&plan, r, id.Group)
-	plan.Settle(withRaisedMemory(m.env, g, attempt), filepath.Join(build, "python"), r.Scratch(id, attempt.N))
+	plan.Settle(withRaisedMemory(m.env, g, attempt), filepath.Join(build, "python"), scratch)
 	if !m.inSlurmStep {
-		return m.executorOf(plan)
+		return plan
 	}
 	srunFolder := filepath.Join(build, "slurm")
 	if err := installSrun(srunFolder); err != nil {
 		m.agent.Log.WithError(err).Warn("srun will fail in the command")
 	}
 	plan.Env = append(plan.Env, srunVariables(plan.Env, srunFolder)...)
-	if g.Gang != "" {
-		return gangMember{m.executorOf(plan), g.Env}
-	}
-	return m.executorOf(plan)
+	return plan
 }
 
 func (m *thisMachine) executorOf(plan executor.Plan) executor.Executor {

@@ -96,13 +96,16 @@ class Parts(InFolder):
         model = {"body": torch.zeros(1), "head": torch.zeros(1)}
         self.assertEqual(first_model(model, local="head").keys(), {"body"})
         # The fourth task repeats the third, as after a lost update.
-        turns = [(1, "a", 0), (1, "b", 0), (2, "a", 1), (2, "a", 1), (3, "b", 1), (4, "a", 2)]
+        turns = [("", "a1", 0), ("", "b1", 0), ("a1", "lost", 1), ("a1", "a2", 1), ("b1", "b2", 1)]
+        turns.append(("a2", "a3", 2))
         waiting = iter(turns)
 
         def next_task(_):
-            number, client, _ = next(waiting, (0, "", 0))
-            os.environ.update(FEDSUB_ROUND=str(number), FEDSUB_STATE=client)
-            return number > 0
+            last, following, _ = next(waiting, ("", "", 0))
+            os.environ.update(FEDSUB_LAST_STATE=last, FEDSUB_NEXT_STATE=following)
+            if following:
+                os.mkdir(following)
+            return bool(following)
 
         seen = []
         with task_variables(), mock.patch.object(fedsub._Agent, "next_task", next_task):
@@ -112,13 +115,14 @@ class Parts(InFolder):
                 task.submit()
         self.assertEqual(seen, [want for _, _, want in turns])
         self.assertEqual(load_file("update").keys(), {"body"})
-        self.assertEqual(sorted(os.listdir("a/fedsub-local")), ["2.safetensors", "4.safetensors"])
+        self.assertEqual(os.listdir("a3"), ["fedsub-local.safetensors"])
 
     def test_a_whole_first_model_never_gets_the_personal_layers(self):
         save_file({"body": torch.ones(1), "head": torch.full([1], 5.0)}, "params")
         for number, start in [(1, 5), (2, 6)]:
             model = {"body": torch.zeros(1), "head": torch.zeros(1)}
-            with task_variables(ROUND=number, STATE="."):
+            os.mkdir(str(number))
+            with task_variables(LAST_STATE="1" if number > 1 else None, NEXT_STATE=number):
                 for task in fedsub.rounds(model, local="head"):
                     self.assertEqual(model["head"].item(), start)
                     task.submit({name: value + 1 for name, value in model.items()})
@@ -262,10 +266,10 @@ class Lists(InFolder):
                 load_file("update"),
                 {f"arr_{i}": torch.full([2], 1.0 * i + step) for i in range(12)},
             )
-            self.assertEqual(result(), {"metrics": {"loss": 0.5}, "samples": 7})
+            self.assertEqual(result(), {"metrics": {"loss": 0.5, "note": "text"}, "samples": 7})
         with task_variables(PARAMS="update", OUTPUT=None):
             fedsub.flower(Client())
-        self.assertEqual(result(), {"metrics": {"loss": 119, "accuracy": 1}})
+        self.assertEqual(result(), {"metrics": {"loss": 119, "accuracy": 1}, "samples": 7})
         save_file({"w": torch.ones(1)}, "params")
         with task_variables(), self.assertRaisesRegex(fedsub.Error, "by position"):
             fedsub.flower(Client())
