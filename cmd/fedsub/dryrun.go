@@ -42,6 +42,8 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 		if err := printOffers(c, a, first.Run, 3); err != nil {
 			log.Warn(err)
 		}
+	} else if first.Run.Spec.Burst != nil {
+		printTraffic(out, "# ", first.Run, nil)
 	}
 	return nil
 }

@@ -57,6 +57,9 @@ Examples:
 		if !slices.Contains(r.Burst().To, spec.Vast) {
 			return usageError(c, "%s never rents; add a burst section with a budget", c.Args().First())
 		}
+		if err := a.MeasureSync(r); err != nil {
+			log.Warn(err)
+		}
 		if err := printOffers(c, a, r, 15); err != nil {
 			return err
 		}
@@ -94,6 +97,7 @@ func printOffers(c *cli.Context, a *app.App, r *store.Run, most int) error {
 		fmt.Fprintf(c.App.Writer, "\nThe first %d would cost %s an hour, so the budget of %s would last %.1f hours.\n",
 			len(chosen), money.Dollars(total), money.Dollars(burst.Budget), burst.Budget/total)
 	}
+	printTraffic(c.App.Writer, "", r, &quotes[0])
 	fmt.Fprintln(c.App.Writer, whenRented(r))
 	if rental.Pretend(a.MarketURL) {
 		log.Info("this is a rehearsal: the offers and their prices are pretend")

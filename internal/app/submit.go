@@ -75,9 +75,10 @@ func (a *App) Prepare(ctx context.Context, specs []spec.Spec) ([]*store.Run, err
 		return nil, Refusal{err}
 	}
 	a.raiseCPUsForMemory(ctx, runs)
-	if err := errors.Join(a.Vet(ctx, distinctRuns(runs)...), settleOutputs(runs)); err != nil {
+	if err := errors.Join(a.Vet(ctx, distinctRuns(runs)...), settleOutputs(runs), a.measureSyncs(runs)); err != nil {
 		return nil, Refusal{err}
 	}
+	a.warnOfOutputs(first)
 	return runs, nil
 }
 

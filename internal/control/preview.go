@@ -2,14 +2,11 @@ package control
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-multierror"
 
-	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/backend/kind"
 	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/reconcile"
@@ -118,32 +115,5 @@ func (c *Controller) Vet(ctx context.Context, runs ...*store.Run) error {
 
 // OfferQuery is what a run that has not been submitted would search for.
 func (c *Controller) OfferQuery(r *store.Run) (offer.Query, error) {
-	s := c.firstSnapshot(r).State
-	group := r.Spec.Groups[len(r.Spec.Groups)-1].Name
-	if f := r.Spec.Federate; f != nil {
-		group = f.Group
-		if size, err := sizeOfModel(f.Init.File); err == nil {
-			s.Rounds.Models = []*record.Model{{Digest: weights.Digest{Size: size}}}
-		}
-	}
-	return c.offerQuery(r, s, group)
-}
-
-// sizeOfModel returns the bytes of a file, or of a folder's weights.
-func sizeOfModel(path string) (size int64, err error) {
-	names := []string{""}
-	if model, err := weights.Open(path); err == nil {
-		if parts, _ := model.Parts(); len(parts) > 0 {
-			names = parts
-		}
-		_ = model.Close()
-	}
-	for _, name := range names {
-		info, err := os.Stat(filepath.Join(path, name))
-		if err != nil {
-			return 0, err
-		}
-		size += info.Size()
-	}
-	return size, nil
+	return c.offerQuery(r, c.firstSnapshot(r).State, MainGroup(r))
 }

@@ -80,7 +80,10 @@ func (t *tick) searchAndRent(ctx context.Context, r *store.Run, s *record.State)
 	if funds.Dollars == 0 {
 		return rent.Setback{Hold: funds.IfTooFew}, nil
 	}
-	query := rent.Query(&r.Run, s, need.Workers[0].Group, ledger.Avoid(began))
+	group := need.Workers[0].Group
+	traffic := trafficOf(r, s, group)
+	funds.SetupGB = traffic.SetupGB()
+	query := rent.Query(&r.Run, s, group, traffic, ledger.Avoid(began))
 	if turn := t.takeRation(query, began); !turn.IsZero() {
 		return rent.Rationed(turn), nil
 	}
@@ -128,7 +131,7 @@ func (c *Controller) offerQuery(r *store.Run, s *record.State, group string) (of
 	if err != nil {
 		return offer.Query{}, err
 	}
-	return rent.Query(&r.Run, s, group, ledger.Avoid(c.Home.Now())), nil
+	return rent.Query(&r.Run, s, group, FirstTraffic(r), ledger.Avoid(c.Home.Now())), nil
 }
 
 // rentChoice gives each worker the next offer that is still to be had. It stops at the first worker that gets none.

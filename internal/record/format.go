@@ -21,5 +21,5 @@ func (r *Run) NeededFormat() int {
 }
 
 func needsFormat2(g spec.Group) bool {
-	return g.OwnsJob() || g.MaxParallel > 0 || g.Resources.MaxMemoryMiB > 0
+	return len(g.Data) > 0 || g.OwnsJob() || g.MaxParallel > 0 || g.Resources.MaxMemoryMiB > 0
 }

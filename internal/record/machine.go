@@ -24,6 +24,9 @@ type Machine struct {
 	Busy []int `json:"busy,omitempty"`
 	// Problem says why the machine takes no work at all.
 	Problem string `json:"problem,omitempty"`
+	// Filled is when its disk was last found full, and RoomWhenFilled the bytes that were free after that.
+	Filled         time.Time `json:"filled,omitzero" format:"2"`
+	RoomWhenFilled int64     `json:"room_when_filled,omitempty" format:"2"`
 	// Checked is when GPUs, Busy and Problem were found.
 	Checked time.Time `json:"checked,omitzero"`
 }
@@ -32,4 +35,14 @@ type Machine struct {
 type JobRef struct {
 	Run string `json:"run"`
 	N   int    `json:"n"`
+}
+
+// HasFullDisk follows the host's name in the reason of an attempt that ended for that.
+const HasFullDisk = "has a full disk"
+
+// StillFull reports that a machine with so many free bytes is to be passed over, because its disk was found
+// full lately and has hardly more room now. After an hour it is tried again, as the next worker may need less.
+func (m *Machine) StillFull(now time.Time, room int64) bool {
+	const margin = 1 << 20
+	return now.Sub(m.Filled) < time.Hour && room <= m.RoomWhenFilled+m.RoomWhenFilled/10+margin
 }

@@ -28,6 +28,8 @@ type Run struct {
 	// itself. Only a process with the same address may touch its rentals.
 	Market string `json:"market,omitempty"`
 	Notify bool   `json:"notify,omitempty"`
+	// SyncBytes is, for each group of a run that may leave the cluster, what sync would have sent to one machine at submit.
+	SyncBytes map[string]int64 `json:"sync_bytes,omitempty" format:"2"`
 	// Changes are all that resumes have changed, up to this Revision.
 	Revision Revision `json:"revision,omitempty" format:"2"`
 	Changes  []Change `json:"changes,omitempty" format:"2"`

@@ -3,6 +3,7 @@ package record
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Attempts without progress weigh this much each, and stallLimit stops the worker: five time
@@ -66,6 +67,8 @@ func (r *Run) givenUp(s *State, id WorkerID, w *Worker) string {
 			stalls, interruptions = 0, 0
 		case a.Cause == Limit:
 			stalls, interruptions = stalls+limitWeight, interruptions+1
+		case a.Cause == Unfit && strings.HasPrefix(a.Reason, a.Host+" "+HasFullDisk):
+			// The host is passed over until it has room, so the worker may wait for others as long as it takes.
 		case a.Cause == Lost || a.Cause == Preempted || a.Cause == Unfit:
 			stalls, interruptions = stalls+mishapWeight, interruptions+1
 		}

@@ -20,6 +20,8 @@ const (
 const (
 	// AwaitingSSH begins a ferry's activity while its rental runs and does not answer.
 	AwaitingSSH = "booting, and SSH does not answer yet"
+	// AwaitingRescue begins a ferry's activity while it keeps its rental for outputs that could not be fetched.
+	AwaitingRescue = "keeping its outputs"
 	// KernelFailure is in the reason of an attempt whose GPU is listed, and of no use to torch.
 	KernelFailure = "torch cannot run a kernel on its GPU"
 )

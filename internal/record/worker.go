@@ -90,7 +90,7 @@ const (
 	Limit     Cause = "limit"     // the job's time was up
 	Preempted Cause = "preempted" // the backend took the machine away
 	Lost      Cause = "lost"      // its node or its agent died, or went silent
-	Unfit     Cause = "unfit"     // the machine failed the GPU check
+	Unfit     Cause = "unfit"     // the machine failed the GPU check, or could not take the worker's files
 	Cancelled Cause = "cancelled" // the user ended the job behind fedsub's back
 	// Signalled is an end by SIGTERM whose sender is not known yet. Slurm sends the same for a
 	// scancel as for preemption, so the rank stays shut until a tick has settled which it was.

@@ -16,6 +16,8 @@ func (r *resolver) burst(c cursor) {
 		MaxWorkers: int(valueOr(c.at("max_workers"), int64(r.workers()))),
 		Image:      c.at("image").text(),
 		Setup:      c.at("setup").text(),
+		Install:    c.at("install").text(),
+		RescueTime: c.at("rescue_time").duration(),
 		GPU: BurstGPU{
 			Names:     gpu.at("names").texts(),
 			MinVRAMGB: float64(gpu.at("min_vram").int()) / 1024,

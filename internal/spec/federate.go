@@ -132,7 +132,7 @@ func (r *resolver) addEvaluator(c cursor, g Group) {
 }
 
 func (r *resolver) firstModel(c cursor) Init {
-	first := Init{Command: c.at("command").command(), Format: c.at("format").text()}
+	first := Init{Command: c.at("command").command(), Format: c.at("format").text(), SizeMiB: c.at("size").int()}
 	if file := c.at("file"); file.given() && !file.bad() {
 		first.File = r.absolute(file, file.text())
 		r.mustExist(file, first.File)

@@ -47,7 +47,7 @@ var groupShape = section(
 	key{"on_failure", oneOf("stop", "continue"), "stop", "What a batch group does once a worker is out of retries."},
 	key{"container", containerShape, "", "Runs the command in a container, on the cluster or this machine."},
 	key{"slurm", slurmShape, "", "Options for sbatch."},
-	key{"sync", listOf(line), "", "Files and folders that are copied to remote workers."},
+	key{"sync", listOf(syncItem), "", "Files and folders that are copied to remote workers."},
 	key{"outputs", listOf(line), "", "Files and folders that are fetched back from remote workers."},
 	key{"precheck", command, "", "A command that replaces the built-in GPU check."},
 	key{"progress", listOf(progressPattern), "", "Regular expressions whose named groups turn log lines into live figures."},
@@ -113,6 +113,7 @@ var initShape = sectionOr("file",
 	key{"file", line, "", "A weights file, or a model's folder."},
 	key{"command", command, "", "A command that writes the first model to FEDSUB_OUTPUT."},
 	key{"format", oneOf("safetensors", "pt", "npz"), "", "The format that the command writes."},
+	key{"size", size, "", "The size to expect of a model that round 0 makes, for estimates of traffic."},
 )
 
 var strategyShape = sectionOr("name",
@@ -156,6 +157,7 @@ var burstShape = section(
 	key{"login", loginShape, "", "The login to the image's registry, if that is private."},
 	key{"countries", listOf(country), "", "The only countries to rent in, as two-letter codes. By default any."},
 	key{"datacenter", boolean, "false", "Whether to rent only from hosts that vast.ai has certified as datacenters."},
+	key{"install", anyText, "", "Shell lines that each rental runs once, after sync and before all else."},
 	key{"setup", anyText, "", "Shell lines that rentals run in place of setup."},
 	key{"gpu", section(
 		key{"names", listOf(gpuName), "", "GPU models as vast.ai names them. By default any."},
@@ -163,10 +165,11 @@ var burstShape = section(
 		key{"min_cuda", cuda, "", "The least CUDA version that the driver must support."},
 	), "", "Which GPUs may be rented."},
 	key{"disk", size, "40G", "A rental's disk."},
-	key{"boot_timeout", period, "15m", "A rental that is not ready by then is replaced."},
+	key{"boot_timeout", period, "15m", "A rental that is not ready by then, or whose transfer stalls for so long, is replaced."},
 	key{"min_reliability", share, "0.95", "The least reliability score of a rented machine."},
 	key{"interruptible", boolean, "false", "Whether to bid for cheaper machines that can be taken away."},
 	key{"max_output", size, "10G", "The most that one remote worker's outputs may hold."},
+	key{"rescue_time", delay, "1h", "How long a rental is kept for outputs that could not be fetched."},
 )
 
 // configShape is the key table of a configuration file. DefaultConfig has its defaults.

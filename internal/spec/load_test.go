@@ -111,7 +111,7 @@ func TestEveryKeyArrives(t *testing.T) {
 		Burst: &Burst{
 			To: []string{Vast, ToHosts}, After: minutes(2), Budget: 25, MaxPrice: 0.6, MinWorkers: 1, MaxWorkers: 2,
 			Image: "me/torch:2", Setup: "pip install x", GPU: BurstGPU{[]string{"RTX 4090"}, 24, 12.4}, DiskGB: 64,
-			BootTimeout: minutes(10), MinReliability: 0.99, Interruptible: true, MaxOutputMiB: 512,
+			BootTimeout: minutes(10), MinReliability: 0.99, Interruptible: true, MaxOutputMiB: 512, RescueTime: Duration(time.Hour),
 		},
 	}}
 	same(t, runs, want)
@@ -139,7 +139,7 @@ func TestBuiltInDefaults(t *testing.T) {
 	want.Groups[0].Count = 3
 	want.Federate = &Federate{Group: "main", Rounds: 1, Strategy: Strategy{Name: "fedavg"}, IdleTimeout: quarter, Fraction: 1, Keep: Keep{Last: 2, Mode: "max"}, Compress: CompressLossless, MasterWeights: true}
 	want.Burst = &Burst{To: []string{ToHosts, ToVast}, After: quarter, Budget: 1, MaxWorkers: 3, Image: "pytorch/pytorch:2.4.0-cuda12.4-cudnn9-runtime",
-		DiskGB: 40, BootTimeout: quarter, MinReliability: 0.95, MaxOutputMiB: 10240}
+		DiskGB: 40, BootTimeout: quarter, MinReliability: 0.95, MaxOutputMiB: 10240, RescueTime: Duration(time.Hour)}
 	same(t, one(t, dir, "{command: x, count: 3, federate: {rounds: 1}, burst: {budget: 1}}", Options{}), want)
 }
 

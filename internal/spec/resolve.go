@@ -13,11 +13,12 @@ const mainGroup = "main"
 // resolver turns a checked tree into a Spec, and reports values that do not go together.
 type resolver struct {
 	Spec
-	top     cursor
-	sources map[string]cursor // each group's values, with those that it inherits
-	found   map[string]error  // paths that have been looked up
-	lists   byValue[[]string]
-	paths   byValue[[]projectPath]
+	top       cursor
+	sources   map[string]cursor // each group's values, with those that it inherits
+	found     map[string]error  // paths that have been looked up
+	lists     byValue[[]string]
+	paths     byValue[[]projectPath]
+	dataLists byValue[[]Data]
 }
 
 // byValue remembers what was made of each value in the tree. The groups that inherit a value then
@@ -46,6 +47,7 @@ func (r *resolver) command(c cursor) Command {
 
 func resolve(top cursor, name, dir string) Spec {
 	r := resolver{top: top, sources: map[string]cursor{}, found: map[string]error{}, lists: byValue[[]string]{}, paths: byValue[[]projectPath]{}}
+	r.dataLists = byValue[[]Data]{}
 	r.Spec = Spec{
 		Name:         cmp.Or(top.at("name").text(), name),
 		Backend:      top.at("backend").text(),
@@ -144,6 +146,7 @@ func (r *resolver) addGroup(name string, c cursor) {
 		Container:  r.container(c.at("container")),
 		Slurm:      r.slurmOptions(c.at("slurm")),
 		Sync:       r.relativePaths(c.at("sync")),
+		Data:       r.data(c),
 		Outputs:    r.relativePaths(c.at("outputs")),
 		Precheck:   r.precheck(c.at("precheck")),
 		Progress:   r.texts(c.at("progress")),

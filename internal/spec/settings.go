@@ -112,6 +112,8 @@ func (b *Burst) settings() []setting {
 		textSetting("burst.login.secret", &b.Login.Secret),
 		listSetting("burst.countries", &b.Countries),
 		switchSetting("burst.datacenter", &b.Datacenter),
+		durationSetting("burst.rescue_time", &b.RescueTime),
+		textSetting("burst.install", &b.Install),
 		listSetting("burst.gpu.names", &b.GPU.Names),
 		gigabyteSetting("burst.gpu.min_vram", &b.GPU.MinVRAMGB),
 		numberSetting("burst.gpu.min_cuda", &b.GPU.MinCUDA).unlessZero(),

@@ -9,7 +9,7 @@ import (
 )
 
 // shape says what a value may look like. The reader, --set and the JSON Schema all work from it.
-// A shape has a read function, items, keys or entries; only a command has two of them.
+// A shape has a read function, items, keys or entries; only a command and an item of sync have two of them.
 type shape struct {
 	want string // for messages: "a whole number"
 

@@ -59,6 +59,8 @@ type Group struct {
 	Gang       string            `json:"gang,omitempty"`
 	Leader     bool              `json:"leader,omitempty"`
 
+	// Data is the items of sync that have keys.
+	Data []Data `json:"data,omitempty" format:"2"`
 	// Script is run in place of Command.
 	Script      *Script `json:"script,omitempty" format:"2"`
 	MaxParallel int     `json:"max_parallel,omitempty" format:"2"` // zero: all
@@ -184,6 +186,8 @@ type Init struct {
 	File    string  `json:"file,omitempty"`
 	Command Command `json:"command,omitzero"`
 	Format  string  `json:"format,omitempty"` // "safetensors", "pt" or "npz"
+	// SizeMiB is the user's guess at the size of a model that does not exist yet.
+	SizeMiB int `json:"size_mib,omitempty" format:"2"`
 }
 
 // Strategy has the fields of aggregate.Strategy, in its order, with the stored names.
@@ -245,6 +249,10 @@ type Burst struct {
 	Interruptible  bool     `json:"interruptible,omitempty"`
 	MaxOutputMiB   int      `json:"max_output_mib"` // the most that one remote worker's outputs may hold
 
+	// RescueTime is how long a rental is kept for outputs that could not be fetched.
+	RescueTime Duration `json:"rescue_time,omitempty" format:"2"`
+	// Install is shell lines that each rental runs once.
+	Install    string   `json:"install,omitempty" format:"2"`
 	Login      Login    `json:"login,omitzero" format:"2"`
 	Countries  []string `json:"countries,omitempty" format:"2"` // two-letter codes
 	Datacenter bool     `json:"datacenter,omitempty" format:"2"`

@@ -16,15 +16,25 @@ func (r *resolver) projectPaths(list cursor) []projectPath {
 	return r.paths.of(list, func() []projectPath {
 		var paths []projectPath
 		for _, item := range list.items() {
+			if item.node.kind == mapNode {
+				continue // See data.
+			}
 			path := r.absolute(item, item.text())
 			if relative, inside := r.within(path); inside {
 				paths = append(paths, projectPath{item, path, relative})
 			} else {
-				item.fail("%s is outside the spec's folder, which is all that remote workers mirror; move it into %s", quote(item.text()), r.Dir)
+				item.fail("%s is outside the spec's folder, which is all that remote workers mirror; move it into %s%s", quote(item.text()), r.Dir, orMapIt(list))
 			}
 		}
 		return paths
 	})
+}
+
+func orMapIt(list cursor) string {
+	if list.row.shape.item == syncItem {
+		return ", or write {from: PATH, to: NAME}"
+	}
+	return ""
 }
 
 // relativePaths returns a list of sync or outputs as a Group holds it.
@@ -59,6 +69,7 @@ func (r *resolver) checkSync() {
 	for _, g := range r.Groups {
 		list := r.sources[g.Name].at("outputs")
 		outputs[g.Name] = sets.of(list, func() pathSet { return r.checkOutputs(list) })
+		r.checkData(g, outputs[g.Name])
 	}
 	for _, g := range r.Groups {
 		var missing []projectPath

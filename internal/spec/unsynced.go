@@ -30,7 +30,7 @@ func (s *Spec) Unsynced() (missing []string) {
 				below, err := filepath.Rel(synced, name)
 				return err == nil && filepath.IsLocal(below)
 			}
-			if !slices.ContainsFunc(g.Sync, covers) {
+			if !slices.ContainsFunc(g.SyncedPaths(), covers) {
 				missing = append(missing, name)
 			}
 		}

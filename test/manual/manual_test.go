@@ -43,7 +43,8 @@ func TestEverySpecAndConfigurationLoads(t *testing.T) {
 	specs := 0
 	for path, text := range pages(t) {
 		for _, match := range yamlBlock.FindAllStringSubmatch(text, -1) {
-			block, dir := match[1], t.TempDir()
+			dir := t.TempDir()
+			block := strings.ReplaceAll(match[1], "/datasets/x", dir)
 			for _, name := range append(missing.FindAllString(block, -1), "config.yaml") {
 				if err := os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+block), 0o600); err != nil {
 					t.Fatal(err)

@@ -331,7 +331,7 @@ func TestCancelReachesAHostWhoseFerryHasDied(t *testing.T) {
 	id := r.Submit(fmt.Sprintf(`{backend: ssh, outputs: [saved],
 		command: 'trap "printf yes > saved; exit" TERM; exec 9> %[1]s/lock; flock 9; echo yes > %[1]s/started; sleep 600 & wait'}`, gates))
 	testenv.Await(t, "the command to start", func() bool { return r.Read(gates+"/started") != "" })
-	killAll(t, r)
+	r.KillAll()
 	r.Expect(0, "cancel", id)
 	if err := exec.Command("flock", "-n", gates+"/lock", "true").Run(); err != nil {
 		t.Error("the command has outlived the cancel")

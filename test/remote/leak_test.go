@@ -190,7 +190,7 @@ func TestKilledAtEveryCallFedsubLeaksNothing(t *testing.T) {
 				hook := map[string]func(func(vasttest.Request)){"before": server.Before, "after": server.After}[when]
 				hook(func(request vasttest.Request) {
 					if request.Call == call {
-						first.Do(func() { killAll(t, r); killed.Store(true) })
+						first.Do(func() { r.KillAll(); killed.Store(true) })
 					}
 				})
 				r.Run("submit", r.Write("job.yaml", once(tally, "true")), "--wait")
@@ -208,7 +208,7 @@ func TestANewFerryTakesUpARunningCommand(t *testing.T) {
 	server := market(t, r, vasttest.Config{})
 	id := r.Submit(once(tally, "echo early; "+until(tally+"/go")+"; echo late"))
 	testenv.Await(t, "the command to start", func() bool { return r.Read(tally+"/ran") != "" })
-	killAll(t, r)
+	r.KillAll()
 	r.Expect(0, "tick")
 	testenv.Await(t, "the tick's ferry", func() bool { return len(processes(r, "ferry")) == 1 })
 	server.Instances()[0].Machine.CutConnections()
@@ -227,7 +227,7 @@ func TestACommandOutlivesAFerryThatIsSlowToBeReplaced(t *testing.T) {
 	server := market(t, r, vasttest.Config{})
 	id := r.Submit(once(tally, until(tally+"/go")))
 	testenv.Await(t, "the command to start", func() bool { return r.Read(tally+"/ran") != "" })
-	killAll(t, r)
+	r.KillAll()
 	// Like those of agents on the cluster, ticks without the key cannot start a ferry.
 	r.Env = append(r.Env, "VAST_API_KEY=")
 	r.Expect(5, "wait", id, "--timeout", "20s")
@@ -261,7 +261,7 @@ func TestARentalDestroysItselfIfTheLoginNodeDies(t *testing.T) {
 	server := market(t, r, vasttest.Config{})
 	server.After(func(request vasttest.Request) {
 		if request.Call == vasttest.Create {
-			killAll(t, r)
+			r.KillAll()
 		}
 	})
 	r.Run("submit", r.Write("job.yaml", once(tally, "true")))
@@ -411,7 +411,7 @@ func TestAHostileRentalStaysWithinItsBounds(t *testing.T) {
 	slow(t)
 	r := rig.New(t)
 	market(t, r, vasttest.Config{})
-	status := r.Wait(3, r.Submit(`{backend: vast, command: 'head -c 3000000 /dev/zero > big', outputs: [big], burst: {budget: 1, max_output: 2M}}`))
+	status := r.Wait(3, r.Submit(`{backend: vast, command: 'head -c 3000000 /dev/zero > big', outputs: [big], burst: {budget: 1, max_output: 2M, rescue_time: 1s}}`))
 	if !strings.Contains(status.Reason, "max_output") || r.Read("big") != "" || len(status.Workers[0].Attempts) != 1 {
 		t.Errorf("outputs over the limit: %s", status.Reason)
 	}

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/record"
@@ -17,7 +16,6 @@ import (
 	"github.com/fedsub/fedsub/internal/testing/box"
 	standin "github.com/fedsub/fedsub/internal/testing/market"
 	"github.com/fedsub/fedsub/internal/testing/rig"
-	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/vast/vasttest"
 )
 
@@ -35,7 +33,10 @@ func slow(t *testing.T) {
 	t.Parallel()
 }
 
-var market, rentals = standin.Start, standin.Rentals
+var (
+	market, rentals       = standin.Start, standin.Rentals
+	host, listed, outside = box.Host, box.Listed, box.Outside
+)
 
 // noDoubles checks, for a run of one worker, that it never had two rentals at once.
 func noDoubles(t *testing.T, server *vasttest.Server) {
@@ -48,40 +49,11 @@ func noDoubles(t *testing.T, server *vasttest.Server) {
 	}
 }
 
-// host starts one of the user's own machines.
-func host(t testing.TB, r *rig.Rig, o box.Options) *box.Box {
-	t.Helper()
-	o.Hide, o.Env = []string{r.Root}, append(o.Env, "PATH="+rig.Bin(t)+":/usr/bin:/bin")
-	return box.Start(t, o)
-}
-
-// listed is the configuration of a user with these hosts.
-func listed(r *rig.Rig, slots int, boxes ...*box.Box) string {
-	var sshConfig string
-	var hosts []string
-	for _, b := range boxes {
-		sshConfig += r.Read(b.Config)
-		hosts = append(hosts, fmt.Sprintf("{ssh: %s, slots: %d}", b.Alias, slots))
-	}
-	return fmt.Sprintf("ssh_options: [-F, %q]\nhosts: [%s]\n", r.Write("../ssh_config", sshConfig), strings.Join(hosts, ", "))
-}
-
 // processes lists the user's processes that run one of fedsub's hidden commands.
 func processes(r *rig.Rig, command string) []int {
 	return slices.DeleteFunc(r.Processes(), func(pid int) bool {
 		argv := strings.Split(r.Read(fmt.Sprintf("/proc/%d/cmdline", pid)), "\x00")
 		return len(argv) < 2 || argv[1] != command
-	})
-}
-
-// killAll is the death of the login node.
-func killAll(t *testing.T, r *rig.Rig) {
-	testenv.Await(t, "every process to die", func() bool {
-		pids := r.Processes()
-		for _, pid := range pids {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
-		}
-		return len(pids) == 0
 	})
 }
 
@@ -125,22 +97,11 @@ func holding(dir, text string) (paths []string) {
 	return paths
 }
 
-func touch(t testing.TB, path string) {
+func touch(t *testing.T, path string) {
 	t.Helper()
 	if err := os.WriteFile(path, nil, 0o644); err != nil {
 		t.Fatal(err)
 	}
-}
-
-// outside makes a folder that the test and every machine can see, for gates and tallies.
-func outside(t testing.TB) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "outside-")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return dir
 }
 
 // until is a shell line that waits for a file.

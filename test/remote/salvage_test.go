@@ -54,7 +54,7 @@ func TestTheCommandOfADamagedRunOnAHostIsEndedWithoutItsFerry(t *testing.T) {
 	for _, id := range []string{lostState, lostBoth, whole} {
 		r.AwaitFile(filepath.Join(gates, id+".up"))
 	}
-	killAll(t, r)
+	r.KillAll()
 	r.Truncate(r.Open(lostState).Path("state", "*.json"))
 	r.Truncate(r.Open(lostBoth).Path("state", "*.json"))
 	r.Truncate(r.Open(lostBoth).Path("workers", "main.0", "*.json"))

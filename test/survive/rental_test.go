@@ -12,6 +12,7 @@ import (
 
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/testing/box"
+	"github.com/fedsub/fedsub/internal/testing/market"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/toy"
 	"github.com/fedsub/fedsub/vast/vasttest"
@@ -29,12 +30,8 @@ func TestKillStormWithARental(t *testing.T) {
 		t.Run(compress, func(t *testing.T) {
 			t.Parallel()
 			s := &storm{site: newSite(t, watchful), chance: rand.New(rand.NewPCG(seed(t), 0)), kills: map[string]int{}}
-			market, err := vasttest.Start(vasttest.Config{Machines: true, Hide: []string{s.Root}, Env: []string{"PATH=" + rig.Bin(t) + ":/usr/bin:/bin"}})
-			s.must(err)
-			defer market.Close()
-			s.Env = append(s.Env, "VAST_URL="+market.URL, "VAST_API_KEY="+market.Key)
-
-			status := s.stormWithRental(market, rounds, spec("burst: {budget: 5, min_workers: 1, max_workers: 1}", compress))
+			server := market.Start(t, s.Rig, vasttest.Config{})
+			status := s.stormWithRental(server, rounds, spec("burst: {budget: 5, min_workers: 1, max_workers: 1}", compress))
 			s.checkRounds(status, workers)
 			if compress == "lossless" {
 				_, want := undisturbed(t, spec("", "none"))
@@ -42,8 +39,8 @@ func TestKillStormWithARental(t *testing.T) {
 			} else {
 				s.checkRounded(status, toy.Expect(toy.Everyone(workers, rounds)...))
 			}
-			if left := market.Instances(); len(left) > 0 || len(market.History()) < 2 {
-				t.Errorf("of %d rentals, these are left: %+v", len(market.History()), left)
+			if left := server.Instances(); len(left) > 0 || len(server.History()) < 2 {
+				t.Errorf("of %d rentals, these are left: %+v", len(server.History()), left)
 			}
 			t.Logf("%d kills: %v", s.total(), s.kills)
 			for _, kind := range []string{"tick", "wait", "agent", "ferry", "connection", "rental"} {
@@ -55,7 +52,7 @@ func TestKillStormWithARental(t *testing.T) {
 	}
 }
 
-func (s *storm) stormWithRental(market *vasttest.Server, rounds int, spec string) *view.Status {
+func (s *storm) stormWithRental(server *vasttest.Server, rounds int, spec string) *view.Status {
 	var gates []gate
 	for round := 1; round <= rounds; round++ {
 		gates = append(gates, s.shut(fmt.Sprint("before.", round)))
@@ -72,7 +69,7 @@ func (s *storm) stormWithRental(market *vasttest.Server, rounds int, spec string
 	for i, gate := range gates {
 		// The rental has no gates, so it is fetching its model or sending its update when a round has just opened.
 		s.await("the next round", func(status *view.Status) bool { return status.Model != "" && status.Round == i })
-		s.upsetRental(market, i+1)
+		s.upsetRental(server, i+1)
 		gate.open()
 		s.killOne("agent", "worker")
 	}
@@ -83,8 +80,8 @@ func (s *storm) stormWithRental(market *vasttest.Server, rounds int, spec string
 }
 
 // upsetRental leaves every third round in peace, so that there are differences to interrupt and not only full copies.
-func (s *storm) upsetRental(market *vasttest.Server, round int) {
-	for _, rental := range market.Instances() {
+func (s *storm) upsetRental(server *vasttest.Server, round int) {
+	for _, rental := range server.Instances() {
 		// In round 1 it may still be getting fedsub, which would take long on a slow link.
 		if rental.Machine == nil || round == 1 {
 			continue
@@ -92,7 +89,7 @@ func (s *storm) upsetRental(market *vasttest.Server, round int) {
 		rental.Machine.Throttle(400_000)
 		switch {
 		case round == 7:
-			market.Afflict(rental.ID, vasttest.Exited)
+			server.Afflict(rental.ID, vasttest.Exited)
 			s.count("rental")
 		case round%3 == 0:
 			s.killOne("ferry", "ferry")

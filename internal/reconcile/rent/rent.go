@@ -61,6 +61,8 @@ func (n Need) Obstacle() record.Hold {
 // Funds is what a run may still spend on leases.
 type Funds struct {
 	Dollars float64
+	// SetupGB must be paid for each rental, beside its image, before it is of any use.
+	SetupGB float64
 	// IfTooFew is the hold to set if they buy nothing.
 	IfTooFew record.Hold
 }
@@ -92,7 +94,7 @@ func Choose(need Need, offers []offer.Offer, funds Funds, fullLease time.Duratio
 	}
 	for count := min(len(need.Workers), len(offers)); count >= max(need.Least, 1); count-- {
 		// The first leases share what is left, so that one rental does not take it all from the next.
-		hours := affordableHours(offers[:count], funds.Dollars)
+		hours := affordableHours(offers[:count], funds)
 		if hours >= fullLease.Hours()/2 {
 			return Choice{
 				Workers: need.Workers[:count],
@@ -104,13 +106,13 @@ func Choose(need Need, offers []offer.Offer, funds Funds, fullLease time.Duratio
 	return Choice{Hold: funds.IfTooFew}
 }
 
-func affordableHours(offers []offer.Offer, dollars float64) float64 {
+func affordableHours(offers []offer.Offer, funds Funds) float64 {
 	var setup, rate float64
 	for _, o := range offers {
-		setup += setupCost(o)
+		setup += setupCost(o) + funds.SetupGB*o.DownCost
 		rate += o.Rate
 	}
-	return (dollars - setup) / rate
+	return (funds.Dollars - setup) / rate
 }
 
 func setupCost(o offer.Offer) float64 { return offer.ImageGB * o.DownCost }

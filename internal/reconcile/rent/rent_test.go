@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fedsub/fedsub/aggregate/weights"
 	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/backend/rental/offer"
 	"github.com/fedsub/fedsub/internal/record"
@@ -91,12 +90,17 @@ func TestMoneyIsFinalOnlyWhenNoLeaseHoldsAny(t *testing.T) {
 
 func TestAQueryCountsTheModelsTraffic(t *testing.T) {
 	r, s := wanting(t, "")
-	if got := Query(r, s, "main", []int64{7}); got.GPUs != 2 || got.Avoid[0] != 7 || got.Usage != (offer.Usage{DiskGB: 20, SetupGB: 10}) {
+	if got := Query(r, s, "main", TrafficOf(r, "main", ModelSize{}), []int64{7}); got.GPUs != 2 || got.Avoid[0] != 7 || got.Usage != (offer.Usage{DiskGB: 20, SetupGB: 10}) {
 		t.Errorf("with no model: %+v", got)
 	}
-	s.Rounds.Seconds, s.Rounds.Models = 1800, []*record.Model{{Round: 50, Digest: weights.Digest{Size: 1e9}}}
-	if got := Query(r, s, "main", nil).Usage; got != (offer.Usage{DiskGB: 20, SetupGB: 10, DownGBPerHour: 2, UpGBPerHour: 2, Hours: 5}) {
-		t.Errorf("with one: %+v", got)
+	s.Rounds.Seconds, s.Rounds.Models = 1800, []*record.Model{{Round: 50}}
+	r.SyncBytes = map[string]int64{"main": 200e9}
+	for compress, perHour := range map[string]float64{spec.CompressNone: 2, spec.CompressLossless: 1.6, spec.CompressInt4: 0.2578125} {
+		r.Spec.Federate.Compress = compress
+		got := Query(r, s, "main", TrafficOf(r, "main", ModelSize{Bytes: 1e9}), nil).Usage
+		if math.Abs(got.UpGBPerHour-perHour) > 1e-6 || got.DownGBPerHour != got.UpGBPerHour || got.SetupGB != 211 || got.Hours != 5 {
+			t.Errorf("with a model and %s: %+v", compress, got)
+		}
 	}
 }
 
@@ -149,7 +153,7 @@ func TestARunThatFindsNothingSpendsUnderHalfOfADaysQuota(t *testing.T) {
 	for _, workers := range []int{3, 500} {
 		r, s := wanting(t, "")
 		s.Wants[1].Parts = []record.Part{{Group: "main", Ranks: make([]int, workers)}}
-		config, query, fetched := spec.DefaultConfig(), Query(r, s, "main", nil), 0
+		config, query, fetched := spec.DefaultConfig(), Query(r, s, "main", Traffic{}, nil), 0
 		for at := now; at.Sub(now) < 24*time.Hour; at = s.RentalHold().Until {
 			EndSearch(r, s, Fruitless(record.Hold{Reason: "too dear"}, query, config, at), config, at)
 			fetched += query.Limit
@@ -166,7 +170,7 @@ func TestAnOfferMustOutlastTheRun(t *testing.T) {
 	s.Rounds.Models = []*record.Model{{}}
 	for round, want := range map[time.Duration]time.Duration{time.Minute: day, time.Hour: 5 * day, day: 7 * day} {
 		s.Rounds.Seconds = round.Seconds()
-		if got := Query(r, s, "main", nil).MinDuration; got != want {
+		if got := Query(r, s, "main", Traffic{}, nil).MinDuration; got != want {
 			t.Errorf("for 60 rounds of %s: %s", round, got)
 		}
 	}

@@ -28,7 +28,7 @@ const (
 )
 
 // Query describes the machines that could run one worker of a group. avoid lists those that failed lately.
-func Query(r *record.Run, s *record.State, group string, avoid []int64) offer.Query {
+func Query(r *record.Run, s *record.State, group string, traffic Traffic, avoid []int64) offer.Query {
 	burst, resources := r.Burst(), r.Spec.Group(group).Resources
 	workers := min(r.Spec.Group(group).Count, burst.MaxWorkers)
 	for _, want := range s.Wants {
@@ -41,7 +41,7 @@ func Query(r *record.Run, s *record.State, group string, avoid []int64) offer.Qu
 	for _, suspect := range s.Suspects {
 		avoid = append(avoid, suspect.Machine)
 	}
-	use := usage(r, s, group)
+	use := usage(r, s, group, traffic)
 	expected := max(time.Duration(min(use.Hours, longestNeeded.Hours())*float64(time.Hour)), r.Spec.Group(group).Time.D())
 	gpu, fit := gpusFor(burst)
 	return offer.Query{
@@ -64,18 +64,18 @@ func gpusFor(burst *spec.Burst) (spec.BurstGPU, offer.Fit) {
 	return gpu, fit
 }
 
-// usage estimates what one worker asks of a rental: a model down and an update up in each round.
-func usage(r *record.Run, s *record.State, group string) offer.Usage {
-	u := offer.Usage{DiskGB: r.Burst().DiskGB, SetupGB: offer.ImageGB}
-	if r.Batch(group) || s.Rounds.Newest() == nil {
+// usage estimates what one worker asks of a rental.
+func usage(r *record.Run, s *record.State, group string, traffic Traffic) offer.Usage {
+	u := offer.Usage{DiskGB: r.Burst().DiskGB, SetupGB: offer.ImageGB + traffic.SetupGB()}
+	if r.Batch(group) || s.Rounds.Newest() == nil && traffic.FirstModel == 0 {
 		return u
 	}
 	round := assumedRound
 	if s.Rounds.Seconds > 0 {
 		round = time.Duration(max(s.Rounds.Seconds, 1) * float64(time.Second))
 	}
-	perHour := float64(s.Rounds.Newest().Digest.Size) / gigabyte / round.Hours()
-	u.DownGBPerHour, u.UpGBPerHour = perHour, perHour
+	u.DownGBPerHour = float64(traffic.Down) / gigabyte / round.Hours()
+	u.UpGBPerHour = float64(traffic.Up) / gigabyte / round.Hours()
 	roundsLeft := s.Rounds.Target - s.Rounds.Committed()
 	u.Hours = max(float64(roundsLeft)*round.Hours(), 0.25)
 	return u

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/fedsub/fedsub/aggregate/codec"
+	"github.com/fedsub/fedsub/internal/remote/transport"
 	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -106,7 +107,7 @@ func (c *Courier) plainFilesMayDo(ctx context.Context, err error) bool {
 	if ctx.Err() != nil || errors.As(err, new(linkError)) {
 		return false
 	}
-	if !sys.Full(err) { // The agent tells of a full disk.
+	if !sys.Full(err) && !errors.Is(err, transport.ErrFull) { // The agent tells of a full disk.
 		c.warnOnce("moves a model uncompressed: " + err.Error())
 	}
 	return true

@@ -41,6 +41,8 @@ type Ferry struct {
 	// job is the job's record as last read, and activity is what to write there.
 	job      atomic.Pointer[record.Job]
 	activity atomic.Pointer[string]
+	// trouble is recorded with the next activity or heartbeat.
+	trouble atomic.Pointer[string]
 	// occupiesSlot means that an attempt has been opened on the machine, and not yet cleared away.
 	occupiesSlot atomic.Bool
 	// noWorkLeft means that the job has ended or been told to, and runGone that its run has been deleted.

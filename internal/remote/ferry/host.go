@@ -19,6 +19,11 @@ func (f *Ferry) noteHost(change func(*record.Machine)) {
 	})
 }
 
+// NoteFullDisk keeps work away from the host until it has more than so many bytes free.
+func (f *Ferry) NoteFullDisk(room int64) {
+	f.noteHost(func(m *record.Machine) { m.Filled, m.RoomWhenFilled = f.run.Home.Now(), room })
+}
+
 // DescribeGPUs copies into a machine's record what it says of its GPUs.
 func DescribeGPUs(m *record.Machine, hello runner.Hello) {
 	const maxCards = 64

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/remote/runner"
 )
@@ -79,6 +81,9 @@ func (f *Ferry) checkHost(ctx context.Context, job *record.Job) (refusal string)
 		problem = "it has no usable GPU: " + Sanitize(cmp.Or(hello.NoCards, "none is listed"))
 	}
 	f.noteHost(func(m *record.Machine) {
+		if problem == "" && m.StillFull(f.run.Home.Now(), hello.Room) {
+			problem = fmt.Sprintf("it %s: the %s that are free under ~/.fedsub were too few", record.HasFullDisk, humanize.Bytes(uint64(max(hello.Room, 0))))
+		}
 		m.Problem = problem
 		if err == nil {
 			DescribeGPUs(m, hello)

@@ -29,6 +29,9 @@ func (f *Ferry) Report(format string, args ...any) {
 	f.activity.Store(&activity)
 }
 
+// ReportTrouble says what the user must look into. Empty text means that all is well again.
+func (f *Ferry) ReportTrouble(text string) { f.trouble.Store(&text) }
+
 // takeJob puts this process on record as the job's ferry.
 func (f *Ferry) takeJob() error {
 	home := f.run.Home
@@ -79,6 +82,13 @@ func (f *Ferry) ConfirmJob(ctx context.Context) error {
 // LogEvent puts an event in the run's journal, if it can. No work depends on that.
 func (f *Ferry) LogEvent(kind, format string, args ...any) {
 	_ = f.changeJob(func(s *record.State, _ *record.Job) { s.Log(f.run.Home.Now(), kind, format, args...) })
+}
+
+// Notify queues a notice, if the run sends any and the state can be written.
+func (f *Ferry) Notify(kind, format string, args ...any) {
+	if f.run.Notify {
+		_ = f.changeJob(func(s *record.State, _ *record.Job) { s.Tell(f.run.Home.Now(), kind, format, args...) })
+	}
 }
 
 // recordOver notes that the job needs no more ferrying, and why the machine was not used, if it was not.
@@ -136,6 +146,9 @@ func (f *Ferry) followJob(ctx context.Context, state *record.State) bool {
 func (f *Ferry) recordActivity(job *record.Job) {
 	home := f.run.Home
 	activity, trouble := *f.activity.Load(), ""
+	if reported := f.trouble.Load(); reported != nil {
+		trouble = *reported
+	}
 	_, dialErr := f.link.Contact()
 	if dialErr != nil && job.HasStarted() {
 		activity = "unreachable"

@@ -33,7 +33,7 @@ func (f *Ferry) freeSlot(ctx context.Context) {
 	f.noteUnfitHost(ctx)
 }
 
-// noteUnfitHost keeps work away from a host that has failed the attempt's GPU check.
+// noteUnfitHost keeps work away from a host that the attempt has found unfit.
 func (f *Ferry) noteUnfitHost(ctx context.Context) {
 	attempt, err := f.LastAttempt(ctx)
 	if err == nil && attempt != nil && attempt.Cause == record.Unfit {

@@ -7,6 +7,7 @@
 //	    server-PID.json                        the server whose ferry holds the slot
 //	    code-HASH/                             a project's synced files, kept for its next run
 //	    code-HASH.json                         how sync left them
+//	    installed                              the lines of burst.install, once they have succeeded
 //	    params.EXT                             the model
 //	    params.EXT-origin.json                 the run's model that it stands for
 //	    attempt-RUN.WORKER.N/                  plan.json, order.json, log, residuals/, and a folder for each order
@@ -30,6 +31,8 @@ const (
 	MethodHello = "hello"
 	// MethodPulse takes a Pulse.
 	MethodPulse = "pulse"
+	// MethodRoom returns the free bytes on the disk of the root. Older servers lack it.
+	MethodRoom = "room"
 	// MethodHold takes a slot, and kills the servers that were given it before. So a ferry that was
 	// replaced while it was frozen cannot go on where it stood.
 	MethodHold = "hold"
@@ -80,6 +83,8 @@ type Hello struct {
 	// it cannot, or nothing while it does not know.
 	Watchdog string `json:"watchdog,omitempty"`
 	Offer    *Offer `json:"offer,omitempty"`
+	// Room is as for MethodRoom.
+	Room int64 `json:"room,omitempty"`
 }
 
 // Offer is what a machine that joins says of itself.
@@ -123,6 +128,8 @@ type Start struct {
 	Plan executor.Plan `json:"plan"`
 	// Code is the folder that sync has just filled.
 	Code string `json:"code"`
+	// Paths are variables that name paths under the root.
+	Paths map[string]string `json:"paths,omitempty"`
 	// Env is the machine's own variables, from the configuration.
 	Env []string `json:"env,omitempty"`
 	// Cards are the positions of the GPUs to show the command. With none it sees all.
@@ -133,8 +140,9 @@ type Start struct {
 
 // The keys of the orders that are no tasks.
 const (
-	KeyCheck = "check"
-	KeyClose = "close"
+	KeyInstall = "install"
+	KeyCheck   = "check"
+	KeyClose   = "close"
 )
 
 // Order is what the runner should be doing. A key is carried out once, however often it is sent.

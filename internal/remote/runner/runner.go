@@ -16,8 +16,9 @@ import (
 
 // runner carries out one attempt's orders.
 type runner struct {
-	dir  string
-	exec *executor.Local
+	installLines string
+	dir          string
+	exec         *executor.Local
 	// current is the order under way, or the last one. done is closed when it has ended.
 	current Order
 	done    chan struct{}
@@ -39,7 +40,7 @@ func Run(ctx context.Context, dir string) error {
 	start.Plan.UsageFile = usage.File(start.Plan.Log)
 	start.Plan.Shells.Socket = rand.Text()
 	_ = save(filepath.Join(dir, shellFile), start.Plan.Shells.Socket) // Without it the worker still runs.
-	r := &runner{dir: dir, done: make(chan struct{}), spare: func(error) {}}
+	r := &runner{dir: dir, installLines: start.Plan.Install, done: make(chan struct{}), spare: func(error) {}}
 	close(r.done)
 	r.halted, r.halt = context.WithCancelCause(ctx)
 	r.exec = executor.NewLocal(start.Plan, func(pgid int) {
@@ -114,7 +115,7 @@ func (r *runner) obey(order Order) (begun bool) {
 	// A task's files go when the next one comes. The other orders' outcomes stay, for a ferry
 	// that takes up the attempt and asks again.
 	last := r.current.Task.Key
-	lastWasTask := last != "" && last != KeyCheck
+	lastWasTask := last != "" && last != KeyInstall && last != KeyCheck
 	if lastWasTask && order.Task.Key != KeyClose {
 		_ = os.RemoveAll(filepath.Join(r.dir, orderFolder(last)))
 	}
@@ -132,6 +133,8 @@ func (r *runner) carryOut(ctx context.Context, task executor.Task, done chan<- s
 	err := os.MkdirAll(dir, 0o700)
 	switch {
 	case err != nil:
+	case task.Key == KeyInstall:
+		err = r.install(ctx)
 	case task.Key == KeyCheck:
 		err = r.exec.Check(ctx)
 	case task.Key == KeyClose:

@@ -38,7 +38,7 @@ func (s *Server) Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	methods := map[string]func(context.Context, json.RawMessage) (any, error){
 		MethodHello: method(s.hello), MethodPulse: method(s.pulse), MethodEnter: method(s.enter),
 		MethodStart: method(s.start), MethodDo: method(s.do), MethodClear: method(s.clear), MethodMeasure: method(s.measure),
-		MethodDropUnchanged: method(s.dropUnchanged), MethodHold: method(s.hold),
+		MethodDropUnchanged: method(s.dropUnchanged), MethodHold: method(s.hold), MethodRoom: method(s.room),
 		MethodDescribeModel: method(s.describeModel), MethodDecodeModel: method(s.decodeModel),
 		MethodEncodeUpdate: method(s.encodeUpdate), MethodKeepResidual: method(s.keepResidual),
 		MethodCounters:  method(readCounters),
@@ -84,7 +84,7 @@ func (s *Server) environment() []string {
 }
 
 func (s *Server) hello(ctx context.Context, _ struct{}) (Hello, error) {
-	hello := Hello{Protocol: store.Protocol, Offer: s.Offer}
+	hello := Hello{Protocol: store.Protocol, Offer: s.Offer, Room: sys.Real().FS.Free(s.Root)}
 	var err error
 	hello.Cards, err = gpu.List(ctx, s.environment())
 	if err != nil {
@@ -93,6 +93,10 @@ func (s *Server) hello(ctx context.Context, _ struct{}) (Hello, error) {
 	verdict, _ := os.ReadFile(s.path("watchdog"))
 	hello.Watchdog = strings.TrimSpace(string(verdict))
 	return hello, nil
+}
+
+func (s *Server) room(context.Context, struct{}) (int64, error) {
+	return sys.Real().FS.Free(s.Root), nil
 }
 
 func (s *Server) pulse(_ context.Context, p Pulse) (ok bool, err error) {

@@ -61,6 +61,9 @@ func (s *Server) resolvePaths(start *Start) {
 	plan.States = s.path(plan.States)
 	plan.Log = s.path(start.Log())
 	plan.Mounts = []string{s.Root}
+	for variable, name := range start.Paths {
+		plan.Env = append(plan.Env, variable+"="+s.path(name))
+	}
 	for i, output := range plan.Outputs {
 		plan.Outputs[i] = resolve(output)
 	}

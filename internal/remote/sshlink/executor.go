@@ -40,6 +40,10 @@ type attemptExecutor struct {
 	// pushedModel is the model, or the stream, that was sent last.
 	pushedModel pushedModel
 	courier     *courier.Courier
+	// syncedClients are those whose shards were sent before a task.
+	syncedClients map[int]bool
+	// waitsForRoom means that a fetch is held up by this side's disk.
+	waitsForRoom atomic.Bool
 
 	// shells takes the sessions of `fedsub shell`, from Check until Close.
 	shells *shell.Listener
@@ -49,6 +53,8 @@ type attemptExecutor struct {
 	copyingLog sync.Mutex
 	// logReserved is the offset up to which the log's traffic is reserved.
 	logReserved int64
+	// logEnd is the size that a long log had when its end was last copied.
+	logEnd int64
 }
 
 func (l *Link) newExecutor(attempt *record.Attempt) *attemptExecutor {
@@ -59,6 +65,7 @@ func (l *Link) newExecutor(attempt *record.Attempt) *attemptExecutor {
 		group:                 l.run.Spec.Group(l.worker.Group),
 		far:                   runner.Attempt{Slot: l.slotDir(), Name: fmt.Sprint(l.run.ID, ".", l.worker, ".", attempt.N)},
 		codeDir:               path.Join(l.slotDir(), fmt.Sprintf("code-%x", xxh3.HashString(l.run.Spec.Dir))),
+		syncedClients:         map[int]bool{},
 		earlierOutputsFetched: earlier != nil && earlier.fetched.Load(),
 	}
 	e.courier = courier.New(courierLink{e}, l.run.Spec.Federate, l.run.Scratch(l.worker, attempt.N))
@@ -85,18 +92,22 @@ func (e *attemptExecutor) Close(ctx context.Context) error {
 	if !e.started.Load() || detached(ctx) {
 		return nil
 	}
-	_, err := e.order(ctx, executor.Task{Key: runner.KeyClose})
+	err := e.withinBootTimeout(ctx, func(ctx context.Context) error {
+		_, err := e.order(ctx, executor.Task{Key: runner.KeyClose})
+		return err
+	})
 	if errors.Is(err, executor.ErrDetached) {
 		return err
 	}
 	// The log and outputs of a failed or stopped attempt are still worth a short wait.
+	untilStopped := ctx
 	ctx, cancel := withGrace(ctx, max(e.graceAfterStop(), e.run.FetchTime(e.group.Name)))
 	defer cancel()
 	defer e.ferry.Report(ferry.Idle)
 	var wg sync.WaitGroup
 	wg.Go(func() { e.copyWholeLog(ctx) })
 	wg.Go(func() { e.copyLastUsage(ctx) })
-	err = e.fetchOutputs(ctx)
+	err = e.fetchOutputs(ctx, untilStopped)
 	wg.Wait()
 	if detached(ctx) {
 		return executor.ErrDetached // The next ferry fetches the rest.

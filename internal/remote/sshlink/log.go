@@ -2,11 +2,19 @@ package sshlink
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/remote/ferry"
 	"github.com/fedsub/fedsub/internal/remote/transport"
+)
+
+// Of a log that is longer than its head, only the tail is fetched besides.
+const (
+	logHeadSize  = 256 << 20
+	logTailSize  = 4 << 20
+	logCutNotice = "\nfedsub: this log is too long to follow; its end is fetched when the command has ended\n"
 )
 
 // logTimeout is how long anything but an attempt's end waits for the log.
@@ -27,7 +35,42 @@ func (e *attemptExecutor) copyLogIfFree(ctx context.Context) {
 func (e *attemptExecutor) copyWholeLog(ctx context.Context) {
 	e.copyingLog.Lock()
 	defer e.copyingLog.Unlock()
-	e.copyLog(ctx, func(traffic ferry.Traffic) error { return e.ferry.Reserve(ctx, traffic) })
+	reserve := func(traffic ferry.Traffic) error { return e.ferry.Reserve(ctx, traffic) }
+	// A failure to fetch the log changes nothing of how the attempt ends.
+	_ = e.whileMoving(ctx, "uploading its log", new(transport.Meter), func(ctx context.Context) error {
+		e.copyLog(ctx, reserve)
+		return e.copyLogEnd(ctx)
+	})
+}
+
+// copyLogEnd puts the tail of a long log after its head, in the place of any earlier tail.
+func (e *attemptExecutor) copyLogEnd(ctx context.Context) error {
+	const tailAt = logHeadSize + int64(len(logCutNotice))
+	file, err := os.OpenFile(e.run.Log(e.worker, e.attempt.N), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || info.Size() < tailAt {
+		return err
+	}
+	return e.connection.do(ctx, func(conn *transport.Conn) error {
+		size, err := conn.Size(ctx, e.far.Log())
+		if err != nil || size <= max(e.logEnd, logHeadSize) {
+			return err
+		}
+		if err := e.ferry.Reserve(ctx, ferry.Traffic{Received: logTailSize}); err != nil {
+			return err
+		}
+		from := max(size-logTailSize, logHeadSize)
+		tail, err := conn.ReadFrom(ctx, e.far.Log(), from, logTailSize)
+		if err != nil {
+			return err
+		}
+		e.logEnd = size
+		_, err = file.WriteAt(append(fmt.Appendf(nil, "fedsub: %d bytes are left out here\n", from-logHeadSize), tail...), tailAt)
+		return err
+	})
 }
 
 // copyLog goes on from the local file's size, so a new ferry needs no other record of how far the
@@ -43,7 +86,7 @@ func (e *attemptExecutor) copyLog(ctx context.Context, reserve func(ferry.Traffi
 	if err != nil {
 		return
 	}
-	for offset := info.Size(); offset < maxLog; {
+	for offset := info.Size(); offset < logHeadSize; {
 		if offset+pieceSize > e.logReserved {
 			if reserve(ferry.Traffic{Received: pieceSize}) != nil {
 				return
@@ -59,8 +102,8 @@ func (e *attemptExecutor) copyLog(ctx context.Context, reserve func(ferry.Traffi
 			return
 		}
 		isLast := len(piece) < pieceSize
-		if offset+int64(len(piece)) >= maxLog {
-			piece = append(piece, "\nfedsub: the rest of this log is not fetched\n"...)
+		if offset+int64(len(piece)) >= logHeadSize {
+			piece = append(piece[:logHeadSize-offset], logCutNotice...)
 		}
 		_, err = file.WriteAt(piece, offset)
 		if err != nil || isLast {

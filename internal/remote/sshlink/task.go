@@ -1,6 +1,7 @@
 package sshlink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,17 +20,24 @@ import (
 // Run implements executor.Executor. It sends the model, runs the task, and fetches the task's files.
 func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.Outcome {
 	defer e.ferry.Report(ferry.Idle)
+	outcome := e.runTask(ctx, task)
+	failure := outcome.Err
+	if failure == nil && outcome.Failure != "" {
+		failure = errors.New("the command " + outcome.Failure)
+	}
+	if failure != nil && !outcome.Stopped {
+		modelSize, _, _ := executor.SizeOf(task.Params) // A task without a model needs no room for an update.
+		outcome.Err = cmp.Or(e.blameFullDisk(ctx, failure, max(modelSize, 0)), outcome.Err)
+	}
+	return outcome
+}
+
+func (e *attemptExecutor) runTask(ctx context.Context, task executor.Task) executor.Outcome {
 	farTask := e.withFarPaths(task)
 
 	var down, up transport.Meter
 	start := time.Now()
-	model := courier.Model{Local: task.Params, Far: farTask.Params, Trained: task.Output != "", Epoch: task.Epoch}
-	err := withinTaskTimeout(down.Counting(ctx), task, func(ctx context.Context) error {
-		if err := e.courier.Send(ctx, model); err != nil {
-			return err
-		}
-		return e.pushInputs(ctx, task.In, farTask.In)
-	})
+	err := e.sendTaskFiles(ctx, task, farTask, &down)
 	transfer := executor.Transfer{Down: executor.Leg{Bytes: down.Sent.Load(), Time: time.Since(start)}}
 	farTask.Pace = executor.Shorten(task.Pace, transfer.Down.Time)
 
@@ -45,7 +53,7 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 	start = time.Now()
 	outcome := reply.Outcome
 	if err == nil && outcome.Failure == "" {
-		err = withinTaskTimeout(up.Counting(ctx), task, func(ctx context.Context) (err error) {
+		err = e.moveModel(ctx, task, "uploading", &up, func(ctx context.Context) (err error) {
 			outcome.Failure, err = e.pullTaskFiles(ctx, task, farTask, reply)
 			return err
 		})
@@ -61,12 +69,26 @@ func (e *attemptExecutor) Run(ctx context.Context, task executor.Task) executor.
 		outcome.Stopped = true
 		outcome.TimedOut = timedOut(running, ctx)
 		outcome.Failure = "was stopped"
-	case errors.Is(err, executor.ErrStopped) || errors.Is(err, executor.ErrLost):
+	case errors.Is(err, executor.ErrStopped) || errors.Is(err, executor.ErrLost) || errors.Is(err, executor.ErrSync):
 		outcome.Err = err
 	case err != nil:
 		outcome.Err = fmt.Errorf("%w: %w", executor.ErrLost, err)
 	}
 	return outcome
+}
+
+// sendTaskFiles gives the machine all that a task needs. The meter leaves out shards, which travel only once.
+func (e *attemptExecutor) sendTaskFiles(ctx context.Context, task, farTask executor.Task, meter *transport.Meter) error {
+	if err := e.syncShards(ctx, task); err != nil {
+		return err
+	}
+	return e.moveModel(ctx, task, "syncing the model", meter, func(ctx context.Context) error {
+		model := courier.Model{Local: task.Params, Far: farTask.Params, Trained: task.Output != "", Epoch: task.Epoch}
+		if err := e.courier.Send(ctx, model); err != nil {
+			return err
+		}
+		return e.pushInputs(ctx, task.In, farTask.In)
+	})
 }
 
 // withFarPaths returns the task as the runner must see it.
@@ -86,11 +108,11 @@ func (e *attemptExecutor) withFarPaths(task executor.Task) executor.Task {
 	return task
 }
 
-// withinTaskTimeout bounds a transfer. A machine that answers its pulses and barely moves a file
+// moveModel bounds a transfer. A machine that answers its pulses and barely moves a file
 // would otherwise hold up the round, and bill, for ever.
-func withinTaskTimeout(ctx context.Context, task executor.Task, transfer func(context.Context) error) error {
+func (e *attemptExecutor) moveModel(ctx context.Context, task executor.Task, what string, meter *transport.Meter, transfer func(context.Context) error) error {
 	tooSlow := fmt.Errorf("moving the model took longer than federate.timeout (%s)", task.Timeout)
-	return runWithTimeout(ctx, task.Timeout, tooSlow, transfer)
+	return runWithTimeout(ctx, task.Timeout, tooSlow, func(ctx context.Context) error { return e.whileMoving(ctx, what, meter, transfer) })
 }
 
 // withBackupTimeout ends a while after the task's timeout, which the far side keeps unless it is

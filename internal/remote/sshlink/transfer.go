@@ -24,7 +24,6 @@ import (
 // These bound what a remote machine may put on this side's disk.
 const (
 	maxResult      = 1<<20 + 1
-	maxLog         = 256 << 20
 	maxOutputFiles = 100_000
 	// An update may be this many times its model's size, as when 8-bit values come back as float64.
 	maxGrowth = 8
@@ -148,11 +147,15 @@ func (e *attemptExecutor) pullFolder(ctx context.Context, far, local string, lim
 
 // retryWhileDiskIsFull repeats a fetch while this side's disk is full, which is no fault of the machine's.
 func (e *attemptExecutor) retryWhileDiskIsFull(ctx context.Context, fetch func(*transport.Conn) error) error {
+	defer e.waitsForRoom.Store(false)
+	defer e.ferry.ReportTrouble("")
 	for {
 		err := e.connection.do(ctx, fetch)
 		if !sys.Full(err) {
 			return err
 		}
+		e.waitsForRoom.Store(true)
+		e.ferry.ReportTrouble(fmt.Sprintf("%s cannot deliver its update, since the disk of %s is full", e.worker, e.run.Data()))
 		e.ferry.Report(ferry.WaitingForRoom)
 		if e.run.Home.Clock.Sleep(ctx, min(e.config.Beat(), 5*time.Second)) != nil {
 			return err

@@ -55,7 +55,7 @@ func unsynced(dir, code string, g *spec.Group, command spec.Command, log string)
 		return name
 	}
 	add := func(name string) {
-		if name != "" && len(names) < most && !overlaps(name, g.Sync) && !overlaps(name, names) {
+		if name != "" && len(names) < most && !overlaps(name, g.SyncedPaths()) && !overlaps(name, names) {
 			names = append(names, name)
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 	"unicode/utf8"
+
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // A Conn is the near end of a connection. It is safe for concurrent use. Remote names are
@@ -230,7 +232,7 @@ func (c *Conn) Call(ctx context.Context, method string, in, out any) error {
 }
 
 // errorClasses are the errors that errors.Is still recognises after they have crossed the connection.
-var errorClasses = map[string]error{"absent": fs.ErrNotExist, "changed": ErrChanged, "large": ErrTooLarge}
+var errorClasses = map[string]error{"absent": fs.ErrNotExist, "changed": ErrChanged, "large": ErrTooLarge, "full": ErrFull}
 
 type farError struct {
 	text  string
@@ -239,6 +241,11 @@ type farError struct {
 
 func (e *farError) Error() string { return e.text }
 func (e *farError) Unwrap() error { return e.class }
+
+// FromFarEnd reports an error that the far end has answered with, other than for a file that changed at this one.
+func FromFarEnd(err error) bool {
+	return errors.As(err, new(*farError)) && !errors.Is(err, ErrChanged)
+}
 
 func (a answer) err() error {
 	if a.Error == "" {
@@ -251,6 +258,9 @@ func failure(err error) answer {
 	a := answer{Error: printable(err.Error())}
 	if a.Error == "" {
 		a.Error = "failed"
+	}
+	if sys.Full(err) {
+		err = ErrFull // The near end must not take it for its own disk.
 	}
 	for name, class := range errorClasses {
 		if errors.Is(err, class) {

@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -26,13 +26,14 @@ type Progress = func(done, total int64)
 // nothing is sent; what a broken transfer left is checked block by block and kept. The copy gets its
 // name only when it is whole and its checksum matches. Run one transfer to a name at a time.
 func (c *Conn) Push(ctx context.Context, local, remote string, progress Progress) error {
-	if err := c.push(ctx, local, remote, progress); err != nil {
+	if err := c.push(ctx, local, remote, progress, nil); err != nil {
 		return fmt.Errorf("push %s: %w", local, err)
 	}
 	return nil
 }
 
-func (c *Conn) push(ctx context.Context, local, remote string, progress Progress) error {
+// push compresses only if it is given a speed to go by.
+func (c *Conn) push(ctx context.Context, local, remote string, progress Progress, speed *linkSpeed) error {
 	local, err := filepath.EvalSymlinks(local)
 	if err != nil {
 		return err
@@ -43,7 +44,8 @@ func (c *Conn) push(ctx context.Context, local, remote string, progress Progress
 	}
 	defer root.Close()
 	near := nearDisk(root)
-	t := transfer{from: file{near, filepath.Base(local)}, to: file{c, remote}, limit: 1 << 62, window: c.window, progress: progress}
+	t := transfer{from: file{near, filepath.Base(local)}, to: file{c, remote}, limit: 1 << 62, window: c.window, speed: speed}
+	t.progress = progress
 	return t.run(ctx, near)
 }
 
@@ -64,8 +66,15 @@ func (c *Conn) Pull(ctx context.Context, remote, local string, maxBytes int64, p
 func (c *Conn) pull(ctx context.Context, remote string, root *os.Root, name, writer string, maxBytes int64, progress Progress) error {
 	near := nearDisk(root)
 	near.writer = writer
-	t := transfer{from: file{c, remote}, to: file{near, name}, writer: writer, limit: maxBytes, window: c.window, progress: progress}
+	t := transfer{from: file{c, remote}, to: file{near, name}, writer: writer, limit: maxBytes, window: c.window}
+	t.progress = progress
 	return t.run(ctx, near)
+}
+
+// Size returns the bytes of a far file, or zero if there is none.
+func (c *Conn) Size(ctx context.Context, remote string) (int64, error) {
+	a, err := c.do(ctx, request{Op: opStat, Name: remote}, nil)
+	return a.Size, err
 }
 
 // ReadFrom returns up to limit bytes of a far file, from offset on; none if it ends there.
@@ -106,10 +115,9 @@ type transfer struct {
 	writer   string
 	limit    int64
 	window   chan struct{}
-	progress Progress
-
-	mu         sync.Mutex
-	done, size int64
+	// speed is nil unless blocks may be compressed.
+	speed *linkSpeed
+	tally
 }
 
 // run tries again if the source is replaced under it, as a heartbeat often is.
@@ -139,6 +147,9 @@ func (t *transfer) try(ctx context.Context) error {
 	target, err := t.to.do(ctx, request{Op: opStat}, nil)
 	if err != nil {
 		return err
+	}
+	if !target.Unpacks {
+		t.speed = nil
 	}
 	same, err := t.same(ctx, source, target)
 	if err != nil {
@@ -249,18 +260,15 @@ func (t *transfer) moveBlock(ctx context.Context, offset int64, write request) e
 	if int64(len(block.data)) != size {
 		return ErrChanged
 	}
+	if t.speed != nil {
+		if t.speed.begin(time.Now()) {
+			block.data, write.Packed = pack(block.data)
+		}
+		defer func() { t.speed.end(time.Now(), int(size)) }()
+	}
 	if _, err := t.to.do(ctx, write, block.data); err != nil {
 		return err
 	}
 	t.advance(size)
 	return nil
-}
-
-func (t *transfer) advance(n int64) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.done += n
-	if t.progress != nil {
-		t.progress(t.done, t.size)
-	}
 }

@@ -70,13 +70,20 @@ func (d *disk) close() { d.root.Close() }
 
 // do carries out a request. It takes over data.
 func (d *disk) do(ctx context.Context, r request, data []byte) (a answer, err error) {
+	if r.Packed {
+		data, err = unpack(data)
+		if err != nil {
+			return a, err
+		}
+	}
 	defer recycle(data)
 	if r.Offset < 0 || r.Size < 0 {
 		return a, errors.New("negative offset or size")
 	}
 	switch r.Op {
 	case opStat:
-		return d.stat(ctx, r.Name)
+		a, err = d.stat(ctx, r.Name)
+		a.Unpacks = true
 	case opSum:
 		err = d.use(r.Name, os.O_RDONLY, func(f *os.File) (err error) {
 			a.Sum, err = checksum(ctx, f, r.Size)
@@ -110,8 +117,10 @@ func (d *disk) do(ctx context.Context, r request, data []byte) (a answer, err er
 		return d.list(ctx, r.Name, r.Offset)
 	case opPrune:
 		err = d.prune(r.Name)
+	case opExtend:
+		err = d.extend(r.Name)
 	default:
-		err = fmt.Errorf("unknown request %q", r.Op)
+		err = fmt.Errorf("unknown request %q; use the same fedsub at both ends", r.Op)
 	}
 	return a, err
 }

@@ -27,6 +27,8 @@ var (
 	ErrTooLarge = errors.New("over the limit")
 	// ErrChanged means that a copy did not match its source's checksum. Nothing was published.
 	ErrChanged = errors.New("the file changed while it was copied")
+	// ErrFull means that the far end's disk is full.
+	ErrFull = errors.New("the machine's disk is full")
 	// ErrBarred means that a PullTree has fetched all but what it lists as Barred.
 	ErrBarred = errors.New("a link leads out of the folder")
 )
@@ -66,6 +68,7 @@ const (
 	opChmod   operation = "chmod"
 	opList    operation = "list" // one page of the tree, from entry number Offset
 	opPrune   operation = "prune"
+	opExtend  operation = "extend"
 )
 
 type request struct {
@@ -75,6 +78,8 @@ type request struct {
 	Size   int64     `json:"size,omitempty"`
 	Sum    string    `json:"sum,omitempty"`
 	Exec   bool      `json:"exec,omitempty"`
+	// Packed means that the data is compressed. It is sent only to an end that has answered with Unpacks.
+	Packed bool `json:"packed,omitempty"`
 	// Raw repeats a Name that is not UTF-8, which JSON would change.
 	Raw []byte `json:"raw,omitempty"`
 }
@@ -103,6 +108,7 @@ type answer struct {
 	Exec    bool   `json:"exec,omitempty"`
 	Inode   uint64 `json:"inode,omitempty"`
 	More    bool   `json:"more,omitempty"`
+	Unpacks bool   `json:"unpacks,omitempty"`
 
 	data []byte
 }

@@ -83,8 +83,11 @@ func FuzzAnswers(f *testing.F) {
 			a.data, parts = []byte(parts[1]), parts[2:]
 			return a
 		})
-		dir := t.TempDir()
-		_, treeErr := c.PullTree(t.Context(), "far", []string{"out"}, dir+"/near", &Limits{Bytes: maxBytes, Files: maxFiles})
+		dir, limits := t.TempDir(), &Limits{Bytes: maxBytes, Files: maxFiles}
+		if len(script)%2 == 0 {
+			limits.Choose = func(sizes []int64) (int, error) { return len(sizes), nil }
+		}
+		_, treeErr := c.PullTree(t.Context(), "far", []string{"out"}, dir+"/near", limits)
 		if size, files := usedUnder(t, dir, dir+"/near"); size > maxBytes || files > maxFiles {
 			t.Errorf("a tree of %d bytes in %d files was written", size, files)
 		}
@@ -115,6 +118,7 @@ func FuzzRequests(f *testing.F) {
 	f.Add(framed(request{Op: opWrite, Name: "a/b"}, request{Op: opStat, Name: "a/b"}, request{Op: opList, Name: "a"}))
 	f.Add(framed(request{Op: opPublish, Name: "../a", Size: 4, Sum: checksumOfText(f, "data")}, request{Op: opCancel}))
 	f.Add(framed(request{Op: opSums, Name: "there", Size: 9}, request{Op: opRead, Name: "there", Size: 9}, request{Op: opPrune, Name: "."}))
+	f.Add(framed(request{Op: opWrite, Name: "a", Packed: true}, request{Op: opPublish, Name: newManifest}, request{Op: opExtend, Name: "."}))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		dir := t.TempDir()
 		write(t, dir+"/root/there", []byte("data"))

@@ -22,89 +22,47 @@ const (
 	newManifest = ownPrefix + "mirror.new"
 )
 
-// A Tree is the local files and folders to mirror.
-type Tree struct {
-	Size int64 // of all its files, in bytes
-
-	base    string
-	names   map[string]bool
-	private []fs.FileInfo
+// Mirror makes remoteDir hold the tree, with its layout and execute bits. It sends only what differs,
+// compressed if the link is slow. It removes what an earlier Mirror to remoteDir sent and this one does
+// not, and leaves everything else there alone, unless it is in the way.
+func (c *Conn) Mirror(ctx context.Context, tree *Tree, remoteDir string, progress Progress) error {
+	return c.mirror(ctx, tree, remoteDir, opPrune, progress)
 }
 
-// Gather lists the given files and folders of base, following links. It leaves out the private ones,
-// by whatever name it comes upon them.
-func Gather(base string, paths, private []string) (*Tree, error) {
-	t := &Tree{base: base, names: map[string]bool{}}
-	for _, name := range private {
-		if info, err := os.Stat(name); err == nil {
-			t.private = append(t.private, info)
-		}
-	}
-	for _, name := range paths {
-		if !filepath.IsLocal(name) {
-			return nil, fmt.Errorf("sync %s: the path must stay inside %s; link it there", name, base)
-		}
-		if err := t.add(path.Clean(name), nil); err != nil {
-			return nil, fmt.Errorf("sync %s: %w", name, err)
-		}
-	}
-	return t, nil
+// Extend is Mirror without removing anything. To the next Mirror, both were one.
+func (c *Conn) Extend(ctx context.Context, tree *Tree, remoteDir string, progress Progress) error {
+	return c.mirror(ctx, tree, remoteDir, opExtend, progress)
 }
 
-// add takes in name, its folders and all below it. The parents are the folders being walked.
-func (t *Tree) add(name string, parents []fs.FileInfo) error {
-	info, err := os.Stat(filepath.Join(t.base, name))
-	if errors.Is(err, fs.ErrNotExist) && len(parents) > 0 {
-		return nil // a dangling link, such as an editor's lock
-	}
-	same := func(other fs.FileInfo) bool { return os.SameFile(other, info) }
-	if err != nil || slices.ContainsFunc(t.private, same) {
-		return err
-	}
-	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-		t.names[dir+"/"] = true
-	}
-	if info.Mode().IsRegular() && !t.names[name] {
-		t.names[name] = true
-		t.Size += info.Size()
-	}
-	if !info.IsDir() || slices.ContainsFunc(parents, same) {
-		return nil
-	}
-	t.names[name+"/"] = true
-	entries, err := os.ReadDir(filepath.Join(t.base, name))
-	for _, entry := range entries {
-		if err == nil && !strings.HasPrefix(entry.Name(), ownPrefix) {
-			err = t.add(path.Join(name, entry.Name()), append(parents, info))
-		}
-	}
-	return err
-}
-
-// Mirror makes remoteDir hold the tree, with its layout and execute bits. It sends only what differs.
-// It removes what an earlier Mirror to remoteDir sent and this one does not, and leaves everything
-// else there alone, unless it is in the way.
-func (c *Conn) Mirror(ctx context.Context, tree *Tree, remoteDir string) error {
-	names := slices.Sorted(maps.Keys(tree.names))
+// mirror has the far end adopt the tree's manifest by the given operation, and then sends the files.
+func (c *Conn) mirror(ctx context.Context, tree *Tree, remoteDir string, adopt operation, progress Progress) error {
+	names := slices.Sorted(maps.Keys(tree.sources))
 	// The manifest goes first, so that it covers whatever a broken Mirror leaves behind.
-	if err := c.sendManifest(ctx, names, remoteDir); err != nil {
+	err := c.sendManifest(ctx, names, remoteDir)
+	if err == nil {
+		_, err = c.do(ctx, request{Op: adopt, Name: path.Clean(remoteDir)}, nil)
+	}
+	if err != nil {
 		return fmt.Errorf("sync to %s: %w", remoteDir, err)
 	}
+	var speed linkSpeed
+	all := tally{size: tree.size, progress: progress}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(filesAtOnce)
 	for _, name := range names {
-		if strings.HasSuffix(name, "/") {
+		local := tree.sources[name]
+		if local == "" {
 			continue
 		}
 		group.Go(func() error {
-			local := filepath.Join(tree.base, name)
-			err := c.Push(ctx, local, path.Join(remoteDir, name), nil)
-			if errors.Is(err, fs.ErrNotExist) {
-				if _, err := os.Stat(local); errors.Is(err, fs.ErrNotExist) {
-					return nil // deleted since, as is an editor's or another worker's temporary file
-				}
+			err := c.push(ctx, local, path.Join(remoteDir, name), all.part(), &speed)
+			if err == nil {
+				return nil
 			}
-			return err
+			if _, statErr := os.Stat(local); errors.Is(err, fs.ErrNotExist) && errors.Is(statErr, fs.ErrNotExist) {
+				return nil // deleted since, as is an editor's or another worker's temporary file
+			}
+			return fmt.Errorf("push %s: %w", local, err)
 		})
 	}
 	return group.Wait()
@@ -121,11 +79,7 @@ func (c *Conn) sendManifest(ctx context.Context, names []string, remoteDir strin
 	if err != nil {
 		return err
 	}
-	if err := c.push(ctx, f.Name(), path.Join(remoteDir, newManifest), nil); err != nil {
-		return err
-	}
-	_, err = c.do(ctx, request{Op: opPrune, Name: path.Clean(remoteDir)}, nil)
-	return err
+	return c.push(ctx, f.Name(), path.Join(remoteDir, newManifest), nil, nil)
 }
 
 func namesOf(manifest []byte) []string {
@@ -173,6 +127,34 @@ func (d *disk) prune(dir string) error {
 	if err := root.Rename(newManifest, manifest); err != nil {
 		return err
 	}
+	return makeFolders(root, wanted)
+}
+
+// extend adds the new manifest of dir to the old one, and makes its folders.
+func (d *disk) extend(dir string) error {
+	root, err := d.root.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	more, err := root.ReadFile(newManifest)
+	if err != nil {
+		return err
+	}
+	file, err := root.OpenFile(manifest, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	// The first NUL ends a name that an earlier call may have left cut short.
+	_, err = file.Write(append([]byte{0}, more...))
+	if err := errors.Join(err, file.Close(), root.Remove(newManifest)); err != nil {
+		return err
+	}
+	return makeFolders(root, namesOf(more))
+}
+
+// makeFolders makes the folders of a manifest, and removes what is in the way of its names.
+func makeFolders(root *os.Root, wanted []string) error {
 	for _, name := range wanted { // a folder comes before its files
 		name, isDir := strings.CutSuffix(name, "/")
 		if info, err := root.Lstat(name); err == nil && info.IsDir() != isDir {

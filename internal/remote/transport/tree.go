@@ -1,19 +1,24 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 const (
@@ -29,6 +34,9 @@ type Limits struct {
 	Files int
 	// Writer names the caller, where several may fetch the same file at once. The last one's stays.
 	Writer string
+	// Choose, if set, has a tree that is over the limits fetched in part, smallest files first. It is
+	// given the sizes of those that fit, and returns how many of them to fetch.
+	Choose func(sizes []int64) (count int, err error)
 
 	granted map[treeName]int64
 	used    int64
@@ -60,6 +68,10 @@ type Pulled struct {
 	Missing []string // the paths asked for that do not exist
 	Skipped []string // links, devices and files with control characters in their names; safe to print
 	Barred  []string // what would have to be written behind a link that leaves the path asked for
+	// Left has the files that were not chosen, largest first, and the paths with too many files to list.
+	Left []string
+	// LeftBytes is the size of those files, as the far end gives it.
+	LeftBytes int64
 }
 
 // Fetchable reports whether a PullTree takes a file of that name.
@@ -78,7 +90,7 @@ type entry struct {
 
 // PullTree copies the given files and folders of remoteDir into localDir, which it creates, with their
 // layout. Each file is verified as by Pull. It writes only regular files and folders, and only under the
-// given paths. If the tree is over the limits it writes nothing, and returns an ErrTooLarge.
+// given paths. If the tree is over limits that have no Choose, it writes nothing, and returns an ErrTooLarge.
 func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, localDir string, limits *Limits) (Pulled, error) {
 	plan := treePlan{remoteDir: remoteDir, limits: limits, seen: map[string]bool{}}
 	for _, top := range paths {
@@ -86,6 +98,13 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 			return Pulled{}, fmt.Errorf("fetch %s: %w", top, err)
 		}
 	}
+	if err := plan.keepToLimits(); err != nil {
+		return Pulled{}, fmt.Errorf("fetch %s: %w", strings.Join(paths, ", "), err)
+	}
+	return c.pullPlanned(ctx, &plan, localDir)
+}
+
+func (c *Conn) pullPlanned(ctx context.Context, plan *treePlan, localDir string) (Pulled, error) {
 	if err := os.MkdirAll(localDir, 0o700); err != nil {
 		return Pulled{}, err
 	}
@@ -126,7 +145,10 @@ func (c *Conn) PullTree(ctx context.Context, remoteDir string, paths []string, l
 			if e.Dir {
 				err = root.MkdirAll(name, 0o700)
 			} else { // the size listed is the limit, so no file can grow past the total
-				err = c.pull(ctx, path.Join(remoteDir, e.Name), root, name, limits.Writer, e.Size, nil)
+				err = c.pull(ctx, path.Join(plan.remoteDir, e.Name), root, name, plan.limits.Writer, e.Size, nil)
+			}
+			if sys.Full(err) || sys.Full(context.Cause(ctx)) {
+				_ = root.Remove(partial(name + plan.limits.Writer)) // It would only keep the disk full.
 			}
 			if err != nil {
 				return fmt.Errorf("fetch %s: %w", e.Name, err)
@@ -177,8 +199,13 @@ func (c *Conn) listInto(ctx context.Context, plan *treePlan, top string) error {
 				return errors.New("the far end sent a garbled listing")
 			}
 			offset++
-			if offset > plan.limits.Files+1 {
+			tooMany := offset > plan.limits.Files+1
+			if tooMany && plan.limits.Choose == nil {
 				return plan.limits.tooMany()
+			}
+			if tooMany {
+				plan.Left = append(plan.Left, top)
+				return nil
 			}
 			if err := plan.add(top, e); err != nil {
 				return err
@@ -203,20 +230,56 @@ func (p *treePlan) add(top string, e entry) error {
 		return nil
 	}
 	p.seen[e.Name], e.top = true, top
-	skipped := e.Other || !Fetchable(e.Name)
-	if skipped || e.Dir {
+	e.Other = e.Other || !Fetchable(e.Name)
+	if e.Other || e.Dir {
 		e.Size = 0
 	}
-	err := p.limits.grant(treeName{p.remoteDir, e.Name}, e.Size)
-	for dir := path.Dir(e.Name); dir != "." && err == nil; dir = path.Dir(dir) {
-		err = p.limits.grant(treeName{p.remoteDir, dir}, 0)
+	// Where all must fit, the limits apply before more memory is spent.
+	if p.limits.Choose == nil {
+		if err := p.grant(e); err != nil {
+			return err
+		}
 	}
-	if skipped {
+	if e.Other {
 		p.Skipped = append(p.Skipped, printable(e.Name))
 	} else {
 		p.entries = append(p.entries, e)
 	}
+	return nil
+}
+
+// grant counts an entry and its folders toward the limits.
+func (p *treePlan) grant(e entry) error {
+	err := p.limits.grant(treeName{p.remoteDir, e.Name}, e.Size)
+	for dir := path.Dir(e.Name); dir != "." && err == nil; dir = path.Dir(dir) {
+		err = p.limits.grant(treeName{p.remoteDir, dir}, 0)
+	}
 	return err
+}
+
+// keepToLimits leaves in the plan the smallest files that fit and are chosen, if the limits allow a part.
+func (p *treePlan) keepToLimits() error {
+	if p.limits.Choose == nil {
+		return nil
+	}
+	slices.SortStableFunc(p.entries, func(a, b entry) int { return cmp.Compare(a.Size, b.Size) })
+	var sizes []int64
+	for _, e := range p.entries {
+		if p.grant(e) != nil {
+			break
+		}
+		sizes = append(sizes, e.Size)
+	}
+	count, err := p.limits.Choose(sizes)
+	if err != nil {
+		return err
+	}
+	for _, e := range slices.Backward(p.entries[count:]) {
+		p.Left = append(p.Left, e.Name)
+		p.LeftBytes += min(e.Size, math.MaxInt64/2-p.LeftBytes)
+	}
+	p.entries = p.entries[:count]
+	return nil
 }
 
 // list returns a page of the tree at top, one JSON entry a line. It follows no link.

@@ -43,7 +43,7 @@ func populate(t *testing.T, dir, names string) {
 
 func gather(t *testing.T, base string, paths ...string) *Tree {
 	t.Helper()
-	tree, err := Gather(base, paths, nil)
+	tree, err := Gather(base, paths, LeftOut{})
 	must(t, err)
 	return tree
 }
@@ -52,11 +52,11 @@ func TestMirrorPassesOverAFileThatWasJustDeleted(t *testing.T) {
 	base, root := t.TempDir(), t.TempDir()
 	populate(t, base, "src/a src/a.tmp")
 	tree := gather(t, base, "src", "src/a")
-	if tree.Size != 14 {
-		t.Errorf("the tree has %d bytes", tree.Size)
+	if tree.Size() != 14 {
+		t.Errorf("the tree has %d bytes", tree.Size())
 	}
 	c, _, _ := connect(t, root, nil)
-	must(t, errors.Join(os.Remove(filepath.Join(base, "src/a.tmp")), c.Mirror(t.Context(), tree, ".")))
+	must(t, errors.Join(os.Remove(filepath.Join(base, "src/a.tmp")), c.Mirror(t.Context(), tree, ".", nil)))
 	wantTree(t, root, "src/ src/a")
 }
 
@@ -71,7 +71,7 @@ func TestMirror(t *testing.T) {
 	))
 	c, w, _ := connect(t, root, nil)
 	paths, work := []string{"./run.sh", "src/", "data"}, filepath.Join(root, "work")
-	must(t, c.Mirror(t.Context(), gather(t, base, paths...), "work"))
+	must(t, c.Mirror(t.Context(), gather(t, base, paths...), "work", nil))
 	wantTree(t, work, "data/ data/big run.sh* src/ src/a src/busy/ src/busy/c src/empty/ src/old/ src/old/b src/swap")
 
 	populate(t, work, "result src/busy/result")
@@ -80,7 +80,7 @@ func TestMirror(t *testing.T) {
 	write(t, at("src/a"), []byte("edit!"))
 	before := w.passed.Load()
 	c, w2, _ := connect(t, root, nil)
-	must(t, c.Mirror(t.Context(), gather(t, base, paths...), "work"))
+	must(t, c.Mirror(t.Context(), gather(t, base, paths...), "work", nil))
 	wantTree(t, work, "data/ data/big result run.sh src/ src/a src/busy/ src/busy/result src/empty/ src/swap/ src/swap/inner")
 	wantFile(t, filepath.Join(work, "src/a"), []byte("edit!"))
 	if w2.passed.Load() > before/100 {
@@ -88,11 +88,11 @@ func TestMirror(t *testing.T) {
 	}
 
 	for _, bad := range []string{"../x", "/etc", "absent"} {
-		if _, err := Gather(base, []string{bad}, nil); err == nil {
+		if _, err := Gather(base, []string{bad}, LeftOut{}); err == nil {
 			t.Errorf("%s was accepted", bad)
 		}
 	}
-	must(t, c.Mirror(t.Context(), gather(t, base), "work"))
+	must(t, c.Mirror(t.Context(), gather(t, base), "work", nil))
 	wantTree(t, work, "result src/ src/busy/ src/busy/result")
 }
 
@@ -190,7 +190,7 @@ func TestMirrorClearsWhatACommandLeftInItsWay(t *testing.T) {
 	base, root, elsewhere := t.TempDir(), t.TempDir(), t.TempDir()
 	populate(t, base, "data/a gone/b model/c note caf\xe9")
 	c, _, _ := connect(t, root, nil)
-	must(t, c.Mirror(t.Context(), gather(t, base, "."), "."))
+	must(t, c.Mirror(t.Context(), gather(t, base, "."), ".", nil))
 	for _, name := range []string{"data", "gone", "note"} {
 		must(t, os.RemoveAll(filepath.Join(root, name)))
 	}
@@ -200,7 +200,58 @@ func TestMirrorClearsWhatACommandLeftInItsWay(t *testing.T) {
 		os.RemoveAll(filepath.Join(base, "model")), os.RemoveAll(filepath.Join(base, "gone")),
 	))
 	populate(t, base, "model")
-	must(t, c.Mirror(t.Context(), gather(t, base, "."), "."))
+	must(t, c.Mirror(t.Context(), gather(t, base, "."), ".", nil))
 	wantTree(t, root, "caf\xe9 data/ data/a model note")
 	wantTree(t, elsewhere, "")
+}
+
+func TestTheNextMirrorRemovesWhatExtendAdded(t *testing.T) {
+	base, root := t.TempDir(), t.TempDir()
+	c, _, _ := connect(t, root, nil)
+	write(t, base+"/code", []byte("code"))
+	shard := NewTree()
+	must(t, shard.Add(write(t, t.TempDir()+"/elsewhere", []byte("shard")), "data/part", LeftOut{}))
+	must(t, c.Mirror(t.Context(), gather(t, base, "code"), ".", nil))
+	must(t, c.Extend(t.Context(), shard, ".", nil))
+	for _, name := range []string{"code", "data/part"} {
+		_, err := os.Stat(filepath.Join(root, name))
+		must(t, err)
+	}
+	must(t, c.Mirror(t.Context(), gather(t, base, "code"), ".", nil))
+	if left, _ := filepath.Glob(root + "/[a-z]*"); len(left) != 1 {
+		t.Errorf("left: %v", left)
+	}
+}
+
+func TestATreeOverItsLimitsIsFetchedSmallestFirst(t *testing.T) {
+	root := t.TempDir()
+	c, _, _ := connect(t, root, nil)
+	for name, size := range map[string]int{"out/a": 900, "out/b": 500, "out/c": 40, "score": 5} {
+		write(t, filepath.Join(root, name), noise(size))
+	}
+	for i := range 20 {
+		write(t, fmt.Sprint(root, "/many/", i), noise(100))
+	}
+	for _, test := range []struct {
+		paths     string
+		unchosen  int
+		got, left string
+	}{
+		{"out score", 0, "out/b out/c score", "out/a"},
+		{"out score", 1, "out/c score", "out/a out/b"},
+		{"many score", 0, "many/0 many/1 many/10 many/11 score", "many many/14 many/13 many/12"},
+	} {
+		local := t.TempDir()
+		limits := &Limits{Bytes: 1000, Files: 7, Choose: func(sizes []int64) (int, error) { return len(sizes) - test.unchosen, nil }}
+		if strings.HasPrefix(test.paths, "many") {
+			limits.Bytes = 450
+		}
+		pulled, err := c.PullTree(t.Context(), ".", strings.Fields(test.paths), local, limits)
+		must(t, err)
+		inFolders, _ := fs.Glob(os.DirFS(local), "*/*")
+		score, _ := fs.Glob(os.DirFS(local), "score")
+		if got, left := strings.Join(append(inFolders, score...), " "), strings.Join(pulled.Left, " "); got != test.got || left != test.left {
+			t.Errorf("%+v: got %q, and left %q", test, got, left)
+		}
+	}
 }

@@ -325,3 +325,14 @@ func (r *Rig) Dump() {
 }
 
 func tail(text string) string { return text[max(len(text)-600, 0):] }
+
+// KillAll is the death of the login node.
+func (r *Rig) KillAll() {
+	testenv.Await(r.T, "every process to die", func() bool {
+		pids := r.Processes()
+		for _, pid := range pids {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+		return len(pids) == 0
+	})
+}

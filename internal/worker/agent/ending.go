@@ -68,7 +68,10 @@ func whyUnwanted(s *record.State, groupName string, jobNumber int, ownJobID stri
 // endingOfError explains an executor's error. One that package executor does not name gets the
 // given cause, and prefix before its text.
 func endingOfError(err error, otherwise record.Cause, prefix string) ending {
+	fault, isFault := errors.AsType[*executor.Fault](err)
 	switch {
+	case isFault:
+		return ending{cause: fault.Cause, reason: err.Error()}
 	case errors.Is(err, executor.ErrLost):
 		return ending{cause: record.Lost, reason: err.Error()}
 	case errors.Is(err, executor.ErrStopped):

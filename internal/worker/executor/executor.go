@@ -63,6 +63,16 @@ var (
 	ErrStopped = errors.New("the worker must leave the machine")
 )
 
+// A Fault is an error that says how the attempt ends, whatever else it matches.
+type Fault struct {
+	// Cause is record.Failed if the spec is to blame, and record.Unfit if the machine is.
+	Cause record.Cause
+	Err   error
+}
+
+func (f *Fault) Error() string { return f.Err.Error() }
+func (f *Fault) Unwrap() error { return f.Err }
+
 // MaxResultBytes is the size of the largest result that a task may write.
 const MaxResultBytes = 1 << 20
 
@@ -123,7 +133,7 @@ type Outcome struct {
 	KeptState bool `json:"kept_state,omitempty"`
 	LostState bool `json:"lost_state,omitempty"`
 
-	// Err is set if the task's end is unknown. It matches ErrLost or ErrStopped.
+	// Err is set if the task's end is unknown. It is a Fault, or matches ErrLost, ErrStopped or ErrSync.
 	Err error `json:"-"`
 	// Transfer is zero unless the machine is remote.
 	Transfer Transfer `json:"-"`

@@ -25,6 +25,8 @@ type Plan struct {
 	Score spec.Command `json:"score,omitzero"`
 	// Scratch is the attempt's own folder.
 	Scratch string `json:"scratch,omitempty"`
+	// Install is shell lines that a rental runs once.
+	Install string `json:"install,omitempty"`
 	// Cards is how many GPUs the worker must have. If Unchecked, a machine without the vendor's
 	// tools passes, since its backend has vouched for its GPUs.
 	Cards     int  `json:"cards,omitempty"`
@@ -75,6 +77,11 @@ func NewPlan(r *store.Run, id record.WorkerID, a *record.Attempt, config spec.Co
 	}
 	plan.Env = append(plan.Env, "FEDSUB_RUN="+r.ID, "FEDSUB_GROUP="+id.Group, fmt.Sprint("FEDSUB_RANK=", id.Rank),
 		fmt.Sprint("FEDSUB_WORLD_SIZE=", g.Count), fmt.Sprint("FEDSUB_ATTEMPT=", a.N), "FEDSUB_BACKEND="+a.Backend)
+	for _, data := range g.Data {
+		if data.Variable != "" {
+			plan.Env, plan.Forward = append(plan.Env, data.Variable+"="+data.From), append(plan.Forward, data.Variable)
+		}
+	}
 	plan.addSecrets(r, a)
 	return plan
 }

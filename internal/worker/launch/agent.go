@@ -114,6 +114,9 @@ func (m *thisMachine) plan(attempt *record.Attempt, scratch string) executor.Pla
 	plan.Outputs = outputPaths(r, g)
 	build := filepath.Dir(r.Agent())
 	plan.Mounts = []string{r.Data(), build}
+	for _, data := range g.Data {
+		plan.Mounts = append(plan.Mounts, data.From)
+	}
 	addCodeSnapshot(&plan, r, id.Group)
 	plan.Settle(withRaisedMemory(m.env, g, attempt), filepath.Join(build, "python"), scratch)
 	if !m.inSlurmStep {

@@ -1,4 +1,4 @@
-package remote
+package links
 
 import (
 	"fmt"
@@ -22,7 +22,7 @@ func withTorch(b *testing.B, slots int, folders ...string) (*rig.Rig, *box.Box) 
 		rig.Must(b, os.CopyFS(r.Dir, os.DirFS(folder)))
 	}
 	far := box.Start(b, box.Options{Hide: []string{r.Root}, Env: []string{"PATH=" + filepath.Dir(python) + ":/usr/bin:/bin"}})
-	r.Configure(rig.Quick + listed(r, slots, far))
+	r.Configure(rig.Quick + box.Listed(r, slots, far))
 	r.Wait(0, r.Submit("{backend: ssh, command: 'true'}"))
 	return r, far
 }
@@ -53,7 +53,7 @@ type roundCost struct{ bytes, seconds float64 }
 
 func measureRounds(r *rig.Rig, far *box.Box, env, compress string) (cost roundCost) {
 	const counted = 3
-	gates := outside(r.T)
+	gates := box.Outside(r.T)
 	id := r.Submit(fmt.Sprintf(`{backend: ssh, command: [python3, tune.py], sync: [tune.py, diloco.py],
 		env: {%s, GATES: %s, OMP_NUM_THREADS: 1}, federate: {rounds: %d, compress: %s}}`, env, gates, counted+1, compress))
 	var traffic []int64
