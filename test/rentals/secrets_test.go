@@ -142,6 +142,26 @@ func TestSecretsAreAskedForAgainByResumeAndRemovedByCancel(t *testing.T) {
 	rig.Equal(t, "the files with a secret at the end", nil, holding(r.Root))
 }
 
+func TestEveryProgramOfAFederatedRunHasItsSecretsMasked(t *testing.T) {
+	r := newUser(t)
+	market.Start(t, r, vasttest.Config{})
+	id := withSecrets(r, "submit", r.Write("job.yaml", `
+backend: vast
+secrets: [HF_TOKEN]
+retries: 0
+precheck: echo precheck $HF_TOKEN
+command: echo command $HF_TOKEN; toy
+federate: {rounds: 1, strategy: {command: 'echo strategy $HF_TOKEN; exit 3'}}
+burst: {budget: 1, install: echo install $HF_TOKEN, setup: echo setup $HF_TOKEN}`))
+	status := r.Wait(3, id)
+	logs := r.Expect(0, "logs", id).Stdout + r.Expect(0, "logs", id, "--strategy").Stdout
+	for _, program := range []string{"install", "setup", "precheck", "command", "strategy"} {
+		rig.Mentions(t, logs, program+" [secret HF_TOKEN]")
+	}
+	rig.Mentions(t, status.Reason, "[secret HF_TOKEN]")
+	rig.Equal(t, "the files with a secret", nil, holding(r.Root))
+}
+
 func TestAScriptGetsItsSecretsAndItsLogIsMasked(t *testing.T) {
 	t.Parallel()
 	r := rig.OnLab(t, lab.Start(t), nil)
