@@ -83,7 +83,7 @@ func TestReadingAnyOfTenThousandRounds(t *testing.T) {
 
 	b.BecomePhone()
 	b.Type("#round", "400")
-	for range 4 {
+	for range 3 {
 		b.Tap(b.Locate(browser.First("#zoom-in")))
 	}
 	b.Await(markOf(410))

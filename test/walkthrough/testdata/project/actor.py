@@ -1,0 +1,1 @@
+"""Stands for the reader's own program."""

@@ -1,0 +1,4 @@
+name: digits
+count: 2
+command: python train.py
+federate: {rounds: 2}
