@@ -28,7 +28,7 @@ var exceptions = []exception{
 	{line: regexp.MustCompile(`^(\w+=\S+ )*(go (test|install)|sudo \.ci/run)\b`)},
 	// This is run on the reader's laptop.
 	{line: regexp.MustCompile(`^ssh -N -L `)},
-	// These need an account with a service. The manual marks them as untested.
+	// These are for other tools, and the manual says that the tests do not run them.
 	{line: regexp.MustCompile(`^wandb |to_mlflow\.py`)},
 }
 

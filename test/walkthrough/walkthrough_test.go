@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/fedsub/fedsub/internal/testing/rig"
@@ -75,7 +74,13 @@ func TestEveryPage(t *testing.T) {
 	for name, blocks := range pages(t) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			user := sync.OnceValue(func() *reader { return newReader(t) })
+			var r *reader // a page with nothing to do needs no cluster
+			user := func() *reader {
+				if r == nil {
+					r = newReader(t)
+				}
+				return r
+			}
 			for _, b := range blocks {
 				if b.file() != "" {
 					user().Write(b.file(), b.text)

@@ -18,7 +18,7 @@ import (
 
 // scrapeConfig is the manual's example, for this server and with quicker polls.
 func scrapeConfig(t *testing.T, r *rig.Rig, s *server) string {
-	manual, err := filepath.Abs("../../docs/reports.md")
+	manual, err := filepath.Abs("../../docs/monitoring.md")
 	rig.Must(t, err)
 	example := regexp.MustCompile("(?s)```yaml\n(scrape_configs:.*?)```").FindStringSubmatch(r.Read(manual))
 	if example == nil {

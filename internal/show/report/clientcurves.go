@@ -22,6 +22,8 @@ type clientCurves struct {
 	// columns are the metrics that each client has ever given, unless tooManyColumns is set.
 	columns        map[clientColumn]bool
 	tooManyColumns bool
+	// texts has the names of the metrics that are no numbers.
+	texts map[string]bool
 }
 
 type clientColumn struct {
@@ -52,10 +54,22 @@ func (curves *clientCurves) add(c *commit, scored bool, parts []record.Contribut
 		return
 	}
 	curves.noteColumns(scored, parts)
+	curves.noteTexts(parts)
 	if scored {
 		curves.evaluation.add(c, parts)
 	} else {
 		curves.training.add(c, parts)
+	}
+}
+
+func (curves *clientCurves) noteTexts(parts []record.Contribution) {
+	if curves.texts == nil {
+		curves.texts = map[string]bool{}
+	}
+	for _, part := range parts {
+		for name := range part.Texts {
+			curves.texts[name] = true
+		}
 	}
 }
 

@@ -64,7 +64,7 @@ func (m measure) key() string {
 
 // writeSummary writes a row for each run, with the best first.
 func (c *Comparison) writeSummary(w io.Writer) error {
-	header := append(c.identityColumns(), "state", "rounds", "seconds", "gpu_hours", "cost_usd")
+	header := append(c.identityColumns(), "state", "rounds", "seconds", "gpu_hours", "cost_usd", "goodput", "sent_bytes", "received_bytes", "stopped")
 	for _, m := range c.measures {
 		if !m.isProgress {
 			header = append(header, cell("best."+m.key()), cell("best_round."+m.key()))
@@ -75,6 +75,7 @@ func (c *Comparison) writeSummary(w io.Writer) error {
 	for _, run := range c.runs {
 		s := run.Status
 		row := append(run.identityCells(), string(s.State), strconv.Itoa(s.Round), exact(run.took().Seconds()), exact(run.totalGPUHours()), exact(s.Cost))
+		row = append(row, exactIfSet(s.Goodput), strconv.FormatInt(s.Sent, 10), strconv.FormatInt(s.Received, 10), cell(s.Stopped))
 		for i, m := range c.measures {
 			o := run.outcomes[i]
 			if !m.isProgress {
@@ -95,11 +96,12 @@ type (
 		Runs     []contenderJSON `json:"runs"`
 	}
 	contenderJSON struct {
-		ID        string             `json:"id"`
-		Name      string             `json:"name"`
-		State     record.Phase       `json:"state"`
-		GPUHours  float64            `json:"gpu_hours"`
-		Cost      float64            `json:"cost_usd"`
+		ID       string       `json:"id"`
+		Name     string       `json:"name"`
+		State    record.Phase `json:"state"`
+		GPUHours float64      `json:"gpu_hours"`
+		Cost     float64      `json:"cost_usd"`
+		outcomeJSON
 		Settings  map[string]string  `json:"settings"`
 		Best      map[string]float64 `json:"best"`
 		BestRound map[string]int     `json:"best_round"`
@@ -125,7 +127,7 @@ func (c *Comparison) writeJSON(out io.Writer) error {
 func (c *Comparison) newContenderJSON(run *contender) contenderJSON {
 	s := run.Status
 	out := contenderJSON{
-		ID: s.ID, Name: s.Name, State: s.State, GPUHours: run.totalGPUHours(), Cost: s.Cost,
+		ID: s.ID, Name: s.Name, State: s.State, GPUHours: run.totalGPUHours(), Cost: s.Cost, outcomeJSON: newOutcomeJSON(s),
 		Settings: map[string]string{}, Best: map[string]float64{}, BestRound: map[string]int{}, Last: map[string]any{}, Rounds: []roundJSON{},
 	}
 	for i, name := range c.settings {

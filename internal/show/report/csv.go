@@ -75,19 +75,24 @@ func (r *Report) writeRounds(w io.Writer) error {
 
 // writeClients writes a row for each client in each round.
 func (r *Report) writeClients(w io.Writer) error {
-	fixed := []string{"round", "epoch", "superseded", "client", "rank", "seconds", "samples"}
+	fixed := []string{"round", "epoch", "superseded", "client", "rank", "seconds", "samples", "sent_bytes", "received_bytes", "staleness"}
 	out, metrics := csv.NewWriter(w), r.metrics()
-	if err := out.Write(slices.Concat(fixed, metricColumns(metrics, fixed))); err != nil {
+	header, texts := slices.Concat(fixed, metricColumns(metrics, fixed)), slices.Sorted(maps.Keys(r.clients.texts))
+	for _, name := range texts {
+		header = append(header, cell("text."+name))
+	}
+	if err := out.Write(header); err != nil {
 		return err
 	}
 	err := r.eachRound(func(c *commit, trained, scored []record.Contribution) error {
-		clients := byClient(trained, scored)
-		for _, client := range slices.Sorted(maps.Keys(clients)) {
-			own := clients[client]
-			row := []string{strconv.Itoa(c.Round), strconv.Itoa(c.Epoch), strconv.FormatBool(c.superseded), strconv.Itoa(client)}
+		for _, own := range clientRounds(trained, scored) {
+			row := []string{strconv.Itoa(c.Round), strconv.Itoa(c.Epoch), strconv.FormatBool(c.superseded), strconv.Itoa(own.client())}
 			row = append(row, own.trainingCells()...)
 			for _, m := range metrics {
 				row = append(row, exactIfFound(own.value(m)))
+			}
+			for _, name := range texts {
+				row = append(row, cell(own.text(name)))
 			}
 			if err := out.Write(row); err != nil {
 				return err
@@ -102,6 +107,32 @@ func (r *Report) writeClients(w io.Writer) error {
 // clientRound is one client's part in a round's training and in its evaluation. Either may be nil.
 type clientRound struct{ trained, scored *record.Contribution }
 
+// clientRounds lists a round's updates by client. With async a client may have several, and the last has its scores.
+func clientRounds(trained, scored []record.Contribution) []clientRound {
+	last := byClient(trained, scored)
+	var all []clientRound
+	for i, part := range trained {
+		if last[part.Client].trained != &trained[i] {
+			all = append(all, clientRound{trained: &trained[i]})
+		}
+	}
+	all = slices.AppendSeq(all, maps.Values(last))
+	slices.SortStableFunc(all, func(a, b clientRound) int { return a.client() - b.client() })
+	return all
+}
+
+func (c clientRound) client() int { return cmp.Or(c.trained, c.scored).Client }
+
+func (c clientRound) text(name string) string {
+	for _, part := range []*record.Contribution{c.trained, c.scored} {
+		if part != nil && part.Texts[name] != "" {
+			return part.Texts[name]
+		}
+	}
+	return ""
+}
+
+// byClient has the last update of each client.
 func byClient(trained, scored []record.Contribution) map[int]clientRound {
 	clients := make(map[int]clientRound, len(trained))
 	for i, part := range trained {
@@ -124,17 +155,21 @@ func (c clientRound) value(m metricID) (value float64, found bool) {
 	return lookUp(part.Metrics, part.NaN, m.name)
 }
 
-// trainingCells are its rank, seconds and samples.
+// trainingCells are its rank, seconds, samples, bytes and staleness.
 func (c clientRound) trainingCells() []string {
 	part := c.trained
 	if part == nil {
-		return []string{"", "", ""}
+		return make([]string, 6)
 	}
-	samples := ""
+	var samples, staleness string
+	if part.Late != nil {
+		staleness = strconv.Itoa(part.Late.Staleness)
+	}
 	if part.Samples != nil {
 		samples = strconv.FormatInt(*part.Samples, 10)
 	}
-	return []string{strconv.Itoa(part.Rank), exact(part.End.Sub(part.Start).Seconds()), samples}
+	sent, received := strconv.FormatInt(part.Sent, 10), strconv.FormatInt(part.Received, 10)
+	return []string{strconv.Itoa(part.Rank), exact(part.End.Sub(part.Start).Seconds()), samples, sent, received, staleness}
 }
 
 func (r *Report) attemptTable() [][]string {
@@ -161,6 +196,13 @@ func exactIfFound(value float64, found bool) string {
 		return ""
 	}
 	return exact(value)
+}
+
+func exactIfSet(value *float64) string {
+	if value == nil {
+		return ""
+	}
+	return exact(*value)
 }
 
 // cell keeps text from being read as a formula. In many locales a spreadsheet splits at

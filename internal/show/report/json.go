@@ -23,8 +23,18 @@ type (
 		GPUHours float64      `json:"gpu_hours"`
 		Cost     float64      `json:"cost_usd"`
 		Pretend  bool         `json:"pretend,omitempty"`
-		Rounds   []roundJSON  `json:"rounds"`
-		Workers  []workerJSON `json:"workers"`
+		outcomeJSON
+		Rounds  []roundJSON  `json:"rounds"`
+		Workers []workerJSON `json:"workers"`
+	}
+	// outcomeJSON has fields of the status, under their names there.
+	outcomeJSON struct {
+		Stopped       string   `json:"stopped,omitempty"`
+		Goodput       *float64 `json:"goodput,omitempty"`
+		GoodputAdvice string   `json:"goodput_advice,omitempty"`
+		Sent          int64    `json:"sent_bytes,omitempty"`
+		Received      int64    `json:"received_bytes,omitempty"`
+		Dropped       int      `json:"dropped_updates,omitempty"`
 	}
 	roundJSON struct {
 		Round          int                `json:"round"`
@@ -41,16 +51,21 @@ type (
 		NaN            []string           `json:"nan_metrics,omitempty"`
 		NaNScores      []string           `json:"nan_scores,omitempty"`
 		Unchanged      bool               `json:"unchanged,omitempty"`
+		Dropped        []record.Dropped   `json:"dropped,omitempty"`
 		ByClient       []clientJSON       `json:"by_client,omitempty"`
 		ScoresByClient []clientJSON       `json:"scores_by_client,omitempty"`
 	}
 	clientJSON struct {
-		Client  int                `json:"client"`
-		Rank    int                `json:"rank"`
-		Seconds float64            `json:"seconds"`
-		Samples *int64             `json:"samples,omitempty"`
-		Metrics map[string]float64 `json:"metrics,omitempty"`
-		NaN     []string           `json:"nan_metrics,omitempty"`
+		Client   int                `json:"client"`
+		Rank     int                `json:"rank"`
+		Seconds  float64            `json:"seconds"`
+		Samples  *int64             `json:"samples,omitempty"`
+		Metrics  map[string]float64 `json:"metrics,omitempty"`
+		NaN      []string           `json:"nan_metrics,omitempty"`
+		Texts    map[string]string  `json:"texts,omitempty"`
+		Sent     int64              `json:"sent_bytes,omitempty"`
+		Received int64              `json:"received_bytes,omitempty"`
+		Late     *record.Late       `json:"async,omitempty"`
 	}
 	workerJSON struct {
 		record.WorkerID
@@ -67,11 +82,15 @@ type (
 	}
 )
 
+func newOutcomeJSON(s *view.Status) outcomeJSON {
+	return outcomeJSON{s.Stopped, s.Goodput, s.GoodputAdvice, s.Sent, s.Received, s.Dropped}
+}
+
 func newRoundJSON(c *commit) roundJSON {
 	return roundJSON{
 		Round: c.Round, Epoch: c.Epoch, Superseded: c.superseded, Closed: c.closed, Seconds: c.Seconds,
 		Clients: c.updates, Samples: c.Samples, Norm: c.Norm, ChangeNorm: c.ChangeNorm,
-		Metrics: c.Metrics, Scores: c.scores, NaN: c.NaN, NaNScores: c.nanScores, Unchanged: c.Unchanged,
+		Metrics: c.Metrics, Scores: c.scores, NaN: c.NaN, NaNScores: c.nanScores, Unchanged: c.Unchanged, Dropped: c.Dropped,
 	}
 }
 
@@ -79,6 +98,7 @@ func newClientsJSON(parts []record.Contribution) (clients []clientJSON) {
 	for _, part := range parts {
 		clients = append(clients, clientJSON{
 			Client: part.Client, Rank: part.Rank, Seconds: part.End.Sub(part.Start).Seconds(), Samples: part.Samples, Metrics: part.Metrics, NaN: part.NaN,
+			Texts: part.Texts, Sent: part.Sent, Received: part.Received, Late: part.Late,
 		})
 	}
 	return clients
@@ -87,7 +107,7 @@ func newClientsJSON(parts []record.Contribution) (clients []clientJSON) {
 // withoutRounds returns all of the JSON that does not grow with the rounds.
 func (r *Report) withoutRounds() runJSON {
 	s := r.Status
-	run := runJSON{s.ID, s.Name, s.State, s.Reason, s.Created, r.Until, r.totalGPUHours(), s.Cost, s.Pretend, []roundJSON{}, nil}
+	run := runJSON{s.ID, s.Name, s.State, s.Reason, s.Created, r.Until, r.totalGPUHours(), s.Cost, s.Pretend, newOutcomeJSON(s), []roundJSON{}, nil}
 	for _, w := range r.workers {
 		spent, p := map[string]float64{}, w.pace
 		for a, d := range w.totals {

@@ -8,10 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fedsub/fedsub/internal/backend/rental/money"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
-	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/show/tty"
 	"github.com/fedsub/fedsub/internal/show/view"
 )
@@ -44,8 +42,6 @@ type runPage struct {
 	Events       []record.Entry
 	AllEvents    int
 }
-
-type card struct{ Label, Value, Note string }
 
 // share is an activity's part of some time.
 type share struct {
@@ -127,66 +123,6 @@ func (w *worker) place() string {
 		return machine
 	}
 	return machine + " (" + detail + ")"
-}
-
-func (r *Report) cards(all totals) (cards []card) {
-	s := r.Status
-	if s.Spec.Federate != nil {
-		c := card{Label: "Rounds", Value: fmt.Sprintf("%d of %d", s.Round, s.Rounds)}
-		var times []float64
-		for _, round := range r.trained() {
-			times = append(times, round.busy)
-		}
-		if len(times) > 0 {
-			c.Note = "median " + duration(seconds(median(times)))
-		}
-		cards = append(cards, c)
-		if s.SecondsLeft > 0 {
-			cards = append(cards, card{"Time left", view.Span(max(seconds(min(s.SecondsLeft, 9e9)), time.Second)), "by the recent rounds"})
-		}
-		cards = append(cards, r.bestModelCard()...)
-	}
-	attempts, failed := 0, 0
-	for _, w := range r.workers {
-		for _, a := range w.attempts {
-			attempts++
-			if a.Phase() == record.Errored {
-				failed++
-			}
-		}
-	}
-	use := card{Label: "GPU-hours", Value: view.Number(r.totalGPUHours())}
-	if held := all.sum() - all[queued] - all[booting]; held > 0 && s.Spec.Federate != nil {
-		use.Note = fmt.Sprintf("%.0f%% of the time waiting", 100*float64(all[waiting])/float64(held))
-	}
-	cost := card{"Cost", money.Dollars(s.Cost), "no rentals"}
-	if s.Budget > 0 {
-		cost.Note = money.Dollars(s.Left) + " left of " + money.Dollars(s.Budget)
-	}
-	if s.Pretend {
-		cost.Label = "Pretend cost"
-	}
-	if s.Rate > 0 {
-		cost.Note += ", at " + money.Dollars(s.Rate) + " an hour"
-	}
-	return append(cards,
-		card{"Elapsed", duration(r.offset(r.Until)), "since submit"},
-		card{"Workers", fmt.Sprint(len(r.workers)), fmt.Sprintf("%s, %d failed", view.Count(attempts, "attempt"), failed)},
-		use, cost)
-}
-
-// bestModelCard returns no card unless the run keeps a best model.
-func (r *Report) bestModelCard() []card {
-	federate := r.Status.Spec.Federate
-	best := closing.Best(r.facts.state.Rounds, federate)
-	if best == nil {
-		return nil
-	}
-	value, scored := best.Scores[federate.Keep.Metric]
-	if !scored {
-		value = best.Metrics[federate.Keep.Metric]
-	}
-	return []card{{"Best model", fmt.Sprint("round ", best.Round), brief(federate.Keep.Metric + " " + view.Number(value))}}
 }
 
 // waitingFor says whose updates the open round lacks, once some have come.

@@ -77,6 +77,42 @@ func TestTextStaysText(t *testing.T) {
 	}
 }
 
+func TestEachUpdateAndScoreOfAClient(t *testing.T) {
+	s := newStory(t, 2, 1)
+	early, late := part(0, 0, 1), part(0, 1, 2)
+	early.Metrics, early.Late, early.Texts = map[string]float64{"loss": 4}, &record.Late{Staleness: 2}, map[string]string{"note": "=1+1"}
+	late.Metrics, late.Late, late.Sent, late.Received = map[string]float64{"loss": 2}, &record.Late{}, 10, 20
+	s.close(2, map[string]float64{"loss": 3}, early, late)
+	scores := []record.Contribution{part(0, 2, 3), part(1, 2, 3)}
+	scores[0].Metrics, scores[1].NaN = map[string]float64{"f1": 0.5}, []string{"f1"}
+	s.entries = append(s.entries, record.Entry{Time: at(3), Kind: "score", Round: &record.RoundRecord{Round: 1, NaN: []string{"f1"}, Clients: scores}})
+	const want = `round,epoch,superseded,client,rank,seconds,samples,sent_bytes,received_bytes,staleness,loss,evaluate.f1,text.note
+1,0,false,0,0,1,,0,0,2,4,,'=1+1
+1,0,false,0,0,1,,10,20,0,2,0.5,
+1,0,false,1,,,,,,,,NaN,
+`
+	if diff := cmp.Diff(want, string(render(t, s.report(3), "clients"))); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestGoodputAndTheStopAreReported(t *testing.T) {
+	r := newStory(t, 1, 1).report(1)
+	s := r.Status
+	s.Goodput, s.Sent, s.Received, s.GoodputAdvice, s.Stopped = new(0.42), 3e6, 1e6, "try federate.pace", "-loss <b> is flat"
+	for format, texts := range map[string][]string{
+		"html":    {"<b>42%</b>", "3.0 MB sent, 1.0 MB received", "try federate.pace", "-loss &lt;b&gt; is flat"},
+		"json":    {`"goodput": 0.42`, `"sent_bytes": 3000000`, `"stopped": "-loss`},
+		"summary": {",0.42,3000000,1000000,'-loss <b> is flat"},
+	} {
+		for _, text := range texts {
+			if !bytes.Contains(render(t, r, format), []byte(text)) {
+				t.Errorf("the %s lacks %s", format, text)
+			}
+		}
+	}
+}
+
 func TestAPlaceIsNamedOnce(t *testing.T) {
 	s := newStory(t, 2, 0)
 	s.attempt(0, record.Attempt{Backend: "slurm", JobID: "4810", Host: "a1", Start: at(0)})

@@ -1,0 +1,73 @@
+package report
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/fedsub/fedsub/internal/record"
+)
+
+// trial is a finished run with those variables, and a round for each loss.
+func trial(t *testing.T, id string, env map[string]string, losses ...float64) *Report {
+	s := newStory(t, 1, len(losses))
+	s.run.ID, s.run.Spec.Groups[0].Env = id, env
+	for i, loss := range losses {
+		round := s.close(float64(i+1), map[string]float64{"loss": loss}, part(0, float64(i), float64(i+1)))
+		if math.IsNaN(loss) {
+			round.Metrics, round.NaN = nil, []string{"loss"}
+		}
+	}
+	s.state.Phase, s.state.Ended = record.Finished, at(9)
+	return s.report(9)
+}
+
+func TestRunsAreRankedByTheirBestRound(t *testing.T) {
+	c := compare(
+		trial(t, "a", map[string]string{"LR": "10", "KEY": "hunter2"}, math.NaN(), math.NaN()),
+		trial(t, "b", map[string]string{"LR": "0.01", "KEY": "hunter2"}, 3, 2),
+		trial(t, "c", map[string]string{"LR": "1", "KEY": "hunter3"}, 1, math.NaN()),
+	)
+	var got []string
+	for _, run := range c.runs {
+		o := run.outcomes[0]
+		got = append(got, fmt.Sprint(run.Status.ID, " ", run.settings, " ", o.best, " ", o.bestRound, " ", o.last))
+	}
+	if diff := cmp.Diff([]string{"c [(text 2) 1] 1 1 NaN", "b [(text 1) 0.01] 2 2 2", "a [(text 1) 10] NaN 0 NaN"}, got); diff != "" {
+		t.Error(diff)
+	}
+	for _, f := range Formats() {
+		if f.Compare == nil {
+			continue
+		}
+		var out bytes.Buffer
+		if err := f.Compare(c, &out); err != nil || strings.Contains(out.String(), "hunter") || !strings.Contains(out.String(), "env.LR") {
+			t.Errorf("the %s fails with %v, shows a variable's text or lacks the setting", f.Name, err)
+		}
+	}
+}
+
+func TestATieIsNoWin(t *testing.T) {
+	const want = "a and 1 other run have the lowest loss: 1."
+	if got := compare(trial(t, "a", nil, 2, 1), trial(t, "b", nil, 1, 2)).Verdict(); got != want {
+		t.Errorf("the verdict is %q", got)
+	}
+}
+
+func TestAHealthyRunHasNoStragglers(t *testing.T) {
+	s := newStory(t, 4, 40)
+	for n := range 40 {
+		var parts []record.Contribution
+		for rank := range 4 {
+			parts = append(parts, part(rank, float64(10*n), float64(10*n+9)+0.2*float64((n+rank)%4)))
+		}
+		s.close(float64(10*n+10), nil, parts...)
+	}
+	if rows := s.report(400).stragglerRows(); len(rows) > 0 {
+		t.Errorf("the stragglers are %+v", rows)
+	}
+}
