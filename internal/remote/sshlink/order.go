@@ -77,7 +77,7 @@ func (e *attemptExecutor) acceptReply(order runner.Order, reply runner.Reply) (r
 	// An earlier ferry stopped the command, and could not record that. The command is not to blame.
 	stoppedByAnother := outcome.Stopped && !order.Stop && !outcome.TimedOut
 	if stoppedByAnother {
-		return reply, fmt.Errorf("%w: its command on %s was stopped before this ferry came", executor.ErrLost, e.ferry.Agent.Host)
+		return reply, fmt.Errorf("%w: its command on %s was stopped before fedsub could connect again", executor.ErrLost, e.ferry.Agent.Host)
 	}
 	outcome.Failure = ferry.Sanitize(outcome.Failure)
 	outcome.Versions = sanitizeVersions(outcome.Versions)
