@@ -23,6 +23,7 @@ var exceptions = []exception{
 	{regexp.MustCompile(`^fedsub join `), "test/remote", "TestAJoinedMachineComesBackAfterEitherSideRestarts"},
 	{regexp.MustCompile(`backend[ =]ray`), "test/ray", "TestDoctorTriesTheCluster"},
 	{regexp.MustCompile(`(?m)^container:`), "test/batch", "TestApptainer"},
+	{regexp.MustCompile(`^fedsub rescue `), "test/links", "TestOutputsOverTheLimitAreRescued"},
 	{regexp.MustCompile(`^tensorboard `), "test/pages", "TestTensorBoard"},
 	// These build and test fedsub itself. TestNamedBenchmarksExist checks the names in them.
 	{line: regexp.MustCompile(`^(\w+=\S+ )*(go (test|install)|sudo \.ci/run)\b`)},

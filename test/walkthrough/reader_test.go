@@ -39,7 +39,8 @@ func newReader(t *testing.T) *reader {
 	t.Cleanup(func() { _ = market.Close() })
 	r.Configure(rig.Quick + fmt.Sprintf("ssh_options: [-F, %q]\nhosts: [{ssh: box1}]\n", host.Config))
 	r.Env = append(r.Env, "PATH="+standIns+":"+rig.Bin(t)+":"+os.Getenv("PATH"), "VAST_URL="+market.URL, "VAST_API_KEY="+market.Key,
-		"USER=reader", "HF_TOKEN=made-up-token", "WANDB_API_KEY=made-up-key", "HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1", "OMP_NUM_THREADS=1")
+		"USER=reader", "HF_TOKEN=made-up-token", "WANDB_API_KEY=made-up-key", "REGISTRY_TOKEN=made-up-login",
+"HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1", "OMP_NUM_THREADS=1")
 	return r
 }
 
@@ -51,6 +52,7 @@ var (
 // runSpec gives a command to a spec that shows only some keys.
 func (r *reader) runSpec(text string) {
 	r.T.Helper()
+	text = strings.ReplaceAll(text, "/datasets/", r.Path("datasets")+"/")
 	words := []string{"submit", r.Write("page.yaml", text)}
 	if !workKey.MatchString(federateSection.ReplaceAllString(text, "")) {
 		words = append(words, "--set", "command=python train.py")

@@ -25,7 +25,7 @@ const root = "../.."
 type block struct{ language, text string }
 
 var (
-	fenced    = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```")
+	fenced    = regexp.MustCompile("(?ms)^ *```(\\w+)\n(.*?)^ *```")
 	fileName  = regexp.MustCompile(`\A(?:#!.*\n)?# ([\w-]+\.\w+)\b`)
 	specKey   = regexp.MustCompile(`(?m)^(command|script|groups|setup|container|federate|burst|sync|sweep):`)
 	opensARun = regexp.MustCompile(`fedsub\.(submit|run)\(`)
