@@ -10,6 +10,7 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round"
 )
 
 const (
@@ -124,7 +125,10 @@ func (p *process) strayed() bool { return p.frozen > 0 && (p.killed || p.trouble
 func (w *world) litter(r *run) (paths []string) {
 	s := r.state.Value
 	kept := func(name string) bool {
-		return name == s.Rounds.Inbox || slices.ContainsFunc(s.Rounds.Models, func(m *record.Model) bool { return name == m.File || name == m.Optimizer })
+		return name == s.Rounds.Inbox || slices.ContainsFunc(s.Rounds.Models, func(m *record.Model) bool {
+			files, _ := round.FilesOf(r.Run, m)
+			return slices.Contains(files, name) || name == m.File+".scores"
+		})
 	}
 	w.disk.walk(r.Path(), func(path string, e *entry) {
 		dir, name := split(path)

@@ -49,6 +49,7 @@ type command struct {
 	by         *process // the last to follow it
 	task       executor.Task
 	params     []byte
+	given      given
 	start, end time.Duration
 	code       int
 	// saved means that it wrote a checkpoint and left before it was done.
@@ -125,6 +126,7 @@ func (r *runner) begin(task executor.Task) *command {
 		if r.remote {
 			c.params = r.box.takeModel(r.link.slot)
 		}
+		c.given = r.readGiven(task)
 		if c.params == nil {
 			c.end, c.code = w.now, 2
 		}
@@ -176,7 +178,7 @@ func (r *runner) Run(ctx context.Context, task executor.Task) (outcome executor.
 		return executor.Outcome{Err: fmt.Errorf("%w: an earlier ferry stopped its command", executor.ErrLost)}
 	}
 	code := c.code
-	if code == 0 && r.write(c) != nil {
+	if code == 0 && r.write(c, &outcome) != nil {
 		code = 1
 	}
 	outcome.ExitCode, outcome.Saved = &code, c.saved
@@ -187,7 +189,7 @@ func (r *runner) Run(ctx context.Context, task executor.Task) (outcome executor.
 }
 
 // write puts a command's results in place. Of the filesystem's faults, commands feel only a lack of room.
-func (r *runner) write(c *command) error {
+func (r *runner) write(c *command, outcome *executor.Outcome) error {
 	w := r.p.w
 	if c.task.Result == "" {
 		return nil
@@ -199,14 +201,16 @@ func (r *runner) write(c *command) error {
 	}
 	round, _ := strconv.Atoi(c.task.Env["FEDSUB_ROUND"])
 	client, _ := strconv.Atoi(c.task.Env["FEDSUB_CLIENT"])
-	put := func(path string, data []byte) error {
-		delete(r.p.host.missing, path)
-		return errors.Join(w.disk.Remove(path), w.disk.Create(path, data, 0o600))
-	}
+	seen := c.given.mixedInto(c.params)
 	if c.task.Output == "" {
-		return put(c.task.Result, fmt.Appendf(nil, `{"metrics": {"score": %v}}`, scoreOf(c.params)))
+		return r.p.put(c.task.Result, fmt.Appendf(nil, `{"metrics": {"score": %v}}`, scoreOf(seen)))
 	}
-	return errors.Join(put(c.task.Output, trained(c.params, round, client)), put(c.task.Result, fmt.Appendf(nil, `{"samples": %d}`, samplesOf(client))))
+	update := trained(seen, round, client)
+	err := errors.Join(r.p.put(c.task.Output, update), r.p.put(c.task.Result, fmt.Appendf(nil, `{"samples": %d}`, samplesOf(client))))
+	if r.run.keepsStates {
+		err = errors.Join(err, r.handInState(c.task, nextState(update), outcome))
+	}
+	return err
 }
 
 func scoreOf(model []byte) float64 { return float64(digestOf(model).Blocks[0] % 1000) }

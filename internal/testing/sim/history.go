@@ -3,11 +3,13 @@ package sim
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/listing"
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/store"
 )
@@ -26,6 +28,9 @@ type history struct {
 	damaged string
 	epoch   int
 
+	// usedSeeds are those of the tasks whose updates async has used.
+	usedSeeds []int64
+
 	// cramped is the last agent whose command failed for lack of room.
 	cramped *process
 
@@ -38,7 +43,11 @@ type history struct {
 	stopped   []record.WorkerID // those that the job had not done with
 }
 
-type checkpoint struct{ model, optimizer []byte }
+type checkpoint struct {
+	model, optimizer []byte
+	// states are the clients'.
+	states map[int][]byte
+}
 
 // inspect runs after every step.
 func (w *world) inspect() {
@@ -87,10 +96,16 @@ func (w *world) follow(r *run) {
 	}
 	for _, m := range s.Rounds.Models {
 		whole(m.File, r.checkpoints[m.Round].model)
-		if m.Optimizer != "" {
+		if m.Optimizer != "" && r.Spec.Federate.HasOwnStrategy() {
+			whole(m.Optimizer+"/"+stateFile, r.checkpoints[m.Round].optimizer)
+		} else if m.Optimizer != "" {
 			whole(m.Optimizer, r.checkpoints[m.Round].optimizer)
 		}
-		if score, ok := m.Scores["score"]; ok && m.File != r.damaged && score != scoreOf(r.checkpoints[m.Round].model) {
+		files, err := round.FilesOf(r.Run, m)
+		if err != nil || slices.ContainsFunc(files, func(name string) bool { return w.disk.entries[r.models+name] == nil }) {
+			w.fail(WholeModels, "round %d of %s lacks one of %v (%v)", m.Round, r.ID, files, err)
+		}
+		if score, ok := m.Scores["score"]; ok && r.Spec.Federate.HasEvaluator() && m.File != r.damaged && score != scoreOf(r.checkpoints[m.Round].model) {
 			w.fail(WholeModels, "round %d of %s has another model's score", m.Round, r.ID)
 		}
 	}
@@ -116,6 +131,8 @@ func (w *world) committed(r *run, old, s *record.State) {
 		switch entry.Kind {
 		case "round":
 			w.closed(r, entry.Round)
+		case "score":
+			w.scored(r, entry.Round)
 		case "fallback":
 			if old.Rounds.Newest().File != r.damaged {
 				w.fail(WholeModels, "%s gave up a whole model: %s", r.ID, entry.Text)
@@ -178,26 +195,59 @@ func (w *world) closed(r *run, record *record.RoundRecord) {
 	if _, again := r.checkpoints[record.Round]; again {
 		w.fail(CommitsOnce, "round %d of %s was committed twice", record.Round, r.ID)
 	}
-	before, selected := r.checkpoints[record.Round-1], clients.Selected(&r.Spec, record.Round)
-	var reported []int
-	for _, c := range record.Clients {
-		reported = append(reported, c.Client)
-	}
+	w.checkParticipants(r, record)
+	before := r.checkpoints[record.Round-1]
+	next := checkpoint{states: map[int][]byte{}}
+	maps.Copy(next.states, before.states)
 	var updates [][]byte
 	var shares []int64
-	for _, client := range selected {
-		if slices.Contains(reported, client) {
-			updates, shares = append(updates, trained(before.model, record.Round, client)), append(shares, samplesOf(client))
+	for _, part := range record.Clients {
+		began, share := record.Round-1, samplesOf(part.Client)
+		if part.Late != nil {
+			began, share = began-part.Late.Staleness, part.Late.Weight
 		}
+		base := r.checkpoints[began]
+		update := trained(r.givenWith(base, part.Client).mixedInto(base.model), began+1, part.Client)
+		if r.keepsStates && record.Round > 0 {
+			next.states[part.Client] = nextState(update)
+		}
+		if began < record.Round-1 {
+			update = rebased(update, base.model)
+		}
+		updates, shares = append(updates, update), append(shares, share)
 	}
-	if len(updates) != len(reported) || len(updates) < clients.Quorum(&r.Spec, len(selected)) {
-		w.fail(CommitsOnce, "round %d of %s closed with clients %v of %v", record.Round, r.ID, reported, selected)
-		return
-	}
-	var next checkpoint
 	next.model, next.optimizer = step(before.model, before.optimizer, record.Round, updates, shares)
-	if r.Spec.Federate.Strategy.Momentum == 0 {
+	switch f := r.Spec.Federate; {
+	case f.HasOwnStrategy() && record.Round > 0: // its output is then checked, as the mean of one update
+		next.model, _ = step(before.model, nil, record.Round, [][]byte{next.model}, []int64{1})
+	case f.Strategy.Momentum == 0:
 		next.optimizer = nil
 	}
 	r.checkpoints[record.Round] = next
+}
+
+// checkParticipants checks that a round has closed with enough updates, and none that it may not have.
+func (w *world) checkParticipants(r *run, record *record.RoundRecord) {
+	var reported []int
+	for _, part := range record.Clients {
+		reported = append(reported, part.Client)
+	}
+	async := r.Spec.Federate.Async
+	if async == nil || record.Round == 0 {
+		selected := clients.Selected(&r.Spec, record.Round)
+		inOrder := slices.DeleteFunc(slices.Clone(selected), func(client int) bool { return !slices.Contains(reported, client) })
+		if !slices.Equal(reported, inOrder) || len(reported) < clients.Quorum(&r.Spec, len(selected)) {
+			w.fail(CommitsOnce, "round %d of %s closed with clients %v of %v", record.Round, r.ID, reported, selected)
+		}
+		return
+	}
+	if len(reported) != async.Buffer {
+		w.fail(CommitsOnce, "round %d of %s closed with %d updates", record.Round, r.ID, len(reported))
+	}
+	for _, part := range record.Clients {
+		if slices.Contains(r.usedSeeds, part.Late.Seed) || part.Late.Staleness > async.MaxStaleness {
+			w.fail(CommitsOnce, "round %d of %s uses %+v, which is too stale or has been used", record.Round, r.ID, *part.Late)
+		}
+		r.usedSeeds = append(r.usedSeeds, part.Late.Seed)
+	}
 }

@@ -133,6 +133,10 @@ func (w *world) signalTask(supervisor *process) {
 func newAgent(a *app.App, r *store.Run, n int, id record.WorkerID, own int) *agent.Agent {
 	return &agent.Agent{
 		Run: r, Config: r.Settings(a.Config), Job: n, ID: id, Weights: a.Weights, Log: a.Log,
+		OpenStrategy: func(*record.Attempt) (executor.Executor, error) {
+			p := a.Weights.(scales).p
+			return program{p: p, run: p.w.runOf(r)}, nil
+		},
 		Tick: func(ctx context.Context, eager bool) error {
 			err := a.Tick(context.WithValue(ctx, eagerKey{}, eager), control.Scope{Runs: []string{r.ID}, Eager: eager, Own: own})
 			if err != nil {

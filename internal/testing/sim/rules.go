@@ -167,7 +167,7 @@ func (w *world) ended(r *run, s *record.State) {
 
 func (w *world) finished(r *run, s *record.State) {
 	if s.Rounds != nil {
-		if !s.Rounds.Complete() || s.Rounds.Unscored() != nil || s.Rounds.Committed() != s.Rounds.Target {
+		if !s.Rounds.Complete() || s.Rounds.Unscored() != nil || s.Rounds.Committed() != s.Rounds.Target && s.Rounds.Stopped == "" {
 			w.fail(EndsRightly, "%s finished at round %d of %d, or before its last score", r.ID, s.Rounds.Committed(), s.Rounds.Target)
 		}
 		return

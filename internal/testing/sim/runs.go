@@ -27,6 +27,11 @@ type run struct {
 	doomed   bool
 	// saved is the work in each worker's checkpoint.
 	saved map[record.WorkerID]time.Duration
+	// keepsStates means that its tasks hand in a state. inPlace has those that a pin keeps on the host, by name.
+	keepsStates bool
+	inPlace     map[string][]byte
+	// strategyFailures is how many more times its strategy's program fails.
+	strategyFailures int
 
 	history
 }
@@ -91,15 +96,20 @@ func (w *world) drawSpec(name string) string {
 			clients = 2 + w.rng.IntN(3)
 			line(1, "  clients: %d", clients)
 		}
-		if !line(0.2, "  fraction: 0.6") && line(0.5, "  quorum: %d", 1+w.rng.IntN(clients)) {
+		async := line(0.2, "  async: {buffer: %d, max_staleness: %d}", 1+w.rng.IntN(3), w.rng.IntN(3))
+		if !async && !line(0.2, "  fraction: 0.6") && line(0.5, "  quorum: %d", 1+w.rng.IntN(clients)) {
 			line(0.6, "  grace: %ds", w.rng.IntN(20))
 		}
 		if home == spec.Slurm && kind == "fixed" && count > 1 {
 			pinned = line(0.1, "  pin: {0: [slurm], 1: [%s]}", ownHost)
 		}
-		line(0.4, "  strategy: fedavgm")
+		if async || !line(0.2, "  strategy: {command: close}") {
+			line(0.5, "  strategy: %s", pick(s, "fedavgm", "{name: fedavgm, clip: 1}"))
+		}
 		line(0.3, "  timeout: 90s")
-		if line(0.25, "  evaluate: {command: score, every: %d}", 1+w.rng.IntN(2)) {
+		onClients := !async && line(0.15, "  evaluate: {clients: %s, every: %d}", pick(s, "all", "0.6"), 1+w.rng.IntN(2))
+		if onClients || line(0.25, "  evaluate: {command: score, every: %d}", 1+w.rng.IntN(2)) {
+			line(0.3, "  stop: {metric: score, patience: 1}")
 			line(0.5, "  keep: {last: 2, best: 1, metric: score, mode: max}")
 		}
 	}
@@ -132,6 +142,7 @@ func (w *world) drawRun(name string) *run {
 	if f := r.Spec.Federate; f != nil && w.chance(0.6) {
 		f.Init.File = firstFile
 	}
+	r.keepsStates, r.inPlace, r.strategyFailures = w.chance(0.4), map[string][]byte{}, r.Spec.Groups[0].Retries
 	for _, id := range r.Workers() {
 		if w.chance(0.15) {
 			r.failures[id] = r.Spec.Group(id.Group).Retries

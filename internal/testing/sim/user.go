@@ -46,6 +46,8 @@ func (w *world) live() {
 			u.errand(when, "cancel", func(p *process) bool { return u.cancel(p, r) })
 		case 1:
 			w.after(when, func() { u.scancel(r) })
+		case 2:
+			u.errand(when, "finish", func(p *process) bool { return u.finish(p, r) })
 		}
 		if w.chance(0.3) {
 			u.errand(storm, "resume", func(p *process) bool { return u.resume(p, r) })
@@ -101,6 +103,17 @@ func (u *user) cancel(p *process, r *run) bool {
 		return false
 	}
 	u.drive(p, a, []*run{r}, u.now+100*time.Second)
+	return true
+}
+
+// finish tries once to end a run's training. It is refused for many runs, and then changes nothing.
+func (u *user) finish(p *process, r *run) bool {
+	a := p.open(true)
+	opened, err := a.Home.Run(r.ID)
+	if err == nil && r.launched {
+		_, _ = a.Finish(opened)
+		return u.launch(p, a, r)
+	}
 	return true
 }
 

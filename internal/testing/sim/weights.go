@@ -26,6 +26,9 @@ func blend(parts ...any) []byte {
 
 func trained(params []byte, round, client int) []byte { return blend(string(params), round, client) }
 
+// rebased is what a late update counts as.
+func rebased(update, base []byte) []byte { return blend(update, "from", base) }
+
 func samplesOf(client int) int64 { return int64(10 + client) }
 
 // step is a server's step. Without a base it only copies the first model.
@@ -76,6 +79,13 @@ func (s scales) Run(ctx context.Context, r aggregate.Request) (result aggregate.
 		update, err := s.read(i, input.Path, input.Digest)
 		if err != nil {
 			return result, err
+		}
+		if input.Base != "" {
+			began, err := s.read(i, input.Base, input.BaseDigest)
+			if err != nil {
+				return result, err
+			}
+			update = rebased(update, began)
 		}
 		updates, shares = append(updates, update), append(shares, input.Weight)
 	}
@@ -156,7 +166,7 @@ func (s scales) FinishParts(ctx context.Context, r aggregate.Request, _, done []
 func (s scales) Seal(dir string) (weights.Digest, error) {
 	var names []string
 	s.p.w.disk.walk(dir, func(path string, e *entry) {
-		if e.data != nil {
+		if !e.folder {
 			names = append(names, strings.TrimPrefix(path, dir+"/"))
 		}
 	})
