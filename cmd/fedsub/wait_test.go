@@ -80,8 +80,8 @@ func TestLiveView(t *testing.T) {
 	r := rig.New(t)
 	r.Write("job.yaml", gated)
 	term := inTerminal(r, "90", "24", "echo before; fedsub submit job.yaml --wait > id")
-	term.await(`^round +━+─+ +3/5 · about \w+ left · 1 of 2 reported\nloss +▁▅█ +3\n\nWORKER.*\n` +
-		`main.0 +idle +local +epoch=7 loss=3\nmain.1 +training +local +epoch=7 loss=3\n`)
+	term.await(`^round +━+─+ +3/5 · about \w+ left · 1 of 2 reported\nloss +▁▅█ +3\ngoodput +[━─]+ +\d+%\n\nWORKER.*\n` +
+		`main.0 +idle +local +epoch=7 loss=3\b.*\nmain.1 +training +local +epoch=7 loss=3\b.*\n`)
 	if !term.coloured() {
 		t.Error("there is no colour")
 	}

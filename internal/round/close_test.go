@@ -72,6 +72,8 @@ type fixture struct {
 	Closer
 	sums  *sums
 	clock *aheadClock
+	// mayHelp goes into its updates.
+	mayHelp bool
 }
 
 func newFixture(t *testing.T, federate string) *fixture {
@@ -134,7 +136,7 @@ func (f *fixture) deliver(samples int64, clients ...int) {
 			path = f.Run.Data("work", "output")
 			f.must(os.WriteFile(path, fmt.Append(nil, int(math.Pow10(client))), 0o600))
 		}
-		f.must(f.inbox().task(client).Deliver(&Update{Contribution: record.Contribution{Client: client, Rank: client, Samples: &samples, End: f.clock.Now()}}, path, ""))
+		f.must(f.inbox().task(client).Deliver(&Update{Contribution: record.Contribution{Client: client, Rank: client, Samples: &samples, End: f.clock.Now()}, MayHelp: f.mayHelp}, path, ""))
 	}
 }
 

@@ -45,27 +45,77 @@ type storm struct {
 	kills  map[string]int
 }
 
-func TestKillStorm(t *testing.T) {
+func newStorm(t *testing.T) *storm {
 	parallel(t)
-	const workers, clients = 3, 4
 	files := interpose(t, commitCalls)
-	s := &storm{files: files, site: newSite(t, rig.Quick+"heartbeat_timeout: 6s\n"), chance: rand.New(rand.NewPCG(seed(t), 0)), kills: map[string]int{}}
+	return &storm{files: files, site: newSite(t, rig.Quick+"heartbeat_timeout: 6s\n"), chance: rand.New(rand.NewPCG(seed(t), 0)), kills: map[string]int{}}
+}
+
+func TestKillStorm(t *testing.T) {
+	const workers, clients = 3, 4
+	s := newStorm(t)
 	spec := func(top string) string {
 		return toySpec(workers, *stormRounds, "env: {TOY_SIZE: '100000'}\n"+top, fmt.Sprintf("clients: %d, strategy: fedadam", clients))
 	}
 	calm, want := undisturbed(t, spec(""))
+	status := s.rage(spec(spread), *stormRounds, s.killCloser)
+	s.checkBytes(status, want)
+	s.checkRounds(status, clients)
+	// An early fault could fade from the final model, so every task's model is compared too.
+	for round, sums := range s.tasks() {
+		if want := calm.tasks()[round][0]; slices.ContainsFunc(sums, func(sum string) bool { return sum != want }) {
+			t.Errorf("tasks of round %s had models %v, and in the undisturbed run %s", round, sums, want)
+		}
+	}
+	s.checkKills("tick", "wait", "supervisor", "agent", "closer", "node")
+}
+
+func TestKillStormWithAsync(t *testing.T) {
+	const buffer = 2
+	s, rounds := newStorm(t), *stormRounds/2
+	spec := toySpec(3, rounds, spread, fmt.Sprintf("clients: 4, strategy: fedadam, async: {buffer: %d, max_staleness: 2}", buffer))
+	status := s.rage(spec, rounds, s.killCloser)
+	s.checkRounds(status, buffer)
+	s.Replay(status)
+	used := map[int64]bool{}
+	for _, round := range s.Records(s.id, "round") {
+		for _, update := range round.Clients {
+			if used[update.Late.Seed] {
+				t.Errorf("round %d uses rank %d's update again", round.Round, update.Rank)
+			}
+			used[update.Late.Seed] = true
+		}
+	}
+	s.checkKills("agent", "closer")
+}
+
+func TestKillStormWithSharedAveraging(t *testing.T) {
+	const workers, rounds, top = 4, 4, "env: {TOY_SIZE: '17000000'}\n"
+	const strategy = "strategy: {name: fedavgm, clip: 20000}"
+	s := newStorm(t)
+	_, want := undisturbed(t, toySpec(1, rounds, top, fmt.Sprintf("clients: %d, %s", workers, strategy))) // one worker averages alone
+	status := s.rage(toySpec(workers, rounds, top, strategy), rounds, func(round int, g gate) {
+		s.killAt("sharer", round, g, func(c call) bool { return strings.HasSuffix(filepath.Dir(c.path), ".parts") })
+	})
+	s.checkBytes(status, want)
+	s.checkRounds(status, workers)
+	s.checkKills("agent", "sharer")
+}
+
+// rage runs a spec to its end under kills. letRoundClose opens each round's gate.
+func (s *storm) rage(spec string, rounds int, letRoundClose func(round int, g gate)) *view.Status {
 	if *stormStale {
 		for _, node := range []string{"a1", "a2", "v1", "c1"} {
 			s.cache(node)
 		}
 	}
 	var gates []gate
-	for round := 1; round <= *stormRounds; round++ {
+	for round := 1; round <= rounds; round++ {
 		gates = append(gates, s.shut(fmt.Sprint("before.", round)))
 	}
-	s.id = s.Submit(spec(spread))
+	s.id = s.Submit(spec)
 
-	ctx, stop := context.WithCancel(t.Context())
+	ctx, stop := context.WithCancel(s.t.Context())
 	var login sync.WaitGroup
 	defer login.Wait()
 	defer stop()
@@ -75,8 +125,11 @@ func TestKillStorm(t *testing.T) {
 	}
 	for i, gate := range gates {
 		round := i + 1
-		s.await("kills", func(status *view.Status) bool { return status.Round == i && s.total() >= 7*round })
-		s.killCloser(round, gate)
+		// With async, rounds may close on updates of earlier gates.
+		if s.await("kills", func(status *view.Status) bool { return status.Round >= i && s.total() >= 7*round }).Round == rounds {
+			break
+		}
+		letRoundClose(round, gate)
 		switch round % 10 {
 		case 5:
 			s.killNode()
@@ -88,20 +141,14 @@ func TestKillStorm(t *testing.T) {
 	s.await("the end", rig.Ended)
 	stop()
 	login.Wait()
+	return s.end(0)
+}
 
-	status := s.end(0)
-	s.checkBytes(status, want)
-	s.checkRounds(status, clients)
-	// An early fault could fade from the final model, so every task's model is compared too.
-	for round, sums := range s.tasks() {
-		if want := calm.tasks()[round][0]; slices.ContainsFunc(sums, func(sum string) bool { return sum != want }) {
-			t.Errorf("tasks of round %s had models %v, and in the undisturbed run %s", round, sums, want)
-		}
-	}
-	t.Logf("%d kills: %v", s.total(), s.kills)
-	for _, kind := range []string{"tick", "wait", "supervisor", "agent", "closer", "node"} {
+func (s *storm) checkKills(kinds ...string) {
+	s.t.Logf("%d kills: %v", s.total(), s.kills)
+	for _, kind := range kinds {
 		if s.kills[kind] == 0 {
-			t.Errorf("no %s was killed", kind)
+			s.t.Errorf("no %s was killed", kind)
 		}
 	}
 }
@@ -175,7 +222,13 @@ func (s *storm) killNode() {
 // killCloser lets a round begin, and kills the agent that closes it just before one of the steps
 // from syncing the new model to committing it. If a tick or a waiter closes it, nobody is killed.
 func (s *storm) killCloser(round int, g gate) {
-	models, steps, closer := s.Open(s.id).Models(), s.chance.IntN(7), 0
+	models := s.Open(s.id).Models()
+	s.killAt("closer", round, g, func(c call) bool { return filepath.Dir(c.path) == models })
+}
+
+// killAt lets a round begin, and kills the first process that makes a marked call, at that call or one of its next few.
+func (s *storm) killAt(kind string, round int, g gate, marked func(call) bool) {
+	steps, victim := s.chance.IntN(7), 0
 	var killed atomic.Bool
 	s.files.fail(s.Home, func(c call) syscall.Errno {
 		var pid int
@@ -183,13 +236,13 @@ func (s *storm) killCloser(round int, g gate) {
 		if _, err := fmt.Sscan(group, &pid); err != nil || killed.Load() {
 			return 0
 		}
-		if closer == 0 && filepath.Dir(c.path) == models {
-			closer = pid
+		if victim == 0 && marked(c) {
+			victim = pid
 		}
-		if pid == closer {
+		if pid == victim {
 			steps--
 			if steps < 0 && syscall.Kill(pid, syscall.SIGKILL) == nil {
-				s.count("closer")
+				s.count(kind)
 				killed.Store(true)
 			}
 		}

@@ -97,7 +97,7 @@ func (f frame) gauges(metrics int) (lines []tty.Line) {
 	for _, name := range names[:min(len(names), metrics)] {
 		rows = append(rows, [3]tty.Line{f.style.Cut(tty.Plain.Text(name), 16), tty.Blue.Text(sparkline(f.style, f.Series[name], width)), tty.Bold.Text(Number(record.WithNaN(f.Metrics, f.NaN)[name]))})
 	}
-	if f.Goodput != nil && metrics > 0 {
+	if f.Goodput != nil && metrics > 1 {
 		rows = append(rows, [3]tty.Line{tty.Plain.Text("goodput"), bar(f.style, tty.Blue, *f.Goodput, width), f.goodputFigures()})
 	}
 	if f.Budget > 0 {
