@@ -71,7 +71,7 @@ func TestKillStorm(t *testing.T) {
 }
 
 func TestKillStormWithAsync(t *testing.T) {
-	const buffer = 2
+	const buffer = 4 // more than the workers, or one gate would let several rounds close
 	s, rounds := newStorm(t), *stormRounds/2
 	spec := toySpec(3, rounds, spread, fmt.Sprintf("clients: 4, strategy: fedadam, async: {buffer: %d, max_staleness: 2}", buffer))
 	status := s.rage(spec, rounds, s.killCloser)
@@ -126,7 +126,8 @@ func (s *storm) rage(spec string, rounds int, letRoundClose func(round int, g ga
 	for i, gate := range gates {
 		round := i + 1
 		// With async, rounds may close on updates of earlier gates.
-		if s.await("kills", func(status *view.Status) bool { return status.Round >= i && s.total() >= 7*round }).Round == rounds {
+		status := s.await("kills", func(status *view.Status) bool { return status.Round == rounds || status.Round >= i && s.total() >= 7*round })
+		if status.Round == rounds {
 			break
 		}
 		letRoundClose(round, gate)
