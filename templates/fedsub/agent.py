@@ -15,7 +15,10 @@ from .messages import Error
 
 _PROTOCOL = 1
 # The variables that some tasks have and others lack.
-_OPTIONAL_VARIABLES = ("FEDSUB_PARAMS", "FEDSUB_OUTPUT", "FEDSUB_PACE", "FEDSUB_NEXT_STATE")
+_OPTIONAL_VARIABLES = [
+    "FEDSUB_" + name
+    for name in ("PARAMS", "OUTPUT", "PACE", "NEXT_STATE", "EXTRAS", "ROUND_EXTRAS")
+]
 
 
 class _Place(NamedTuple):

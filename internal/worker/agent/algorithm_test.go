@@ -151,3 +151,21 @@ func TestVerdicts(t *testing.T) {
 func TestRanges(t *testing.T) {
 	equal(t, "the text", "0-2,4,7-8", formatRanges([]int{0, 1, 2, 4, 7, 8}))
 }
+
+func TestAWorkerThatAlwaysMissesItsRoundIsCounted(t *testing.T) {
+	onBench(t, "with a quorum", "{command: x, count: 2, federate: {rounds: 4, quorum: 1, grace: 1s}}", func(b *bench) {
+		var all []*working
+		for n := range 2 {
+			all = append(all, b.start(b.agent(rank(n), b.trainsAnd(func(context.Context, executor.Task) executor.Outcome {
+				time.Sleep(time.Minute + time.Duration(n)*2*time.Second)
+				outcome := exited(0)
+				outcome.KeptState = true // which a far machine may claim, though it was not asked
+				return outcome
+			}))))
+		}
+		for _, w := range all {
+			w.wait()
+		}
+		equal(b.t, "the missed rounds", []int{0, 3}, []int{b.worker(rank(0)).Last().Effort.MissedInARow, b.worker(rank(1)).Last().Effort.MissedInARow})
+	})
+}

@@ -29,7 +29,7 @@ func (t *trainer) noteEffort(task *round.Task, times record.Contribution, transf
 	if missed {
 		effort.Missed++
 		effort.MissedInARow++
-	} else if !t.halted() {
+	} else if !t.halted() && !t.state.Value.Rounds.Complete() {
 		effort.MissedInARow = 0
 	}
 }

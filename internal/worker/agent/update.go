@@ -28,8 +28,10 @@ func (t *trainer) doTask(rounds *record.Rounds, task *round.Task) (*ending, erro
 	update := round.Update{Contribution: record.Contribution{Client: task.Client, Rank: t.ID.Rank, Attempt: t.currentAttempt().N, Start: t.now()}}
 	outcome := t.runTask(t.exec, order, task.Obsolete)
 	update.End, update.Download, update.Upload = t.now(), outcome.Transfer.Down.Time.Seconds(), outcome.Transfer.Up.Time.Seconds()
-	superseded := outcome.Stopped && !outcome.TimedOut
-	t.noteEffort(task, update.Contribution, outcome.Transfer, superseded && !t.halted())
+	s := t.readState()
+	superseded := outcome.Stopped && !outcome.TimedOut || succeeded(outcome) && task.Obsolete(s)
+	missedItsRound := superseded && !t.halted() && !s.Rounds.Complete()
+	t.noteEffort(task, update.Contribution, outcome.Transfer, missedItsRound)
 	if superseded || t.halted() {
 		return nil, nil
 	}
@@ -40,7 +42,7 @@ func (t *trainer) doTask(rounds *record.Rounds, task *round.Task) (*ending, erro
 	if !succeeded(outcome) {
 		return t.judgeFailure(task, outcome, during, dir)
 	}
-	if outcome.LostState {
+	if outcome.LostState && order.InPlace != nil {
 		t.reportLostState(task.Client)
 	}
 
@@ -121,7 +123,7 @@ func (t *trainer) checkReport(u *round.Update, task *round.Task, order executor.
 	if err := t.checkOutput(u, task, order.Output); err != nil {
 		return err
 	}
-	if outcome.KeptState {
+	if outcome.KeptState && order.InPlace != nil {
 		u.StateInPlace = order.InPlace.Next
 	}
 	if outcome.HandedIn {
