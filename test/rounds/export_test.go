@@ -109,5 +109,5 @@ federate: {rounds: 2}`))
 	rig.Mentions(t, r.Expect(0, "status", s.ID).Stdout, "loss=NaN")
 	rig.Mentions(t, r.Expect(0, "report", s.ID, "--format", "csv", "-o", "-").Stdout, "NaN")
 	r.Expect(0, "report", s.ID, "--format", "html", "--output", "report.html")
-	rig.Equal(t, "the figures that the page gives as NaN", 2, strings.Count(r.Read("report.html"), "NaN"))
+	rig.Equal(t, "the figures that the page gives as NaN", 2, strings.Count(r.Read("report.html"), "<b>NaN</b>"))
 }

@@ -27,7 +27,7 @@ type reader struct{ *rig.Rig }
 func newReader(t *testing.T) *reader {
 	python := testenv.Python(t, "torch")
 	testenv.Need(t, "jq")
-	r := &reader{Rig: rig.OnLab(t, lab.Start(t), nil)}
+	r := &reader{Rig: rig.OnLab(t, lab.Start(t, "PartitionName=short Nodes=ALL MaxTime=1:00:00"), nil)}
 	rig.Must(t, os.CopyFS(r.Dir, os.DirFS("testdata/project")))
 	rig.Must(t, os.CopyFS(r.Path("examples"), os.DirFS(root+"/examples")))
 	standIns, err := filepath.Abs("testdata/bin")
@@ -37,7 +37,7 @@ func newReader(t *testing.T) *reader {
 	market, err := vasttest.Start(vasttest.Config{Machines: true, Hide: []string{r.Root}, Env: []string{remotePath}})
 	rig.Must(t, err)
 	t.Cleanup(func() { _ = market.Close() })
-	r.Configure(rig.Quick + fmt.Sprintf("ssh_options: [-F, %q]\nhosts: [{ssh: box1}]\n", host.Config))
+	r.Configure(rig.Quick + fmt.Sprintf("defaults: {precheck: 'true'}\nssh_options: [-F, %q]\nhosts: [{ssh: box1}]\n", host.Config))
 	r.Env = append(r.Env, "PATH="+standIns+":"+rig.Bin(t)+":"+os.Getenv("PATH"), "VAST_URL="+market.URL, "VAST_API_KEY="+market.Key,
 		"USER=reader", "HF_TOKEN=made-up-token", "WANDB_API_KEY=made-up-key", "REGISTRY_TOKEN=made-up-login",
 "HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1", "OMP_NUM_THREADS=1")
