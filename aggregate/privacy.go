@@ -34,6 +34,9 @@ type Privacy struct {
 
 const shortestSecret = 16
 
+// TakesMean reports that the strategy sees nothing of the updates but their mean, as Privacy needs.
+func (s Strategy) TakesMean() bool { return !s.ranks() && s.Name != krum }
+
 func (r Request) validatePrivacy() error {
 	p := r.Privacy
 	isPositive := func(x float64) bool { return x > 0 && !math.IsInf(x, 0) }
@@ -50,7 +53,7 @@ func (r Request) validatePrivacy() error {
 		return errors.New("it needs the previous model as a base, and the digests of that and of every update")
 	case slices.ContainsFunc(r.Inputs, isLate):
 		return errors.New("it cannot take late updates")
-	case r.Strategy.ranks() || r.Strategy.Name == krum:
+	case !r.Strategy.TakesMean():
 		return fmt.Errorf("noise on a sum does not hide what %s does with an update; use a strategy that takes the mean", r.Strategy.Name)
 	case r.Strategy.Clip > 0:
 		return errors.New("it has a clip of its own; set the strategy's to 0")

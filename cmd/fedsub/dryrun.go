@@ -24,6 +24,9 @@ func dryRun(c *cli.Context, a *app.App, runs []*store.Run) error {
 	out := c.App.Writer
 	for _, p := range previews {
 		fmt.Fprintf(out, "# run %s, on backend %s\n", p.Run.ID, p.Run.Spec.Backend)
+		if f := p.Run.Spec.Federate; f != nil && f.Privacy != nil {
+			fmt.Fprintf(out, "# %s\n", privacyToCome(f, record.Privacy{}, f.Rounds))
+		}
 		for _, job := range p.Jobs {
 			what, workers := fmt.Sprint("job ", job.N), job.DescribeWorkers()
 			if job.Array != 0 {

@@ -79,6 +79,7 @@ func recoverRun(c *cli.Context) error {
 	if restart.Submission != "" {
 		runs[0].Submission = restart.Submission
 	}
+	runs[0].PrivacySpent = restart.PrivacySpent
 	for _, remark := range restart.Remarks {
 		log.Info(remark)
 	}

@@ -113,6 +113,7 @@ func warnOfSpec(s *spec.Spec) {
 	for _, warning := range s.SweepWarnings() {
 		log.Warn(warning)
 	}
+	warnOfPrivacy(s.Federate)
 	if s.Burst != nil {
 		if missing := s.Unsynced(); len(missing) > 0 {
 			log.Warnf("workers on other machines will lack %s; add it to `sync` in the spec", strings.Join(missing, " and "))

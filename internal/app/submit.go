@@ -125,15 +125,9 @@ func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*stor
 	if _, err := a.Install(); err != nil {
 		return fmt.Errorf("copy fedsub into %s: %w", a.Home.Dir, err)
 	}
-	env := withoutSecrets(slices.DeleteFunc(os.Environ(), isWorkerVariable))
-	if runs[0].Spec.Backend == spec.Slurm { // only sbatch has a site to remember, and variables to drop
-		if err := a.rememberSite(); err != nil {
-			return err
-		}
-		env = slurm.CleanEnv(env)
-	}
-	if runs[0].Spec.Backend == spec.Ray {
-		env = ray.WithoutToken(env)
+	env, err := a.environmentFor(runs[0])
+	if err != nil {
+		return err
 	}
 	discardCodeSnapshot, err := a.takeCodeSnapshot(ctx, runs)
 	if err != nil {
@@ -159,6 +153,24 @@ func (a *App) Record(ctx context.Context, runs []*store.Run, recorded func(*stor
 		return err
 	}
 	return &CutShort{Cause: err, Outcome: a.withdraw(ctx, done, len(runs))}
+}
+
+// environmentFor returns the environment to freeze for a run.
+func (a *App) environmentFor(r *store.Run) ([]string, error) {
+	if r.Fork != nil {
+		return a.environmentOfParent(r)
+	}
+	env := withoutSecrets(slices.DeleteFunc(os.Environ(), isWorkerVariable))
+	if r.Spec.Backend == spec.Slurm { // only sbatch has a site to remember, and variables to drop
+		if err := a.rememberSite(); err != nil {
+			return nil, err
+		}
+		env = slurm.CleanEnv(env)
+	}
+	if r.Spec.Backend == spec.Ray {
+		env = ray.WithoutToken(env)
+	}
+	return env, nil
 }
 
 // addAll records runs until one fails, and returns those that it has recorded.

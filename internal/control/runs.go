@@ -22,7 +22,10 @@ func (c *Controller) Add(ctx context.Context, r *store.Run, env []string) error 
 	r.Home, r.Created, r.Host = c.Home, c.Home.Now(), c.Home.Self.Host
 	return c.Home.AddContext(ctx, r, env, func(s *record.State) (err error) {
 		*s = *reconcile.FirstState(&r.Run, r.Host, r.Created)
-		if r.Spec.Federate != nil {
+		switch {
+		case r.Fork != nil:
+			s.Rounds, err = c.closer(r).BeginFork(ctx)
+		case r.Spec.Federate != nil:
 			s.Rounds, err = c.closer(r).Begin(ctx)
 		}
 		return err

@@ -19,13 +19,13 @@ const module = "github.com/fedsub/fedsub/"
 // pure lists the packages that decide, and those of values that they may use, under internal.
 var pure = []string{
 	"reconcile", "reconcile/place", "reconcile/rent", "round/closing", "round/clients",
-	"record", "backend/array", "backend/listing", "backend/kind", "backend/rental/money", "backend/rental/offer", "sys/identity",
+	"record", "backend/array", "backend/listing", "backend/kind", "backend/rental/money", "backend/rental/offer", "sys/identity", "privacy",
 }
 
 // mayImport is all else that they may import. They use only the types of spec and weights.
 var mayImport = []string{
-	"cmp", "encoding/binary", "errors", "fmt", "iter", "maps", "math", "reflect", "regexp", "slices", "strconv", "strings", "time",
-	"github.com/dustin/go-humanize/english", "github.com/zeebo/xxh3", "gonum.org/v1/gonum/stat",
+	"cmp", "crypto/hmac", "crypto/sha256", "encoding/binary", "errors", "fmt", "iter", "maps", "math", "math/rand/v2", "reflect", "regexp", "slices", "sort", "strconv", "strings", "time",
+	"github.com/dustin/go-humanize/english", "github.com/zeebo/xxh3", "gonum.org/v1/gonum/floats", "gonum.org/v1/gonum/stat",
 	module + "allocate", module + "aggregate/weights", module + "internal/spec",
 }
 
@@ -66,7 +66,7 @@ func TestDecisionsHaveNoEffectsAndNoClock(t *testing.T) {
 				t.Errorf("%s imports %s; read it in package control, and put it in the snapshot", at, path)
 			}
 		}
-		if name := qualified(node); slices.Contains(forbidden, name) {
+		if name := qualified(node); slices.Contains(forbidden, name) || strings.HasPrefix(name, "rand.") && name != "rand.NewChaCha8" {
 			t.Errorf("%s uses %s", at, name)
 		}
 	})

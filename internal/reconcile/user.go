@@ -105,6 +105,9 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 		s.Rounds.Strategy = record.StrategyProgress{}
 		s.Rounds.Opened = now
 	}
+	if why := closing.WhyPrivacyIsSpent(s.Rounds, cmp.Or(ask.Revision, r).Spec.Federate); why != "" {
+		return nil, fmt.Errorf("%s; to spend more, raise it with --set federate.privacy.max_epsilon=EPSILON", why)
+	}
 	for name, g := range s.Groups {
 		if g.Outcome != record.Finished || moreRounds && !r.Batch(name) || ask.addsWork(r, name) {
 			s.Groups[name] = &record.Group{}

@@ -80,6 +80,7 @@ func (n *Notice) clone() *Notice {
 func (r *Rounds) clone() *Rounds {
 	c := *r
 	c.Taken = maps.Clone(r.Taken)
+	c.Privacy = Privacy{slices.Clone(r.Privacy.Secret), slices.Clone(r.Privacy.Spent), r.Privacy.Epsilon, slices.Clone(r.Privacy.Repeats)}
 	if r.Strategy.Rank != nil {
 		c.Strategy.Rank = new(*r.Strategy.Rank)
 	}

@@ -14,7 +14,7 @@ func (r *Run) NeededFormat() int {
 	// Any new federated run may come to have a folder for its model, or a metric that is NaN.
 	newFederated := r.Spec.Federate != nil && r.Spec.Federate.MasterWeights
 	hasSuspectsOrSecrets := r.Rents() || len(r.Spec.SecretNames()) > 0 || len(r.Burst().Countries) > 0 || r.Burst().Datacenter
-	if newFederated || hasSuspectsOrSecrets || r.Spec.Snapshot != nil || r.Revision != "" || slices.ContainsFunc(r.Spec.Groups, needsFormat2) {
+	if newFederated || r.Fork != nil || hasSuspectsOrSecrets || r.Spec.Snapshot != nil || r.Revision != "" || slices.ContainsFunc(r.Spec.Groups, needsFormat2) {
 		return max(second, r.Kind().RunFormat)
 	}
 	return max(first, r.Kind().RunFormat)

@@ -34,6 +34,9 @@ type RoundRecord struct {
 	Unchanged bool `json:"unchanged,omitempty" format:"2"`
 	// Dropped are the updates that were too stale to use.
 	Dropped []Dropped `json:"dropped,omitempty" format:"2"`
+	// Epsilon is what a private run has spent with this round. NoiseID is as for aggregate.Request.
+	Epsilon float64 `json:"epsilon,omitempty" format:"2"`
+	NoiseID string  `json:"noise_id,omitempty" format:"2"`
 	// Stop is why the strategy's program, or the evaluator, has asked to end training.
 	Stop string `json:"stop,omitempty" format:"2"`
 }

@@ -40,6 +40,7 @@ type Rounds struct {
 	// Stopped says why training has ended before its Target.
 	Stopped string  `json:"stopped,omitempty" format:"2"`
 	Plateau Plateau `json:"plateau,omitzero" format:"2"`
+	Privacy Privacy `json:"privacy,omitzero" format:"2"`
 	// Strategy tells how the user's own program fares, if that closes the rounds.
 	Strategy StrategyProgress `json:"strategy,omitzero" format:"2"`
 	// Taken says, with async, how far each rank's updates have been used or dropped.
@@ -92,7 +93,7 @@ type Model struct {
 	Round  int            `json:"round"`
 	File   string         `json:"file"` // empty once gc has removed it
 	Digest weights.Digest `json:"digest"`
-	// Optimizer is the strategy's state, if it has any and this is one of the last two models. That of
+	// Optimizer is the strategy's state, if it has any. Without keep.state only the last two models have it. That of
 	// the user's own program is a folder, which also holds what it hands to the next round's tasks.
 	Optimizer       string          `json:"optimizer,omitempty"`
 	OptimizerDigest *weights.Digest `json:"optimizer_digest,omitempty"`
@@ -105,6 +106,8 @@ type Model struct {
 	// Fingerprint stands for the digest of a model that only keep.every keeps. Digest then has only
 	// the size, so that the state does not grow by a list of blocks for each.
 	Fingerprint uint64 `json:"fingerprint,omitempty" format:"2"`
+	// OptimizerFingerprint likewise stands for OptimizerDigest.
+	OptimizerFingerprint uint64 `json:"optimizer_fingerprint,omitempty" format:"2"`
 	// ClientStates is the file that says which state each client has with this model. Models may share one.
 	ClientStates string `json:"client_states,omitempty" format:"2"`
 	// Stateless means that the clients had states with this model, which have not been kept.
@@ -120,6 +123,14 @@ func (m *Model) Files() []string {
 	return slices.DeleteFunc([]string{m.File, m.Optimizer, m.ClientStates}, func(name string) bool { return name == "" })
 }
 
+// OptimizerMatches reports whether a digest is that of the model's optimizer state.
+func (m *Model) OptimizerMatches(digest weights.Digest) bool {
+	if m.OptimizerFingerprint != 0 {
+		return m.OptimizerFingerprint == fingerprint(digest)
+	}
+	return m.OptimizerDigest != nil && m.OptimizerDigest.Equal(digest)
+}
+
 // Matches reports whether a digest is the model's.
 func (m *Model) Matches(digest weights.Digest) bool {
 	if m.Fingerprint != 0 {
@@ -128,10 +139,13 @@ func (m *Model) Matches(digest weights.Digest) bool {
 	return m.Digest.Equal(digest)
 }
 
-// Abridge replaces the model's digest with its fingerprint.
+// Abridge replaces the model's digests with their fingerprints.
 func (m *Model) Abridge() {
 	if m.Fingerprint == 0 {
 		m.Digest, m.Fingerprint = weights.Digest{Size: m.Digest.Size}, fingerprint(m.Digest)
+	}
+	if m.OptimizerDigest != nil {
+		m.OptimizerDigest, m.OptimizerFingerprint = nil, fingerprint(*m.OptimizerDigest)
 	}
 }
 
@@ -155,6 +169,11 @@ func (r *Rounds) Model(round int) *Model {
 		}
 	}
 	return nil
+}
+
+// Keeps reports whether a model is still kept, with all of its files.
+func (r *Rounds) Keeps(model *Model) bool {
+	return slices.ContainsFunc(r.Models, func(m *Model) bool { return slices.Equal(m.Files(), model.Files()) })
 }
 
 // Open is the number of the round that takes updates.

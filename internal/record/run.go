@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fedsub/fedsub/internal/backend/kind"
+	"github.com/fedsub/fedsub/internal/privacy"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
@@ -33,6 +34,9 @@ type Run struct {
 	// Changes are all that resumes have changed, up to this Revision.
 	Revision Revision `json:"revision,omitempty" format:"2"`
 	Changes  []Change `json:"changes,omitempty" format:"2"`
+	Fork     *Fork    `json:"fork,omitempty" format:"2"`
+	// PrivacySpent is the account of the run that this one was recovered from.
+	PrivacySpent privacy.Account `json:"privacy_spent,omitempty" format:"2"`
 }
 
 // Workers lists every worker, by group and rank.

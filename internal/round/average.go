@@ -14,6 +14,9 @@ import (
 
 // average stages the next model, as a built-in strategy makes it of a batch.
 func (c Closer) average(ctx context.Context, rounds *record.Rounds, b *batch) (*record.Model, error) {
+	if err := c.noteNoise(rounds, b); err != nil {
+		return nil, err
+	}
 	request, result, err := c.combine(ctx, rounds, b)
 	if err != nil && ctx.Err() != nil {
 		return nil, err
@@ -91,6 +94,9 @@ func (c Closer) request(rounds *record.Rounds, b *batch) aggregate.Request {
 	request.Base, request.BaseDigest = c.Run.Models(base.File), &base.Digest
 	request.Strategy = aggregate.Strategy(f.Strategy)
 	request.Strategy.Buffers = append(closing.LiteralGlobs(closing.AgreedBuffers(buffersByRank)), f.Strategy.Buffers...)
+	if f.Privacy != nil {
+		c.makePrivate(&request, rounds)
+	}
 	request.OutputState = stem + "optimizer"
 	if base.Optimizer != "" {
 		request.State, request.StateDigest = c.Run.Models(base.Optimizer), base.OptimizerDigest

@@ -60,6 +60,10 @@ func (b *batch) summarize(round int) (err error) {
 	for _, update := range b.updates {
 		parts = append(parts, update.Contribution)
 	}
+	if b.run.Spec.Federate.Privacy != nil && round > 0 {
+		b.summary, b.weights = closing.SummarizePrivately(round, parts)
+		return nil
+	}
 	b.summary, b.weights, err = closing.Summarize(round, parts)
 	if err != nil {
 		return badRound{err}

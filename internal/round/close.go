@@ -148,6 +148,8 @@ func (c Closer) closeLocked(ctx context.Context, rounds *record.Rounds, in intak
 		return b.discard(badUpdate.index, badUpdate.error)
 	case errors.As(err, &badModel):
 		return c.FallBack(rounds, badModel.error)
+	case errors.Is(err, errDiffersFromParent):
+		return c.leaveParent(rounds)
 	case errors.As(err, &failure):
 		return c.noteProgramFailure(rounds, failure)
 	}

@@ -18,7 +18,7 @@ import (
 // Begin makes a new run's first inbox, and its first model if the spec names a file.
 func (c Closer) Begin(ctx context.Context) (*record.Rounds, error) {
 	f := c.Run.Spec.Federate
-	rounds := &record.Rounds{Target: f.Rounds, First: true}
+	rounds := &record.Rounds{Target: f.Rounds, First: true, Privacy: c.firstPrivacy()}
 	if f.Init.File != "" {
 		request := aggregate.Request{
 			Inputs: []aggregate.Input{{Path: f.Init.File, Weight: 1}},

@@ -42,8 +42,11 @@ func MayBeShared(s *spec.Spec, rounds *record.Rounds) bool {
 	return model != nil && sharesAveraging(s.Federate) && worthSharing(model.Digest.Size, clients.Count(s))
 }
 
-// sharesAveraging is false where no agent is idle, or where there is no averaging of fedsub's own.
-func sharesAveraging(f *spec.Federate) bool { return f.Async == nil && !f.HasOwnStrategy() }
+// sharesAveraging is false where no agent is idle, or where there is no averaging of fedsub's own. A plan
+// would also hold the secret of a private run.
+func sharesAveraging(f *spec.Federate) bool {
+	return f.Async == nil && !f.HasOwnStrategy() && f.Privacy == nil
+}
 
 // CallDelay is how long an agent that has been idle for so long may take to notice a call.
 func CallDelay(idle time.Duration) time.Duration {
@@ -68,8 +71,7 @@ type partReport struct {
 func (c Closer) combine(ctx context.Context, rounds *record.Rounds, b *batch) (aggregate.Request, aggregate.Result, error) {
 	request := c.request(rounds, b)
 	helpers := b.helpers()
-	// A plan would hold the secret of a private run.
-	mayShare := helpers > 1 && request.Base != "" && request.Privacy == nil && sharesAveraging(c.Run.Spec.Federate)
+	mayShare := helpers > 1 && request.Base != "" && sharesAveraging(c.Run.Spec.Federate)
 	if mayShare {
 		count, err := c.Weights.PrepareParts(ctx, request, min(helpers, mostParts))
 		if err == nil {

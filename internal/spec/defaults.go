@@ -44,6 +44,9 @@ func federateDefaults(site, own *node) *node {
 	if !own.get("evaluate").given() {
 		site = site.with("evaluate", nil)
 	}
+	if !own.get("privacy").given() {
+		site = site.with("privacy", nil)
+	}
 	if own.get("init") != nil {
 		site = site.with("init", nil)
 	}

@@ -48,6 +48,7 @@ func (r *resolver) federate(c cursor) {
 	if r.Group(EvaluateGroup) != nil {
 		r.sources[EvaluateGroup].fail("in a federated run this name belongs to federate.evaluate; rename the group")
 	}
+	readPrivacy(c, f)
 	g := r.federatedGroup(c.at("group"))
 	if g == nil {
 		return
@@ -205,6 +206,7 @@ func strategiesUsing(parameter int) []string {
 
 func keep(c cursor) Keep {
 	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Every: c.at("every").int(), Metric: c.at("metric").text(), Mode: metricMode(c)}
+	k.State = c.at("state").bool()
 	if k.Best > 0 && !c.at("metric").given() {
 		c.at("best").fail(`nothing says which models are best; add a metric, such as "metric: accuracy"`)
 	}

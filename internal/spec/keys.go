@@ -105,6 +105,7 @@ var federateShape = section(
 	key{"pin", mapOf(whole(0, maxClients), listOf(hostName), maxPins, "{0: [slurm]}"), "", "For a client, the only backends or hosts where it may train."},
 	key{"evaluate", evaluateShape, "", "Scores published models, in a worker of its own or on the clients."},
 	key{"stop", stopShape, "", "Ends training before the last round, by a metric."},
+	key{"privacy", privacyShape, "", "Differential privacy for each client."},
 	key{"output", line, "", "A file or folder that the last model is written to."},
 	key{"keep", keepShape, "", "Which models stay on disk."},
 )
@@ -142,6 +143,7 @@ var keepShape = section(
 	key{"last", whole(1, maxRounds), "2", "How many of the newest models stay. Two always do."},
 	key{"best", whole(0, maxRounds), "0", "How many of the best models stay."},
 	key{"every", whole(1, maxRounds), "", "The model of every so many rounds stays too."},
+	key{"state", boolean, "true", "Whether those models keep the state of the strategy and of the clients, which a fork needs."},
 	key{"metric", label, "", "What ranks them: a metric from evaluate, or else the workers' own."},
 	key{"mode", oneOf("max", "min"), "", `Which end is best. By default max, or min if the metric's name contains "loss".`},
 )

@@ -105,7 +105,7 @@ func TestEveryKeyArrives(t *testing.T) {
 			Strategy: Strategy{Name: "fedadam", LR: 0.2, Beta2: 0.95, Tau: 0.01, Clip: 5, Buffers: []string{"*.scale"}},
 			Quorum:   3, Grace: new(Duration(0)), Timeout: minutes(30), IdleTimeout: minutes(5), Clients: 100, Fraction: 0.1,
 			Seed: 1<<63 - 1, Pin: map[int][]string{0: {Slurm}, 10: {"box1", SSH}}, Evaluate: &Evaluate{Every: 5},
-			Keep: Keep{Last: 1, Best: 3, Metric: "val_Loss", Mode: "min"}, Compress: CompressLossless, MasterWeights: true,
+			Keep: Keep{Last: 1, Best: 3, Metric: "val_Loss", Mode: "min", State: true}, Compress: CompressLossless, MasterWeights: true,
 		},
 		Snapshot: &CodeSnapshot{OutputFolders: []string{"results"}},
 		Burst: &Burst{
@@ -137,7 +137,7 @@ func TestBuiltInDefaults(t *testing.T) {
 
 	quarter := Duration(15 * time.Minute)
 	want.Groups[0].Count = 3
-	want.Federate = &Federate{Group: "main", Rounds: 1, Strategy: Strategy{Name: "fedavg"}, IdleTimeout: quarter, Fraction: 1, Keep: Keep{Last: 2, Mode: "max"}, Compress: CompressLossless, MasterWeights: true}
+	want.Federate = &Federate{Group: "main", Rounds: 1, Strategy: Strategy{Name: "fedavg"}, IdleTimeout: quarter, Fraction: 1, Keep: Keep{Last: 2, Mode: "max", State: true}, Compress: CompressLossless, MasterWeights: true}
 	want.Burst = &Burst{To: []string{ToHosts, ToVast}, After: quarter, Budget: 1, MaxWorkers: 3, Image: "pytorch/pytorch:2.4.0-cuda12.4-cudnn9-runtime",
 		DiskGB: 40, BootTimeout: quarter, MinReliability: 0.95, MaxOutputMiB: 10240, RescueTime: Duration(time.Hour)}
 	same(t, one(t, dir, "{command: x, count: 3, federate: {rounds: 1}, burst: {budget: 1}}", Options{}), want)

@@ -33,6 +33,9 @@ func (s *Spec) outlineFederate(tree *node) {
 	tree.putText("federate.group", f.Group)
 	tree.putText("federate.strategy.name", f.Strategy.Name)
 	tree.putSettings("", []setting{numberSetting("federate.fraction", &f.Fraction)})
+	if f.Privacy != nil {
+		tree.putSettings("", []setting{numberSetting("federate.privacy.delta", &f.Privacy.Delta)})
+	}
 	if f.Stop != nil {
 		tree.putText("federate.stop.metric", f.Stop.Metric)
 	}

@@ -9,23 +9,40 @@ import (
 // Revise returns a run's spec with assignments of --set laid over it, and what those change. It
 // refuses the keys that a run cannot change. Every error is an *Error.
 func Revise(s Spec, assignments []string) (Spec, []Change, error) {
+	noMore := func(*Spec) []setting { return nil }
+	return revise(s, assignments, occasion{dir: "/", settings: noMore, words: strings.NewReplacer()})
+}
+
+// occasion is what tells a resume from a fork.
+type occasion struct {
+	// dir is where paths start.
+	dir string
+	// settings lists the keys that can change beside those of a resume.
+	settings func(*Spec) []setting
+	// words fits the messages, which speak of a resume.
+	words *strings.Replacer
+}
+
+func revise(s Spec, assignments []string, on occasion) (Spec, []Change, error) {
 	var ps problems
 	asked := newMap(position{source: &source{name: "--set"}})
 	for _, assignment := range assignments {
 		ps.set(asked, "", assignment)
 	}
 	asked = ps.check(asked, specShape, "")
-	ps.refuseFixedKeys(&s, asked)
+	ps.refuseFixedKeys(&s, asked, on)
 	if err := ps.err(); err != nil {
 		return Spec{}, nil, err
 	}
-	tree := layOver(ps.check(s.outline(), specShape, ""), asked)
+	outline := s.outline()
+	outline.putSettings("", on.settings(&s))
+	tree := layOver(ps.check(outline, specShape, ""), asked)
 	top := ps.cursor(tree, specShape)
-	keepClients(top, &s)
+	keepClients(top, &s, on)
 	if err := ps.err(); err != nil {
 		return Spec{}, nil, err
 	}
-	resolved := resolve(top, s.Name, "/")
+	resolved := resolve(top, s.Name, on.dir)
 	if err := ps.err(); err != nil {
 		return Spec{}, nil, err
 	}
@@ -37,7 +54,7 @@ func Revise(s Spec, assignments []string) (Spec, []Change, error) {
 	}
 	revised := s.withOwnSections()
 	changes := revised.takeSettingsOf(&resolved)
-	return revised, changes, nil
+	return revised, append(changes, takeSettings("", on.settings(&revised), on.settings(&resolved))...), nil
 }
 
 // layOver puts what was asked for over an outline. An outline has all of a group's values in the
@@ -59,7 +76,7 @@ func layOver(outline, asked *node) *node {
 func isGroupKey(name string) bool { return groupShape.child(name).shape != nil }
 
 // keepClients refuses to change the number of clients, from which every round's draw follows.
-func keepClients(top cursor, before *Spec) {
+func keepClients(top cursor, before *Spec, on occasion) {
 	if before.Federate == nil {
 		return
 	}
@@ -69,7 +86,7 @@ func keepClients(top cursor, before *Spec) {
 	pooled := before.Federate.Clients > 0 || typedClients.given()
 	switch {
 	case pooled && typedClients.int() != clients:
-		typedClients.fail("cannot change on a resume: the draws of all rounds rest on there being %d clients", clients)
+		typedClients.fail("%s: the draws of all rounds rest on there being %d clients", on.words.Replace("cannot change on a resume"), clients)
 	case !pooled && typedCount.int() != clients:
 		typedCount.fail("each of the %d workers is a client, and the draws rest on their number; "+
 			"if the command picks its data by FEDSUB_CLIENT, add --set federate.clients=%[1]d, and any number of workers shares them", clients)
@@ -108,18 +125,18 @@ func (s *Spec) takeSettingsOf(resolved *Spec) (changes []Change) {
 }
 
 // refuseFixedKeys reports each value under n, in a checked tree, that a resume cannot set.
-func (ps *problems) refuseFixedKeys(s *Spec, n *node) {
+func (ps *problems) refuseFixedKeys(s *Spec, n *node, on occasion) {
 	if n.bad {
 		return
 	}
 	if n.kind == mapNode && (len(n.keys) > 0 || len(ps.list) > 0) {
 		for _, name := range n.keys {
-			ps.refuseFixedKeys(s, n.get(name))
+			ps.refuseFixedKeys(s, n.get(name), on)
 		}
 		return
 	}
-	if why := s.whyFixed(n.path); why != "" {
-		ps.add(n.at, n.path, "%s", why)
+	if why := s.whyFixed(n.path); why != "" && !hasSetting(on.settings(s), n.path) {
+		ps.add(n.at, n.path, "%s", on.words.Replace(why))
 	}
 }
 

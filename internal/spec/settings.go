@@ -88,6 +88,9 @@ func (f *Federate) settings() []setting {
 	if f.Async != nil {
 		all = append(all, f.Async.settings()...)
 	}
+	if f.Privacy != nil {
+		all = append(all, f.Privacy.settings()...)
+	}
 	if f.Stop != nil {
 		all = append(all, f.Stop.settings()...)
 	}

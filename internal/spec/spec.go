@@ -167,7 +167,8 @@ type Federate struct {
 	Evaluate    *Evaluate        `json:"evaluate,omitempty"`
 	Keep        Keep             `json:"keep"`
 	// Compress is one of the Compress constants. Runs that were stored without it move plain files.
-	Compress string `json:"compress,omitempty" format:"2"`
+	Compress string   `json:"compress,omitempty" format:"2"`
+	Privacy  *Privacy `json:"privacy,omitempty" format:"2"`
 	// Output is where the last model is written.
 	Output string `json:"output,omitempty" format:"2"`
 	// MasterWeights is as for aggregate.Request. Runs of format 1 go on without.
@@ -230,6 +231,8 @@ type Keep struct {
 	Metric string `json:"metric,omitempty"`
 	Mode   string `json:"mode,omitempty"` // "max" or "min"
 	Every  int    `json:"every,omitempty" format:"2"`
+	// State means that these models keep all that has committed with them.
+	State bool `json:"state,omitempty" format:"2"`
 }
 
 // Burst says when and where workers go beyond the run's own backend.

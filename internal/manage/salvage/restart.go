@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/fedsub/fedsub/internal/privacy"
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
@@ -14,6 +15,8 @@ type Restart struct {
 	Spec spec.Spec
 	// Submission is the one whose budget both runs share. It is empty if that is not known.
 	Submission string
+	// PrivacySpent is the account of a private run.
+	PrivacySpent privacy.Account
 	// Remarks tell the user what is carried over, and what is not.
 	Remarks []string
 }
@@ -43,6 +46,9 @@ func (m *Remains) Restart(original spec.Spec, model Model, total int) (Restart, 
 		restart.Spec.Burst = &burst
 	}
 	restart.Remarks = describe(restart, model, total)
+	if federate.Privacy != nil {
+		return m.carryPrivacy(restart, model)
+	}
 	return restart, nil
 }
 

@@ -40,7 +40,8 @@ func Seed(s *spec.Spec, round, client int) int64 {
 	return int64(draw(s.Federate.Seed, 's', round, client) >> 33)
 }
 
-// Selected lists a round's clients in ascending order. Round 0 has the one that makes the first model.
+// Selected lists, in ascending order, the clients that federate.seed draws for a round. Round 0 has
+// the one that makes the first model.
 func Selected(s *spec.Spec, round int) []int {
 	if round == 0 {
 		return []int{0}
@@ -49,11 +50,20 @@ func Selected(s *spec.Spec, round int) []int {
 }
 
 // OfOpenRound lists the open round's clients in ascending order. A strategy's program may have chosen them.
+// In a private run there may be none.
 func OfOpenRound(s *spec.Spec, rounds *record.Rounds) []int {
 	if newest := rounds.Newest(); newest != nil && len(newest.NextClients) > 0 {
 		return newest.NextClients
 	}
+	if s.Federate.Privacy != nil && rounds.Open() > 0 {
+		return rounds.Privacy.Secret.Draw(rounds.Open(), Count(s), s.Federate.Fraction)
+	}
 	return Selected(s, rounds.Open())
+}
+
+// NoneIsDrawn reports an open round with no client, which only a private run can have.
+func NoneIsDrawn(s *spec.Spec, rounds *record.Rounds) bool {
+	return s.Federate.Privacy != nil && len(OfOpenRound(s, rounds)) == 0
 }
 
 // Scoring lists the clients that score a round's model, in ascending order.

@@ -23,6 +23,7 @@ func Commit(s *record.State, f *spec.Federate, model record.Model, summary recor
 	}
 	rounds.Seconds = now.Sub(rounds.Opened).Seconds()
 	summary.Epoch, summary.Opened, summary.Seconds = rounds.Epoch, rounds.Opened, rounds.Seconds
+	spendPrivacy(rounds, f, &summary)
 	s.Trouble(now, Subject, "")
 	s.Trouble(now, StrategySubject, "")
 	rounds.Strategy.Failures = 0
@@ -33,6 +34,7 @@ func Commit(s *record.State, f *spec.Federate, model record.Model, summary recor
 	noteUnchanged(s, summary, now)
 	followWorkersMetric(s, f, &model, now)
 	stopIfAsked(s, f, summary, now)
+	stopIfPrivacyIsSpent(s, f, now)
 }
 
 const learningSubject = "training"
@@ -81,6 +83,7 @@ func FallBack(s *record.State, f *spec.Federate, why error, now time.Time) {
 	if trainers := s.Groups[f.Group]; trainers.Outcome == record.Finished {
 		trainers.Outcome = ""
 	}
+	renewSecret(s, f, now)
 }
 
 // isCheckpoint reports that a model still has its digest and its optimizer state. The first model needs no state.

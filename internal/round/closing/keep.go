@@ -27,11 +27,13 @@ func keep(models []*record.Model, f *spec.Federate) []*record.Model {
 			unscored++
 			m.Unscored = unscored <= maxUnscored
 		}
-		if age >= checkpoints {
+		isAskedFor := age < f.Keep.Last || slices.Contains(best, m) || IsMilestone(m, f)
+		keepsState := age < checkpoints || f.Keep.State && isAskedFor
+		if !keepsState {
 			m.Optimizer, m.OptimizerDigest, m.NextClients = "", nil, nil
 		}
 		clientsNeedIt := m.Unscored && f.ClientsEvaluate()
-		if age >= checkpoints && m.ClientStates != "" && !clientsNeedIt {
+		if !keepsState && m.ClientStates != "" && !clientsNeedIt {
 			m.ClientStates, m.Stateless = "", true
 		}
 		mayBeBase := f.Async != nil && age <= f.Async.MaxStaleness

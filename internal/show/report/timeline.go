@@ -57,7 +57,7 @@ func (r *Report) noteRound(trainers []*worker, round *record.RoundRecord, closed
 			}
 		}
 	}
-	owingRanks = owing(&r.facts.run.Spec, round, open, len(trainers))
+	owingRanks = owing(&r.facts.run.Spec, round, r.selectedIn(round, open), open, len(trainers))
 	for _, rank := range owingRanks {
 		tasks := &trainers[rank].tasks
 		tasks.add(span{max(r.offset(round.Opened), tasks.last.to), r.offset(closed), number, none, unreported})
@@ -74,15 +74,27 @@ func (r *Report) noteScore(score *record.RoundRecord) {
 	}
 }
 
+// selectedIn lists the clients that a round may have waited for in vain.
+func (r *Report) selectedIn(round *record.RoundRecord, open bool) []int {
+	s := &r.facts.run.Spec
+	switch {
+	case open:
+		return clients.OfOpenRound(s, r.facts.state.Rounds)
+	case s.Federate.Privacy != nil:
+		return nil // it has closed with them all
+	}
+	return clients.Selected(s, round.Round)
+}
+
 // owing lists the ranks that a round has, or had when it closed, no update from. Where any worker
 // may train any client, as in round 0, all may be at work on an open round, and a closed one
 // blames nobody.
-func owing(s *spec.Spec, c *record.RoundRecord, open bool, count int) (ranks []int) {
+func owing(s *spec.Spec, c *record.RoundRecord, selected []int, open bool, count int) (ranks []int) {
 	reported := map[int]bool{}
 	for _, part := range c.Clients {
 		reported[part.Client] = true
 	}
-	missing := slices.DeleteFunc(clients.Selected(s, c.Round), func(client int) bool { return reported[client] })
+	missing := slices.DeleteFunc(selected, func(client int) bool { return reported[client] })
 	if !clients.Pooled(s) && c.Round > 0 {
 		return missing
 	}

@@ -100,6 +100,9 @@ func (f frame) gauges(metrics int) (lines []tty.Line) {
 	if f.Goodput != nil && metrics > 1 {
 		rows = append(rows, [3]tty.Line{tty.Plain.Text("goodput"), bar(f.style, tty.Blue, *f.Goodput, width), f.goodputFigures()})
 	}
+	if f.Epsilon != nil {
+		rows = append(rows, f.privacyGauge(width))
+	}
 	if f.Budget > 0 {
 		colour := tty.Green
 		if f.Left < f.Budget/5 {
@@ -147,6 +150,16 @@ func (f frame) goodputFigures() tty.Line {
 	return tty.Join(f.dot(), parts...)
 }
 
+func (f frame) privacyGauge(width int) [3]tty.Line {
+	rule := f.Spec.Federate.Privacy
+	figures, picture := tty.Bold.Text(fmt.Sprintf("%.4g", *f.Epsilon)), tty.Plain.Text("")
+	if rule.MaxEpsilon > 0 {
+		figures = tty.Join("", figures, tty.Plain.Text(fmt.Sprintf(" of %g", rule.MaxEpsilon)))
+		picture = bar(f.style, tty.Green, min(*f.Epsilon/rule.MaxEpsilon, 1), width)
+	}
+	return [3]tty.Line{tty.Plain.Text("epsilon"), picture, tty.Join(f.dot(), figures, tty.Plain.Text(fmt.Sprintf("delta %g", rule.Delta)))}
+}
+
 func (f frame) spendFigures() tty.Line {
 	parts := []tty.Line{tty.Join("", tty.Bold.Text(money.Dollars(f.Cost)), tty.Plain.Text(" of "+money.Dollars(f.Budget)))}
 	left := money.Dollars(f.Left) + " left"
@@ -168,6 +181,9 @@ func (f frame) notes(most int) (lines []tty.Line) {
 	}
 	if len(f.Spec.Sweep) > 0 {
 		add(tty.Blue, "sweep: "+strings.Join(sweepValues(f.Spec.Sweep), " "))
+	}
+	if f.Fork != nil {
+		add(tty.Blue, f.Fork.String())
 	}
 	if len(f.Changes) > 0 {
 		add(tty.Blue, "changed on resume: "+record.DescribeChanges(f.Changes))

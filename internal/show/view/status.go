@@ -49,6 +49,8 @@ type Status struct {
 	GoodputAdvice string `json:"goodput_advice,omitempty"`
 	// Stopped says why training has ended before its last round.
 	Stopped string `json:"stopped,omitempty"`
+	// Epsilon is what the published models of a private run have cost, at federate.privacy.delta.
+	Epsilon *float64 `json:"epsilon,omitempty"`
 	// Output is federate.output, once the model is there.
 	Output string `json:"output,omitempty"`
 	// Reported and Selected count the open round's clients, and Owing lists those yet to report.
@@ -77,7 +79,8 @@ type Status struct {
 	// Pretend means that the run is a rehearsal, and that none of that money is real.
 	Pretend bool `json:"pretend,omitempty"`
 
-	Code Code `json:"code,omitzero"`
+	Code Code         `json:"code,omitzero"`
+	Fork *record.Fork `json:"fork,omitempty"`
 	// Changes are what resumes have changed in the spec, oldest first.
 	Changes []record.Change `json:"changes,omitempty"`
 

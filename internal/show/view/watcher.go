@@ -204,6 +204,10 @@ func (w *Watcher) addRounds(status *Status, rounds *record.Rounds, now time.Time
 	w.addGoodput(status, rounds)
 	status.Series = w.history.series()
 	status.Unchanged, status.Stopped = closing.WhyUnchanged(rounds), rounds.Stopped
+	status.Fork = r.Fork
+	if r.Spec.Federate.Privacy != nil {
+		status.Epsilon = new(rounds.Privacy.Epsilon)
+	}
 	if rounds.Output.Round > 0 {
 		status.Output = r.Spec.Federate.Output
 	}

@@ -28,7 +28,8 @@ func (t *trainer) prepareTask(rounds *record.Rounds, task *round.Task, dir strin
 		Epoch:   rounds.Epoch,
 	}
 	order.Env["FEDSUB_SEED"] = strconv.FormatInt(task.Seed, 10)
-	if selected := formatRanges(task.Selected); len(selected) <= maxSelectedText {
+	drawIsSecret := f.Privacy != nil && f.Fraction < 1
+	if selected := formatRanges(task.Selected); len(selected) <= maxSelectedText && !drawIsSecret {
 		order.Env["FEDSUB_SELECTED"] = selected
 	}
 	if model == nil {

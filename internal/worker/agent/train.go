@@ -143,6 +143,9 @@ func (t *trainer) awaitChange(s *record.State, deadline time.Time) {
 		if t.Run.Spec.Federate.Async == nil && t.strategy == nil {
 			t.closeAt = time.Time{}
 		}
+		if clients.NoneIsDrawn(&t.Run.Spec, t.cachedState().Rounds) {
+			t.markActive() // no delivery will come to close the round
+		}
 	}
 }
 
