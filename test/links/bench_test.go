@@ -35,11 +35,11 @@ func BenchmarkBytes(b *testing.B) {
 	for _, training := range []struct{ dtype, rate, ways string }{{"float32", "2e-3", "lossless int8 int4"}, {"bfloat16", "2e-5", "lossless"}} {
 		b.Run(training.dtype, func(b *testing.B) {
 			env := fmt.Sprintf("DTYPE: %s, LR: %s", training.dtype, training.rate)
-			plain := measureRounds(r, far, env, "none")
+			plain := measureRounds(r, far, env, "none", 3)
 			b.ReportMetric(plain.bytes/1e6, "none-MB/round")
 			b.ReportMetric(plain.seconds, "none-s/round")
 			for compress := range strings.FieldsSeq(training.ways) {
-				got := measureRounds(r, far, env, compress)
+				got := measureRounds(r, far, env, compress, 3)
 				b.ReportMetric(plain.bytes/got.bytes, compress+"-x-fewer")
 				b.ReportMetric(got.seconds, compress+"-s/round")
 			}
@@ -48,11 +48,20 @@ func BenchmarkBytes(b *testing.B) {
 	}
 }
 
+// BenchmarkFastLink shows that lossless steps aside on loopback, where it would cost time.
+func BenchmarkFastLink(b *testing.B) {
+	const env, rounds = "DTYPE: float32, LR: 2e-3", 12
+	r, far := withTorch(b, 1, "../../examples/diloco", "testdata")
+	plain, lossless := measureRounds(r, far, env, "none", rounds), measureRounds(r, far, env, "lossless", rounds)
+	b.ReportMetric(plain.bytes/lossless.bytes, "x-fewer-bytes")
+	b.ReportMetric(lossless.seconds/plain.seconds, "lossless/none-time")
+	b.ReportMetric(0, "ns/op")
+}
+
 // roundCost is what one round's model and update take on the link, their encoding and decoding included.
 type roundCost struct{ bytes, seconds float64 }
 
-func measureRounds(r *rig.Rig, far *box.Box, env, compress string) (cost roundCost) {
-	const counted = 3
+func measureRounds(r *rig.Rig, far *box.Box, env, compress string, counted int) (cost roundCost) {
 	gates := box.Outside(r.T)
 	id := r.Submit(fmt.Sprintf(`{backend: ssh, command: [python3, tune.py], sync: [tune.py, diloco.py],
 		env: {%s, GATES: %s, OMP_NUM_THREADS: 1}, federate: {rounds: %d, compress: %s}}`, env, gates, counted+1, compress))
@@ -64,8 +73,8 @@ func measureRounds(r *rig.Rig, far *box.Box, env, compress string) (cost roundCo
 		touch(r.T, fmt.Sprint(gates, "/open.", round))
 	}
 	r.Wait(0, id)
-	cost.bytes = float64(traffic[counted]-traffic[0]) / counted
-	cost.seconds = transferSeconds(r, id, 2) / counted
+	cost.bytes = float64(traffic[counted]-traffic[0]) / float64(counted)
+	cost.seconds = transferSeconds(r, id, 2) / float64(counted)
 	return cost
 }
 

@@ -189,3 +189,14 @@ func TestARentalsFullDiskIsTheSpecsFault(t *testing.T) {
 	}
 	noBans(r)
 }
+
+func TestATrainersOutputsAreRescuedToo(t *testing.T) {
+	r := newUser(t)
+	market.Start(t, r, vasttest.Config{})
+	id := r.Submit(`{backend: vast, command: toy, env: {TOY_AFTER: 'head -c 3000000 /dev/zero > big'}, outputs: [big],
+		federate: {rounds: 1}, burst: {budget: 1, max_output: 2M}}`)
+	r.Await(id, "the rental to be kept", awaitsRescue)
+	r.Expect(5, "wait", id, "--timeout", "3s")
+	r.Expect(0, "rescue", id, "--wait")
+	rig.Equal(t, "the output's size", 3000000, len(r.Read("big")))
+}

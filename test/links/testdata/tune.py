@@ -1,6 +1,6 @@
-"""Trains a wider copy of the DiLoCo example's language model, and waits at a gate before each round.
+"""Trains a wider copy of the DiLoCo example's model, and waits at a gate before each round.
 
-DTYPE is the type of the weights, and so of the model's file. The first model has been trained a little.
+DTYPE is the type of the weights in the model's file. The first model has been trained a little.
 """
 
 from __future__ import annotations
