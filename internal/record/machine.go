@@ -24,9 +24,6 @@ type Machine struct {
 	Busy []int `json:"busy,omitempty"`
 	// Problem says why the machine takes no work at all.
 	Problem string `json:"problem,omitempty"`
-	// Filled is when its disk was last found full, and RoomWhenFilled the bytes that were free after that.
-	Filled         time.Time `json:"filled,omitzero" format:"2"`
-	RoomWhenFilled int64     `json:"room_when_filled,omitempty" format:"2"`
 	// Checked is when GPUs, Busy and Problem were found.
 	Checked time.Time `json:"checked,omitzero"`
 }
@@ -40,9 +37,16 @@ type JobRef struct {
 // HasFullDisk follows the host's name in the reason of an attempt that ended for that.
 const HasFullDisk = "has a full disk"
 
-// StillFull reports that a machine with so many free bytes is to be passed over, because its disk was found
-// full lately and has hardly more room now. After an hour it is tried again, as the next worker may need less.
-func (m *Machine) StillFull(now time.Time, room int64) bool {
+// FullDisk is the last finding that a host's disk was full.
+type FullDisk struct {
+	Found time.Time `json:"found,omitzero"`
+	// Room is the bytes that were free once the worker had left.
+	Room int64 `json:"room,omitempty"`
+}
+
+// StillHolds reports that the host, which now has so many free bytes, is to be passed over since that is hardly
+// more than then. After an hour it is tried again, as the next worker may need less.
+func (d *FullDisk) StillHolds(now time.Time, room int64) bool {
 	const margin = 1 << 20
-	return now.Sub(m.Filled) < time.Hour && room <= m.RoomWhenFilled+m.RoomWhenFilled/10+margin
+	return now.Sub(d.Found) < time.Hour && room <= d.Room+d.Room/10+margin
 }

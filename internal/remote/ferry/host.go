@@ -21,7 +21,21 @@ func (f *Ferry) noteHost(change func(*record.Machine)) {
 
 // NoteFullDisk keeps work away from the host until it has more than so many bytes free.
 func (f *Ferry) NoteFullDisk(room int64) {
-	f.noteHost(func(m *record.Machine) { m.Filled, m.RoomWhenFilled = f.run.Home.Now(), room })
+	cell := f.run.Home.FullDisk(f.Job().Remote.Host)
+	if cell.Init() != nil {
+		return
+	}
+	// Without the note the host is only tried again sooner.
+	_, _ = cell.Update(func(disk *record.FullDisk) error {
+		*disk = record.FullDisk{Found: f.run.Home.Now(), Room: room}
+		return nil
+	})
+}
+
+// diskIsStillFull reports that the host has hardly more room than when its disk was last found full.
+func (f *Ferry) diskIsStillFull(room int64) bool {
+	last, err := f.run.Home.FullDisk(f.Job().Remote.Host).Read()
+	return err == nil && last.Value.StillHolds(f.run.Home.Now(), room)
 }
 
 // DescribeGPUs copies into a machine's record what it says of its GPUs.

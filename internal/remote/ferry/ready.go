@@ -79,11 +79,10 @@ func (f *Ferry) checkHost(ctx context.Context, job *record.Job) (refusal string)
 		problem = "it cannot be used: " + Sanitize(err.Error())
 	} else if lacksGPUs && !hasPrecheck {
 		problem = "it has no usable GPU: " + Sanitize(cmp.Or(hello.NoCards, "none is listed"))
+	} else if f.diskIsStillFull(hello.Room) {
+		problem = fmt.Sprintf("it %s: the %s that are free under ~/.fedsub were too few", record.HasFullDisk, humanize.Bytes(uint64(max(hello.Room, 0))))
 	}
 	f.noteHost(func(m *record.Machine) {
-		if problem == "" && m.StillFull(f.run.Home.Now(), hello.Room) {
-			problem = fmt.Sprintf("it %s: the %s that are free under ~/.fedsub were too few", record.HasFullDisk, humanize.Bytes(uint64(max(hello.Room, 0))))
-		}
 		m.Problem = problem
 		if err == nil {
 			DescribeGPUs(m, hello)
