@@ -15,7 +15,7 @@ func BenchmarkGoodput(b *testing.B) {
 	r, far := withTorch(b, 1, "testdata")
 	far.Throttle(int64(2 * 4 * values / (4 * trainingSeconds)))
 	run := func(federate string) *view.Status {
-		return r.Wait(0, r.Submit(fmt.Sprintf(`{backend: local, count: 4, command: [python3, unequal.py], sync: [unequal.py],
+		return r.Wait(0, r.Submit(fmt.Sprintf(`{backend: local, count: 4, burst: {to: [hosts], min_workers: 1}, command: [python3, unequal.py], sync: [unequal.py],
 			env: {VALUES: %d, OMP_NUM_THREADS: 1}, federate: {pin: {0: [local], 1: [local], 2: [local], 3: [%s]}, %s}}`, values, far.Alias, federate)))
 	}
 	for b.Loop() {

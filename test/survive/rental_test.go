@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/fedsub/fedsub/internal/show/view"
 	"github.com/fedsub/fedsub/internal/testing/box"
 	"github.com/fedsub/fedsub/internal/testing/market"
@@ -24,7 +26,7 @@ func TestKillStormWithARental(t *testing.T) {
 	box.Need(t)
 	const workers, rounds = 3, 12
 	spec := func(top, compress string) string {
-		return toySpec(workers, rounds, "env: {TOY_SIZE: '100000'}\n"+top, "compress: "+compress)
+		return toySpec(workers, rounds, "env: {TOY_SIZE: '100000'}\n"+top, "keep: {every: 1}, compress: "+compress)
 	}
 	for _, compress := range []string{"lossless", "int4"} {
 		t.Run(compress, func(t *testing.T) {
@@ -37,7 +39,7 @@ func TestKillStormWithARental(t *testing.T) {
 				_, want := undisturbed(t, spec("", "none"))
 				s.checkBytes(status, want)
 			} else {
-				s.checkRounded(status, toy.Expect(toy.Everyone(workers, rounds)...))
+				s.checkRounded(status, workers)
 			}
 			if left := server.Instances(); len(left) > 0 || len(server.History()) < 2 {
 				t.Errorf("of %d rentals, these are left: %+v", len(server.History()), left)
@@ -100,14 +102,35 @@ func (s *storm) upsetRental(server *vasttest.Server, round int) {
 	}
 }
 
-// checkRounded allows for one update's rounding errors.
-func (s *site) checkRounded(status *view.Status, want []float64) {
+// checkRounded holds each model to what the one before it would give exactly, but for what int4 may round.
+func (s *site) checkRounded(status *view.Status, clients int) {
 	s.t.Helper()
-	got, err := toy.Read(status.Model)
+	const halfStep = 1.0 / 14 // of the largest change, since four bits have seven steps to either side
+	run := s.Open(status.ID)
+	state, err := run.State().Read()
 	s.must(err)
-	for i, value := range got {
-		if exact := want[i%len(want)]; math.Abs(value-exact) > exact/100 {
-			s.t.Fatalf("value %d is %g, and would be %g without rounding", i, value, exact)
+	var models [][]float64
+	for _, kept := range state.Value.Rounds.Models {
+		values, err := toy.Read(run.Models(kept.File))
+		s.must(err)
+		models = append(models, values)
+	}
+	rig.Equal(s.t, "the kept models", status.Round+1, len(models))
+
+	// These bound how far the rental's copy of the model is off, and the residual of each client there.
+	copyError, residuals := 0.0, make([]float64, clients)
+	for round := 1; round <= status.Round; round++ {
+		last, exact, allowed := models[round-1], make([]float64, len(models[0])), 0.0
+		for client, lastResidual := range residuals {
+			update, share := toy.Train(last, round, client), float64(2*(client+1))/float64(clients*(clients+1))
+			floats.AddScaled(exact, share, update)
+			carried := copyError/2 + lastResidual
+			residuals[client] = max(lastResidual, halfStep*(floats.Distance(update, last, math.Inf(1))+carried))
+			allowed = max(allowed, share*(carried+residuals[client]))
 		}
+		if gap := floats.Distance(models[round], exact, math.Inf(1)); gap > allowed {
+			s.t.Errorf("round %d is off by %g, of which rounding explains only %g", round, gap, allowed)
+		}
+		copyError = halfStep * (floats.Distance(models[round], last, math.Inf(1)) + copyError)
 	}
 }
