@@ -84,7 +84,8 @@ def personal_norms(rounds):
 
 algorithm, path, *logs = sys.argv[1:]
 rounds = reference.schedule(logs)
-want, scores = {"scaffold": scaffold, "fednova": fednova, "fedbn": personal_norms}[algorithm](rounds)
+loops = {"scaffold": scaffold, "fednova": fednova, "fedbn": personal_norms}
+want, scores = loops[algorithm](rounds)
 got = safetensors.torch.load_file(path)
 assert set(got) == set(want), (list(got), list(want))
 gap = max((got[name] - want[name]).abs().max().item() for name in want)

@@ -32,6 +32,8 @@ type RoundRecord struct {
 	NaN []string `json:"nan_metrics,omitempty" format:"2"`
 	// Unchanged means that the updates equalled the model.
 	Unchanged bool `json:"unchanged,omitempty" format:"2"`
+	// Chosen are the round's clients, if the strategy's program has chosen them.
+	Chosen []int `json:"chosen,omitempty" format:"2"`
 	// Dropped are the updates that were too stale to use.
 	Dropped []Dropped `json:"dropped,omitempty" format:"2"`
 	// Epsilon is what a private run has spent with this round. NoiseID is as for aggregate.Request.

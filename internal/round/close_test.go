@@ -55,8 +55,15 @@ func (s *sums) Run(_ context.Context, r aggregate.Request) (aggregate.Result, er
 	return aggregate.Result{Format: "txt", Digest: digest}, err
 }
 
-func (s *sums) Check(_ context.Context, path, _ string) (weights.Digest, error) { return s.Sum(path) }
-func (*sums) Sum(path string) (weights.Digest, error)                           { return weights.Sum(path) }
+func (s *sums) Check(_ context.Context, path, _ string) (weights.Digest, error) {
+	digest, err := s.Sum(path)
+	if err == nil && digest.Size == 0 {
+		err = errors.New("it is empty")
+	}
+	return digest, err
+}
+
+func (*sums) Sum(path string) (weights.Digest, error) { return weights.Sum(path) }
 
 // aheadClock runs ahead of the true time by as much as a test says.
 type aheadClock struct {

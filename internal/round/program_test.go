@@ -3,11 +3,11 @@ package round
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -72,13 +72,17 @@ func TestAProgramsVerdictShapesTheNextRound(t *testing.T) {
 	f.handIn(f.take(2), 1, "")
 	f.expect(2, "2")
 	equal(t, "the program's state", "12", p.state())
+	journal, err := f.Run.Journal(f.state())
+	f.must(err)
+	second := slices.IndexFunc(journal, func(e record.Entry) bool { return e.Kind == "round" && e.Round.Round == 2 })
+	equal(t, "the clients on record", []int{0, 2}, journal[second].Round.Chosen)
 	equal(t, "that training has ended", true, f.state().Rounds.Complete())
 }
 
 func TestAProgramsFailureCommitsNothingAndLosesNoUpdate(t *testing.T) {
 	for want, spoil := range map[string]func(Step) error{
-		"exited with code 3": func(Step) error { return ProgramFailure("exited with code 3") },
-		"gave a bad model":   func(s Step) error { return errors.Join(os.Remove(s.Output), os.Mkdir(s.Output, 0o700)) },
+		"exited with code 3":        func(Step) error { return ProgramFailure("exited with code 3") },
+		"left a bad $FEDSUB_EXTRAS": func(s Step) error { return os.WriteFile(filepath.Join(s.Out, ExtrasFile), nil, 0o600) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			f, p := withProgram(t)
@@ -98,7 +102,7 @@ func TestAProgramsFailureCommitsNothingAndLosesNoUpdate(t *testing.T) {
 
 func TestAProgramNeverReadsADamagedFile(t *testing.T) {
 	for _, c := range []struct {
-		pattern       string
+		pattern      string
 		round, owing int
 	}{{"*inbox*/*update*", 2, 1}, {"*strategy/state/rounds", 1, 3}} {
 		t.Run(c.pattern, func(t *testing.T) {

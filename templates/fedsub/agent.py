@@ -96,7 +96,8 @@ class _Agent:
             return False
         variables = json.loads(line)["env"]
         for name in self._variables:
-            os.environ.pop(name, None)
+            if name not in variables:
+                os.environ.pop(name, None)
         for name, value in variables.items():
             os.environb[name.encode()] = value.encode()  # a path is bytes, in any locale
         self._variables = list(variables)

@@ -16,8 +16,6 @@ _OWN_FILES = (_PACKED + ".json", _PACKED + ".safetensors", _PERSONAL, _POSITION)
 def _carry_over(last: Path, following: Path) -> None:
     """Complete a new state with the parts of the last one that the task has not written again."""
     written = set(os.listdir(following))
-    if not written:
-        return  # the last state stays as it is
     script_wrote = bool(written - set(_OWN_FILES))
     for name in set(os.listdir(last)) - written:
         if (last / name).is_dir() and not script_wrote:

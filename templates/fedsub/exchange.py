@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from .arrays import _clone, _copy, _gathered, _is_sharded, _is_tensor
@@ -58,7 +58,7 @@ class _Exchange:
         if self._only is None and not self._folder and _is_module(self.model):
             _advise_if_mostly_frozen(self.model)
 
-    def load(self, params: str | None, personal: Path) -> None:
+    def load(self, params: str | None, personal: str) -> None:
         """Write the global weights and the client's own into the model's memory."""
         state = _state(self.model)
         arrays = _arrays(state)
@@ -82,8 +82,8 @@ class _Exchange:
                 overlay(_by_own_name(arrays, self._first_personal))
             if params:
                 overlay(self._match_global(arrays, files.enter_context(_opened(params))))
-            if self._part.personal and personal.exists():
-                stored = files.enter_context(_opened(str(personal)))
+            if self._part.personal and os.path.exists(personal):
+                stored = files.enter_context(_opened(personal))
                 overlay(_by_own_name(arrays, self._part.own(stored)))
             self._write_into_model(state, sources)
 
@@ -196,7 +196,7 @@ class _Exchange:
                     update[name] = source.read(as_tensor) if isinstance(source, _Stored) else source
         return {name: update[name] for name in self._names}
 
-    def save_personal(self, model: Any, path: Path, leads: bool) -> None:
+    def save_personal(self, model: Any, path: str, leads: bool) -> None:
         if not self._part.personal:
             return
         own = self._part.own(_arrays(_state(model)))
@@ -204,7 +204,7 @@ class _Exchange:
             own = self._part.own(_arrays(_state(self.model)))
         whole = _gathered(_usable(own), leads)
         if leads:
-            _save_safetensors(whole, str(path))
+            _save_safetensors(whole, path)
 
 
 class _Deferred:

@@ -30,15 +30,16 @@ _WEIGHT_PATTERNS = ("*.index.json", "*.safetensors", "*.pt", "*.pth", "*.bin", "
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[Mapping[str, Any]]:
     """Give the tensors of a file or a folder by name. Their values are read when they are used."""
-    weights = _weights_in(Path(path)) if os.path.isdir(path) else Path(path)
     with contextlib.ExitStack() as files:
 
-        def open_file(file: Path) -> Mapping[str, Any]:
-            return _open(files.enter_context(file.open("rb")), str(file))
+        def open_file(file: str | Path) -> Mapping[str, Any]:
+            return _open(files.enter_context(open(file, "rb")), str(file))
 
-        if not weights.name.endswith(".index.json"):
-            yield open_file(weights)
+        path = str(_weights_in(Path(path))) if os.path.isdir(path) else path
+        if not path.endswith(".index.json"):
+            yield open_file(path)
             return
+        weights = Path(path)
         shard_of = _read_index(weights)
         shards = {name: open_file(weights.parent / name) for name in sorted(set(shard_of.values()))}
         if absent := [name for name, shard in shard_of.items() if name not in shards[shard]]:

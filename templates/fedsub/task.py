@@ -23,6 +23,8 @@ from .result import _result
 from .schedule import _seek_prepared
 from .trainers import _fit, _Turn
 
+_READ_LATER = ("FEDSUB_ROUND_CONFIG", "FEDSUB_ROUND_EXTRAS", "FEDSUB_SELECTED", "FEDSUB_EXTRAS")
+
 
 class _Memory:
     """What one task of a resident process leaves for the next."""
@@ -40,7 +42,7 @@ class Task:
     """
 
     def __init__(
-        self, exchange: _Exchange, folder: Callable[[str], Path], memory: _Memory, by_hand: bool
+        self, exchange: _Exchange, folder: Callable[[str], str], memory: _Memory, by_hand: bool
     ) -> None:
         self.round = int(os.environ.get("FEDSUB_ROUND", "1"))
         self.rounds = int(os.environ.get("FEDSUB_ROUNDS", max(self.round, 1)))
@@ -49,11 +51,12 @@ class Task:
         self.seed = int(os.environ.get("FEDSUB_SEED", "0"))
         self.rank = int(os.environ.get("FEDSUB_RANK", "0"))
         self.pace = float(os.environ["FEDSUB_PACE"]) if "FEDSUB_PACE" in os.environ else None
-        self.state = folder("FEDSUB_STATE")
-        self.last_state = folder("FEDSUB_LAST_STATE")
-        self.next_state = folder("FEDSUB_NEXT_STATE")
+        # Making a Path is slow beside the round of a tiny model, so it waits until one is used.
+        self._state = folder("FEDSUB_STATE")
+        self._last_state = folder("FEDSUB_LAST_STATE")
+        self._next_state = folder("FEDSUB_NEXT_STATE")
         self._exchange, self._memory = exchange, memory
-        self._variables = dict(os.environ)
+        self._variables = {name: os.environ.get(name) for name in _READ_LATER}
         self._params = os.environ.get("FEDSUB_PARAMS")
         self._output = os.environ.get("FEDSUB_OUTPUT")
         self._result = os.environ.get("FEDSUB_RESULT")
@@ -68,20 +71,32 @@ class Task:
         self._stop: str | None = None
 
     def _begin(self) -> None:
-        self._exchange.load(self._params, self.last_state / _PERSONAL)
+        self._exchange.load(self._params, os.path.join(self._last_state, _PERSONAL))
         if self._by_hand and not self.evaluates:
             self._before = _summarize(self._exchange.shared(self._exchange.model, self._leads))
 
     @functools.cached_property
+    def state(self) -> Path:
+        return Path(self._state)
+
+    @functools.cached_property
+    def last_state(self) -> Path:
+        return Path(self._last_state)
+
+    @functools.cached_property
+    def next_state(self) -> Path:
+        return Path(self._next_state)
+
+    @functools.cached_property
     def config(self) -> dict[str, Any]:
         """What the strategy's program has set for this client and round. It may be empty."""
-        path = self._variables.get("FEDSUB_ROUND_CONFIG")
+        path = self._variables["FEDSUB_ROUND_CONFIG"]
         return dict(json.loads(Path(path).read_bytes())) if path else {}
 
     @functools.cached_property
     def extras(self) -> dict[str, Any]:
         """The tensors that the strategy's program has sent beside the model."""
-        return _read_extras(self._variables.get("FEDSUB_ROUND_EXTRAS"))
+        return _read_extras(self._variables["FEDSUB_ROUND_EXTRAS"])
 
     @functools.cached_property
     def saved(self) -> Any:
@@ -91,7 +106,7 @@ class Task:
     @functools.cached_property
     def selected(self) -> list[int]:
         """All the clients of this round."""
-        text = self._variables.get("FEDSUB_SELECTED", str(self.client) if self._by_hand else "")
+        text = self._variables["FEDSUB_SELECTED"] or (str(self.client) if self._by_hand else "")
         if not text:
             raise Error("this task is not told its round's clients: FEDSUB_SELECTED is not set")
         ranges = [part.split("-") for part in text.split(",")]
@@ -157,19 +172,21 @@ class Task:
             result["buffers"] = buffers
         if not self.evaluates and not self._makes_first_model:
             self._save_state(model, state)
-            _write_extras(extras or {}, self._variables.get("FEDSUB_EXTRAS"), self._leads)
+            if extras is not None:
+                _write_extras(extras, self._variables["FEDSUB_EXTRAS"], self._leads)
         self._hand_in(result)
         self._memory.submit_seconds = time.monotonic() - start
 
     def _save_state(self, model: Any, state: Any) -> None:
-        self._exchange.save_personal(model, self.next_state / _PERSONAL, self._leads)
+        self._exchange.save_personal(model, os.path.join(self._next_state, _PERSONAL), self._leads)
         if state is not None:
             _pack(state, self.next_state / _PACKED, self._leads)
         if not self._leads:
             return
         if self._position is not None:
             (self.next_state / _POSITION).write_text(json.dumps(self._position), encoding="ascii")
-        _carry_over(self.last_state, self.next_state)
+        if os.listdir(self._next_state):  # or else the last state stays as it is
+            _carry_over(self.last_state, self.next_state)
 
     def report(
         self, metrics: Mapping[str, SupportsFloat | str], samples: SupportsFloat | None = None
@@ -211,7 +228,8 @@ class Task:
         if self._stop is not None:
             result["stop"] = self._stop or True
         if self._leads and self._result:
-            Path(self._result).write_text(json.dumps(result), encoding="ascii")
+            with open(self._result, "wb") as file:
+                file.write(json.dumps(result).encode())
         elif self._leads:
             _say(f"round {self.round} ran outside fedsub, and gave {json.dumps(result)}")
         self._submitted = True
@@ -253,12 +271,12 @@ def _tasks(exchange: _Exchange) -> Generator[Task, None, None]:
         advised, memory = False, _Memory()
         stand_ins: dict[str, str] = {}
 
-        def folder(variable: str) -> Path:
+        def folder(variable: str) -> str:
             """Return the folder that a variable names, or else one that is thrown away."""
             if not os.environ.get(variable) and variable not in stand_ins:
                 temporary = tempfile.TemporaryDirectory(prefix="fedsub-")
                 stand_ins[variable] = cleanup.enter_context(temporary)
-            return Path(os.environ.get(variable) or stand_ins[variable])
+            return os.environ.get(variable) or stand_ins[variable]
 
         while agent.next_task():
             task = Task(exchange, folder, memory, by_hand)

@@ -126,7 +126,9 @@ func (s *storm) rage(spec string, rounds int, letRoundClose func(round int, g ga
 	for i, gate := range gates {
 		round := i + 1
 		// With async, rounds may close on updates of earlier gates.
-		status := s.await("kills", func(status *view.Status) bool { return status.Round == rounds || status.Round >= i && s.total() >= 7*round })
+		status := s.await("kills", func(status *view.Status) bool {
+			return status.Round == rounds || status.Round >= i && s.total() >= 7*round
+		})
 		if status.Round == rounds {
 			break
 		}

@@ -40,7 +40,7 @@ func newReader(t *testing.T) *reader {
 	r.Configure(rig.Quick + fmt.Sprintf("defaults: {precheck: 'true'}\nssh_options: [-F, %q]\nhosts: [{ssh: box1}]\n", host.Config))
 	r.Env = append(r.Env, "PATH="+standIns+":"+rig.Bin(t)+":"+os.Getenv("PATH"), "VAST_URL="+market.URL, "VAST_API_KEY="+market.Key,
 		"USER=reader", "HF_TOKEN=made-up-token", "WANDB_API_KEY=made-up-key", "REGISTRY_TOKEN=made-up-login",
-"HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1", "OMP_NUM_THREADS=1")
+		"HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_TELEMETRY=1", "OMP_NUM_THREADS=1")
 	return r
 }
 

@@ -15,6 +15,9 @@ const Subject = "closing rounds"
 // Commit adds a round's model to s, and the round to the journal.
 func Commit(s *record.State, f *spec.Federate, model record.Model, summary record.RoundRecord, now time.Time) {
 	rounds := s.Rounds
+	if last := rounds.Newest(); last != nil {
+		summary.Chosen = last.NextClients
+	}
 	model.Metrics, model.NaN = summary.Metrics, summary.NaN
 	model.Unscored = isEvaluated(f, model.Round, rounds.Target)
 	rounds.Models = keep(append(rounds.Models, &model), f)

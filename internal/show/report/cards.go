@@ -18,7 +18,7 @@ type card struct{ Label, Value, Note string }
 
 func (r *Report) cards(all totals) []card {
 	elapsed := card{"Elapsed", duration(r.offset(r.Until)), "since submit"}
-	return slices.Concat(r.roundCards(), r.bestModelCard(), r.goodputCards(), []card{elapsed, r.workersCard(), r.gpuCard(all), r.costCard()})
+	return slices.Concat(r.roundCards(), r.bestModelCard(), r.privacyCard(), r.goodputCards(), []card{elapsed, r.workersCard(), r.gpuCard(all), r.costCard()})
 }
 
 func (r *Report) roundCards() []card {
@@ -57,6 +57,14 @@ func (r *Report) bestModelCard() []card {
 		value = best.Metrics[federate.Keep.Metric]
 	}
 	return []card{{"Best model", fmt.Sprint("round ", best.Round), brief(federate.Keep.Metric + " " + view.Number(value))}}
+}
+
+func (r *Report) privacyCard() []card {
+	if r.Status.Epsilon == nil {
+		return nil
+	}
+	rule := r.facts.run.Spec.Federate.Privacy
+	return []card{{"Epsilon", fmt.Sprintf("%.4g", *r.Status.Epsilon), fmt.Sprintf("at delta %g; it does not cover this page", rule.Delta)}}
 }
 
 func (r *Report) goodputCards() (cards []card) {

@@ -35,6 +35,7 @@ type (
 		Sent          int64    `json:"sent_bytes,omitempty"`
 		Received      int64    `json:"received_bytes,omitempty"`
 		Dropped       int      `json:"dropped_updates,omitempty"`
+		Epsilon       *float64 `json:"epsilon,omitempty"`
 	}
 	roundJSON struct {
 		Round          int                `json:"round"`
@@ -83,7 +84,7 @@ type (
 )
 
 func newOutcomeJSON(s *view.Status) outcomeJSON {
-	return outcomeJSON{s.Stopped, s.Goodput, s.GoodputAdvice, s.Sent, s.Received, s.Dropped}
+	return outcomeJSON{s.Stopped, s.Goodput, s.GoodputAdvice, s.Sent, s.Received, s.Dropped, s.Epsilon}
 }
 
 func newRoundJSON(c *commit) roundJSON {

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/fedsub/fedsub/internal/record"
+	"github.com/fedsub/fedsub/internal/spec"
 )
 
 func TestRepeatedRounds(t *testing.T) {
@@ -96,13 +97,14 @@ func TestEachUpdateAndScoreOfAClient(t *testing.T) {
 	}
 }
 
-func TestGoodputAndTheStopAreReported(t *testing.T) {
+func TestGoodputEpsilonAndTheStopAreReported(t *testing.T) {
 	r := newStory(t, 1, 1).report(1)
 	s := r.Status
+	s.Epsilon, r.facts.run.Spec.Federate.Privacy = new(1.25), &spec.Privacy{Delta: 1e-5}
 	s.Goodput, s.Sent, s.Received, s.GoodputAdvice, s.Stopped = new(0.42), 3e6, 1e6, "try federate.pace", "-loss <b> is flat"
 	for format, texts := range map[string][]string{
-		"html":    {"<b>42%</b>", "3.0 MB sent, 1.0 MB received", "try federate.pace", "-loss &lt;b&gt; is flat"},
-		"json":    {`"goodput": 0.42`, `"sent_bytes": 3000000`, `"stopped": "-loss`},
+		"html":    {"<b>42%</b>", "<b>1.25</b>", "3.0 MB sent, 1.0 MB received", "try federate.pace", "-loss &lt;b&gt; is flat"},
+		"json":    {`"goodput": 0.42`, `"epsilon": 1.25`, `"sent_bytes": 3000000`, `"stopped": "-loss`},
 		"summary": {",0.42,3000000,1000000,'-loss <b> is flat"},
 	} {
 		for _, text := range texts {

@@ -79,9 +79,13 @@ func (r *Report) selectedIn(round *record.RoundRecord, open bool) []int {
 	s := &r.facts.run.Spec
 	switch {
 	case open:
-		return clients.OfOpenRound(s, r.facts.state.Rounds)
+		return slices.Clone(clients.OfOpenRound(s, r.facts.state.Rounds))
 	case s.Federate.Privacy != nil:
 		return nil // it has closed with them all
+	case s.Federate.Async != nil:
+		return nil // it waits for nobody
+	case len(round.Chosen) > 0:
+		return slices.Clone(round.Chosen)
 	}
 	return clients.Selected(s, round.Round)
 }

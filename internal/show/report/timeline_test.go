@@ -87,3 +87,27 @@ func TestPooledClients(t *testing.T) {
 		t.Errorf("the worker with two clients has the pace %+v", p)
 	}
 }
+
+func TestOnlyAWorkerThatARoundWantedHasMissedIt(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		async  *spec.Async
+		chosen []int
+		missed int
+	}{
+		{"everyone is wanted", nil, nil, 1},
+		{"the strategy chose it", nil, []int{0, 1}, 1},
+		{"the strategy left it out", nil, []int{0}, 0},
+		{"async", &spec.Async{Buffer: 1}, nil, 0},
+	} {
+		s := newStory(t, 2, 1)
+		s.run.Spec.Federate.Async = c.async
+		for rank := range 2 {
+			s.attempt(rank, record.Attempt{Backend: spec.Local, Start: at(0), End: at(10), Cause: record.Done})
+		}
+		s.close(10, nil, part(0, 0, 4)).Chosen = c.chosen
+		if got := s.report(10).workers[1].pace.missed; got != c.missed {
+			t.Errorf("%s: it missed %d rounds, want %d", c.name, got, c.missed)
+		}
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/fedsub/fedsub/internal/round"
@@ -57,13 +58,23 @@ func (l *Local) prepareBeside(task Task) (b beside, err error) {
 		}
 		if task.Out != "" {
 			b.nextState = filepath.Join(states, inPlace.Next)
-			err = errors.Join(os.RemoveAll(b.nextState), os.MkdirAll(task.Out, 0o700))
+			err = os.RemoveAll(b.nextState)
 		}
 	}
 	if err == nil && task.Out != "" {
-		err = os.MkdirAll(b.nextState, 0o700)
+		err = makeFolders(task.Out, b.nextState)
 	}
 	return b, err
+}
+
+// makeFolders is os.MkdirAll for each, in one system call where only the folder itself is missing.
+func makeFolders(paths ...string) (err error) {
+	for _, path := range paths {
+		if os.Mkdir(path, 0o700) != nil {
+			err = errors.Join(err, os.MkdirAll(path, 0o700))
+		}
+	}
+	return err
 }
 
 func useIfPresent(path *string, candidate string) (present bool) {
@@ -108,6 +119,10 @@ func (b beside) variables() map[string]string {
 func (b beside) collect(task Task, outcome *Outcome) {
 	outcome.LostState = b.lostState
 	if task.Out == "" || outcome.Failure != "" {
+		return
+	}
+	// Most tasks leave both folders empty, and removing them is the quickest way to learn that.
+	if syscall.Rmdir(b.nextState) == nil && syscall.Rmdir(task.Out) == nil {
 		return
 	}
 	files, err := collectState(b.nextState)
