@@ -49,7 +49,8 @@ func TestKrumMatchesAPlainLoop(t *testing.T) {
 		distances := make([]float64, n)
 		for b := range all {
 			for k := range length {
-				distances[b] += math.Pow(all[a][k]-all[b][k], 2)
+				difference := all[a][k] - all[b][k]
+				distances[b] += difference * difference
 			}
 		}
 		slices.Sort(distances)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -77,7 +78,7 @@ func unpackFloats(data []byte) (values []float64) {
 // another host may know under other paths.
 func (j *job) identity() []byte {
 	hash := sha256.New()
-	fmt.Fprintln(hash, partFormat, j.Strategy, j.Step, j.MasterWeights, j.Format, filepath.Base(j.Output), j.output.Blocks(), j.noiseKey)
+	fmt.Fprintln(hash, partFormat, j.Strategy, j.Step, j.MasterWeights, j.Format, filepath.Base(j.Output), j.output.Blocks(), hex.EncodeToString(j.noiseKey))
 	for _, in := range j.inputs() {
 		fmt.Fprintln(hash, in.index, filepath.Base(in.Path), in.Weight, in.late, in.oldBase)
 		if in.Digest != nil {
@@ -89,7 +90,7 @@ func (j *job) identity() []byte {
 
 func (r PartResult) seal(identity []byte) []byte {
 	hash := sha256.New()
-	fmt.Fprintln(hash, identity, r.Part)
+	fmt.Fprintln(hash, hex.EncodeToString(identity), r.Part)
 	hash.Write(r.Data)
 	return hash.Sum(nil)
 }

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -56,14 +57,17 @@ slurm: {constraint: ib, exclude: a1, begin: "2099-01-01T22:00", deadline: "2099-
 func TestReservation(t *testing.T) {
 	r, l := rig.Alone(t)
 	l.Run(t, "scontrol", "create", "reservation", "reservationname=ours", "users=nobody", "nodes=a1", "starttime=now", "duration=60")
-	r.Write("go", "")
 	for slurm, want := range map[string]string{
 		"placement: pack":                                "a2 a2",
 		"options: [--reservation=ours]":                  "a1 a1",
 		"options: [--reservation=ours], placement: pack": "a1 a1",
 	} {
 		id := r.Submit(noteGPU + "count: 2\nresources: {gpus: 1, gpu_type: a100}\nslurm: {" + slurm + "}")
-		r.Wait(0, id)
+		r.Start("wait", id) // which plans a pinned job again
+		// The gate keeps the first slot from taking both ranks.
 		rig.Equal(t, "the nodes with "+slurm, want, nodes(r, id, 2))
+		gate := r.Write("go", "")
+		r.Wait(0, id)
+		rig.Must(t, os.Remove(gate))
 	}
 }

@@ -85,7 +85,7 @@ func TestARoundThatIsDoneAgainSpendsNoPatience(t *testing.T) {
 }
 
 func TestAMisspeltMetricAndAClientsWish(t *testing.T) {
-	s, f := stateAtRoundOne(), &spec.Federate{Stop: &spec.Stop{Metric: "acuracy", Patience: 1}}
+	s, f := stateAtRoundOne(), &spec.Federate{Stop: &spec.Stop{Metric: "precision", Patience: 1}}
 	summary := metricRecord(1, "accuracy", 1)
 	summary.Clients = []record.Contribution{{Client: 0}, {Client: 4, Stop: "asked for it"}}
 	commitRecord(s, f, summary)
