@@ -181,6 +181,10 @@ func (c Closer) adoptOutput(ctx context.Context, rounds *record.Rounds, b *batch
 
 // adoptOut stages the program's state, its extras and its configs as the model's Optimizer.
 func (c Closer) adoptOut(ctx context.Context, model *record.Model, out, staged string, configs Configs) error {
+	// The folder is gone if the program has left nothing in it.
+	if err := MakeFolders(c.Run.Home.FS, c.Run.Models(), out); err != nil {
+		return err
+	}
 	if err := c.writeJSON(filepath.Join(out, ConfigFile), configs); err != nil {
 		return err
 	}

@@ -100,6 +100,15 @@ func TestAProgramsFailureCommitsNothingAndLosesNoUpdate(t *testing.T) {
 	}
 }
 
+func TestAProgramMayLeaveNothingBesideItsModel(t *testing.T) {
+	f, p := withProgram(t)
+	p.spoil = func(s Step) error { return os.RemoveAll(s.Out) }
+	for round := 1; round <= 2; round++ {
+		f.train("", "", "")
+		f.expect(round, "3")
+	}
+}
+
 func TestAProgramNeverReadsADamagedFile(t *testing.T) {
 	for _, c := range []struct {
 		pattern      string

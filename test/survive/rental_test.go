@@ -26,7 +26,7 @@ func TestKillStormWithARental(t *testing.T) {
 	box.Need(t)
 	const workers, rounds = 3, 12
 	spec := func(top, compress string) string {
-		return toySpec(workers, rounds, "env: {TOY_SIZE: '100000'}\n"+top, "keep: {every: 1}, compress: "+compress)
+		return toySpec(workers, rounds, "env: {TOY_SIZE: '100000'}\n"+top, "keep: {last: 99}, compress: "+compress)
 	}
 	for _, compress := range []string{"lossless", "int4"} {
 		t.Run(compress, func(t *testing.T) {
