@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -10,14 +11,15 @@ import (
 	"github.com/fedsub/fedsub/internal/control"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
 )
 
 var _ = register(&cli.Command{
 	Name: "resume", Category: categoryRun, Usage: "Continue an ended run from where it got to", ArgsUsage: "RUN",
 	Description: `Workers that finished and rounds that committed are not run again. Retries start afresh.
 The spec is frozen at submit: edits to its file are not read, though edits to your scripts are.
---set changes resources, time, slurm, env, count, retries, the limits of burst and the strategy's
-parameters, for this and later resumes. It refuses a key that cannot change.
+--set changes resources, time, slurm, env, count, retries, the limits of burst and most keys of
+federate, for this and later resumes. It refuses a key that cannot change.
 
 Examples:
   fedsub resume digits --wait
@@ -61,6 +63,7 @@ Examples:
 			return err
 		}
 		fmt.Fprintln(c.App.Writer, r.ID)
+		warnOfFinishedStages(runs[0])
 		if c.Bool("wait") {
 			return follow(c, a, runs, 0)
 		}
@@ -70,3 +73,16 @@ Examples:
 		return advise(a, runs)
 	},
 })
+
+// warnOfFinishedStages names the groups after the training that will not see the rounds to come.
+func warnOfFinishedStages(r *store.Run) {
+	state, err := r.State().Read()
+	if err != nil || state.Value.Rounds == nil || state.Value.Rounds.Complete() {
+		return
+	}
+	for _, g := range r.Spec.Groups {
+		if slices.Contains(g.After, r.Spec.Federate.Group) && state.Value.Groups[g.Name].Outcome == record.Finished {
+			log.Warnf("%s has finished, and does not run again for the new rounds; `fedsub fork` goes on in a new run, with every stage", g.Name)
+		}
+	}
+}

@@ -71,7 +71,9 @@ func (t *tick) listLeftovers(r *store.Run, ended *record.State) (paths []string,
 	scratch := r.Data("work")
 	dirs := []string{scratch, r.Path(), r.Path("jobs"), r.Path("workers"), r.Path("logs")}
 	if ended.Rounds != nil {
-		dirs = append(dirs, r.Models(ended.Rounds.Inbox))
+		for _, inbox := range round.Inboxes(ended.Rounds) {
+			dirs = append(dirs, r.Models(inbox))
+		}
 	}
 	for _, dir := range dirs {
 		names, err := t.Home.FS.List(dir)

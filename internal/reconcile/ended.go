@@ -75,6 +75,7 @@ func countFalseStarts(d *draft, job *record.Job, fate fate, unexpected bool) {
 			d.State.Pause(d.now, job.Backend, record.FinalHold(d.now, reason))
 		}
 	case diedEarly && job.Array != 0 && !d.failsAsAWhole(job):
+	case diedEarly && fate.Cause == record.Limit && d.hasDroppedSibling(job): // one hung filesystem stalls them all
 	case diedEarly && (job.Slot || slices.ContainsFunc(job.Workers(), d.isPending)):
 		if group.AddFalseStart(job.Backend) >= maxFalseStarts {
 			d.State.Enter(d.now, record.Errored, fmt.Sprintf(
@@ -98,7 +99,15 @@ func (d *draft) falseStartAdvice(job *record.Job) string {
 // failsAsAWhole reports that an element which died early counts against its group. One bad node can
 // swallow many elements in a moment, so only one counts in a tick, and none while others run.
 func (d *draft) failsAsAWhole(job *record.Job) bool {
-	sibling := func(other *record.Job) bool { return other != job && other.Group() == job.Group() }
-	othersRun := slices.ContainsFunc(d.State.Jobs, func(other *record.Job) bool { return sibling(other) && other.HasStarted() })
-	return !othersRun && !slices.ContainsFunc(d.dropped, sibling)
+	othersRun := slices.ContainsFunc(d.State.Jobs, func(other *record.Job) bool { return areSiblings(job, other) && other.HasStarted() })
+	return !othersRun && !d.hasDroppedSibling(job)
+}
+
+// hasDroppedSibling reports that this tick has already found another of the group's jobs ended.
+func (d *draft) hasDroppedSibling(job *record.Job) bool {
+	return slices.ContainsFunc(d.dropped, func(other *record.Job) bool { return areSiblings(job, other) })
+}
+
+func areSiblings(a, b *record.Job) bool {
+	return a != b && a.Group() == b.Group()
 }

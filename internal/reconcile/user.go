@@ -57,7 +57,7 @@ func Finish(r *record.Run, before *record.State, now time.Time) (*record.State, 
 		return nil, fmt.Errorf("run %s has not trained a round yet, so it has no model to finish with; wait for one, or use `fedsub cancel %[1]s`", r.ID)
 	}
 	s := before.Clone()
-	closing.Stop(s, r.Spec.Federate, "`fedsub finish` ended it", now)
+	closing.Stop(s, r.Spec.Federate, closing.StoppedByUser, now)
 	if r.Format == 1 { // its agents know no other end than the last round
 		s.Rounds.Stopped, s.Rounds.Target = "", s.Rounds.Committed()
 	}

@@ -35,7 +35,7 @@ type Run struct {
 	Revision Revision `json:"revision,omitempty" format:"2"`
 	Changes  []Change `json:"changes,omitempty" format:"2"`
 	Fork     *Fork    `json:"fork,omitempty" format:"2"`
-	// PrivacySpent is the account of the run that this one was recovered from.
+	// PrivacySpent is the account of the run that this one was recovered or forked from.
 	PrivacySpent privacy.Account `json:"privacy_spent,omitempty" format:"2"`
 }
 

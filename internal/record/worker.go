@@ -70,6 +70,8 @@ type Effort struct {
 	Training float64 `json:"training,omitempty"`
 	Scoring  float64 `json:"scoring,omitempty"`
 	Transfer float64 `json:"transfer,omitempty"`
+	// Elapsed is how long the attempt had run when the last of those tasks ended, in seconds.
+	Elapsed float64 `json:"elapsed,omitempty"`
 	// Sent and Received are the bytes that went to a remote machine and came back.
 	Sent     int64 `json:"sent_bytes,omitempty"`
 	Received int64 `json:"received_bytes,omitempty"`

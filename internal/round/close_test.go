@@ -21,6 +21,7 @@ import (
 	"github.com/fedsub/fedsub/internal/reconcile"
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/round/clients"
+	"github.com/fedsub/fedsub/internal/round/closing"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -347,5 +348,19 @@ func TestPooledClientsAreTakenOnceAndFreedWithTheirAttempt(t *testing.T) {
 	got = fmt.Sprintln(held.Client, take(f.inbox(), 1, spec.Vast), take(f.inbox(), 1, spec.Slurm), len(f.inbox().Contributions()))
 	if got != "0 none 2 1\n" {
 		t.Errorf("afterwards: %s", got)
+	}
+}
+
+func TestAFallBackUndoesAnyStopButTheUsers(t *testing.T) {
+	for reason, stays := range map[string]bool{closing.StoppedByUser: true, "the target is met": false} {
+		f := newFixture(t, "")
+		for round := 1; round <= 2; round++ {
+			f.train("", "", "")
+			f.expect(round, "12")
+		}
+		s := f.state()
+		closing.Stop(s, f.Run.Spec.Federate, reason, f.clock.Now())
+		closing.FallBack(s, f.Run.Spec.Federate, errors.New("damaged"), f.clock.Now())
+		equal(t, "that training is over after "+reason, stays, s.Rounds.Complete())
 	}
 }

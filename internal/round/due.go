@@ -14,11 +14,15 @@ import (
 
 // due finds out what package closing needs to know, and returns its decision.
 func (in *Inbox) due(s *record.State) (closing.Decision, error) {
+	decide := closing.Decide
+	if in.scores {
+		decide = func(f closing.Facts, now time.Time) closing.Decision { return closing.DecideScoring(f, in.model, now) }
+	}
 	facts := closing.Facts{Spec: &in.run.Spec, Rounds: s.Rounds}
 	facts.Reported, facts.Selected = in.Progress()
 	for {
 		var err error
-		switch decision := closing.Decide(facts, in.run.Home.Now()); decision.Needs {
+		switch decision := decide(facts, in.run.Home.Now()); decision.Needs {
 		case closing.FactOwed:
 			facts.Owed = new(closing.Owed)
 			*facts.Owed, err = in.owed(s)

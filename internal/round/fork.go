@@ -50,7 +50,7 @@ func checkStatesCanMove(parent *store.Run, model *record.Model) error {
 }
 
 // BeginFork is Begin for a run with a Fork. The run gets all that its parent has committed with the
-// round, and afterwards needs nothing of the parent. It fills in the Fork's round.
+// round, and afterwards needs nothing of the parent. It fills in the Fork's round, and what has been spent of privacy.
 func (c Closer) BeginFork(ctx context.Context) (*record.Rounds, error) {
 	rounds, err := c.takeFromParent(ctx)
 	// A live parent may have tidied the round away. The next try finds a newer one, or says so.
@@ -65,7 +65,7 @@ func (c Closer) BeginFork(ctx context.Context) (*record.Rounds, error) {
 	if err := c.restoreDigests(model); err != nil {
 		return nil, fmt.Errorf("round %d of %s is damaged, so fork another with --round: %w", model.Round, c.Run.Fork.Parent, err)
 	}
-	c.Run.Fork.Round = model.Round
+	c.Run.Fork.Round, c.Run.PrivacySpent = model.Round, rounds.Privacy.Spent
 	if c.Run.Spec.Federate.ClientsEvaluate() { // in case it is the fork's last
 		if err := c.Run.Home.FS.Mkdir(c.Run.Models(scoresFolder(model)), 0o700); err != nil {
 			return nil, err
@@ -146,7 +146,11 @@ func (c Closer) restoreDigests(model *record.Model) error {
 	if model.Optimizer == "" {
 		return nil
 	}
-	state, err := c.Weights.Sum(c.Run.Models(model.Optimizer))
+	sum := c.Weights.Sum
+	if c.Run.Spec.Federate.HasOwnStrategy() {
+		sum = c.Weights.Seal // a program's state is no model, and its hidden files count
+	}
+	state, err := sum(c.Run.Models(model.Optimizer))
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package round
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -53,4 +55,15 @@ func TestAForkTakesAllThatARoundHasCommitted(t *testing.T) {
 			child.expect(child.Run.Fork.Round+1, "12")
 		})
 	}
+}
+
+func TestAForkTakesAProgramsHiddenFiles(t *testing.T) {
+	f, p := withProgram(t)
+	p.spoil = func(s Step) error { return os.WriteFile(filepath.Join(s.Out, StateFolder, ".hidden"), nil, 0o600) }
+	f.train("", "", "")
+	f.expect(1, "3")
+	child, err := f.fork(1)
+	f.must(err)
+	_, err = os.Stat(child.Run.Models(child.state().Rounds.Newest().Optimizer, StateFolder, ".hidden"))
+	f.must(err)
 }

@@ -2,9 +2,11 @@ package round
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
 )
@@ -50,8 +52,21 @@ func (c Closer) PrepareInputs(rounds *record.Rounds, task *Task, dir string) (In
 		return Inputs{}, nil
 	}
 	inputs, err := c.prepareInputs(rounds, task, dir)
+	if errors.As(err, new(oldStateError)) && c.damaged(err, rounds.Opened) {
+		_, _ = c.reopen(rounds, func(s *record.State, now time.Time) { // or the next try does
+			s.Enter(now, record.Errored, fmt.Sprintf("%v; no checkpoint has a whole one, so put it back from a backup and "+
+				"`fedsub resume`, or let `fedsub recover` go on from the model without the states", err))
+		})
+		return inputs, err
+	}
 	return inputs, c.giveUpIfDamaged(rounds, task.Model, err)
 }
+
+// oldStateError is a failure to read a client's state that is older than the newest model. The model
+// before that has the same one, so a fall back would not help.
+type oldStateError struct{ error }
+
+func (e oldStateError) Unwrap() error { return e.error }
 
 func (c Closer) prepareInputs(rounds *record.Rounds, task *Task, dir string) (inputs Inputs, err error) {
 	states, err := readClientStates(c.Run, task.Model)
@@ -71,7 +86,11 @@ func (c Closer) prepareInputs(rounds *record.Rounds, task *Task, dir string) (in
 		return inputs, err
 	}
 	if err := c.copyTree(c.Run.Models(state.Folder), filepath.Join(dir, StateFolder), state.Digest); err != nil {
-		return inputs, fmt.Errorf("the state of client %d: %w", task.Client, err)
+		err = fmt.Errorf("the state of client %d: %w", task.Client, err)
+		if newest := rounds.Newest(); task.Model.File == newest.File && serialOf(state.Folder) < serialOf(newest.File) {
+			err = oldStateError{err}
+		}
+		return inputs, err
 	}
 	if fromProgram {
 		err = c.handOver(task, dir)

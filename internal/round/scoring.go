@@ -51,20 +51,11 @@ func (c Closer) closeScoresOf(s *record.State, model *record.Model) (Closing, er
 	if err != nil {
 		return Closing{}, err
 	}
-	facts := closing.Facts{Spec: &c.Run.Spec, Rounds: s.Rounds}
-	facts.Reported, facts.Selected = in.Progress()
-	decision := closing.DecideScoring(facts, model, c.Run.Home.Now())
-	if decision.Needs == closing.FactOwed {
-		owed, err := in.owed(s)
-		if err != nil {
-			return Closing{}, err
-		}
-		facts.Owed = &owed
-		decision = closing.DecideScoring(facts, model, c.Run.Home.Now())
-	}
+	decision, err := in.due(s)
 	if !decision.Due {
-		return Closing{Again: decision.Again}, nil
+		return Closing{Again: decision.Again}, err
 	}
+
 	var parts []record.Contribution
 	for _, client := range in.reported() {
 		report, err := in.update(client)

@@ -2,6 +2,7 @@ package round
 
 import (
 	"testing"
+	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
 )
@@ -36,4 +37,17 @@ func TestScoresWaitForEveryClient(t *testing.T) {
 			equal(t, "that the next task scores", false, f.take(0).Scores)
 		})
 	}
+}
+
+func TestScoresWaitForAHungClientOnlyUntilTheGraceEnds(t *testing.T) {
+	f := newFixture(t, "evaluate: {clients: all}, quorum: 2, grace: 1m")
+	f.train("", "", "")
+	f.expect(1, "12")
+	f.score(0, 1)
+	f.score(1, 0.25)
+	equal(t, "that a time is set", false, f.tryClose().Again.IsZero())
+	equal(t, "the early scores", 0, len(f.state().Rounds.Newest().Scores))
+	f.wait(time.Minute)
+	f.tryClose()
+	equal(t, "the score", 0.5, f.state().Rounds.Newest().Scores["accuracy"])
 }

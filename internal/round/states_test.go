@@ -3,9 +3,11 @@ package round
 import (
 	"errors"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/fedsub/fedsub/aggregate"
+	"github.com/fedsub/fedsub/internal/record"
 )
 
 func TestAClientSeesTheStateThatGoesWithTheModel(t *testing.T) {
@@ -49,4 +51,18 @@ func TestADamagedStateIsNeverHandedOut(t *testing.T) {
 	equal(t, "that the damage is named", true, errors.Is(err, aggregate.ErrDigest))
 	equal(t, "the round", 1, f.state().Rounds.Committed())
 	equal(t, "the states", []string{"a", "", ""}, f.states())
+}
+
+func TestADamagedStateThatNoFallBackWouldMendEndsTheRun(t *testing.T) {
+	f := newFixture(t, "")
+	f.train("a", "", "")
+	f.expect(1, "12")
+	f.train("", "", "")
+	f.expect(2, "12")
+	f.damage("*client0.state/notes")
+	_, err := f.PrepareInputs(f.state().Rounds, f.take(0), filepath.Join(t.TempDir(), "inputs"))
+	s := f.state()
+	if err == nil || s.Phase != record.Errored || s.Rounds.Epoch != 0 || !strings.Contains(s.Reason, "the state of client 0") {
+		t.Errorf("after %v, the run is %s in epoch %d: %s", err, s.Phase, s.Rounds.Epoch, s.Reason)
+	}
 }

@@ -1,12 +1,15 @@
 package round
 
 import (
+	"errors"
+	"io/fs"
 	"math"
 	"strconv"
 	"strings"
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/store"
+	"github.com/fedsub/fedsub/internal/sys"
 )
 
 // Tidy removes used updates, old models, and what closers staged in vain. It is safe with a stale
@@ -25,7 +28,23 @@ func Tidy(r *store.Run, s *record.State) error {
 	return err
 }
 
+// Inboxes names the folders among the models into which workers may have been writing.
+func Inboxes(rounds *record.Rounds) []string {
+	names := []string{rounds.Inbox}
+	for _, m := range rounds.Models {
+		if mayTakeScores(rounds, m) {
+			names = append(names, scoresFolder(m))
+		}
+	}
+	return names
+}
+
+func mayTakeScores(rounds *record.Rounds, m *record.Model) bool {
+	return m.Unscored || m == rounds.Newest()
+}
+
 // Strays lists the paths in the models folder that neither those rounds nor any later ones have a use for.
+// With an error, which may pass, it may have left some out.
 func Strays(r *store.Run, rounds *record.Rounds) (paths []string, err error) {
 	names, err := r.Home.FS.List(r.Models())
 	if err != nil {
@@ -34,12 +53,15 @@ func Strays(r *store.Run, rounds *record.Rounds) (paths []string, err error) {
 	wanted := map[string]bool{rounds.Inbox: true}
 	statesAreKnown := true
 	for _, m := range rounds.Models {
-		files, err := FilesOf(r, m)
-		statesAreKnown = statesAreKnown && err == nil
+		files, unread := FilesOf(r, m)
+		statesAreKnown = statesAreKnown && unread == nil
+		if sys.Transient(unread) && !errors.Is(unread, fs.ErrNotExist) {
+			err = unread
+		}
 		for _, name := range files {
 			wanted[name] = true
 		}
-		wanted[scoresFolder(m)] = m.Unscored || m == rounds.Newest()
+		wanted[scoresFolder(m)] = mayTakeScores(rounds, m)
 	}
 	for _, name := range names {
 		mayBeWanted := wanted[name] || !statesAreKnown && isClientState(name)
@@ -47,7 +69,7 @@ func Strays(r *store.Run, rounds *record.Rounds) (paths []string, err error) {
 			paths = append(paths, r.Models(name))
 		}
 	}
-	return paths, nil
+	return paths, err
 }
 
 // serialOf returns the serial that a file was staged for. One that fedsub has not made is never due.

@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -124,6 +125,9 @@ func (r *resolver) addEvaluator(c cursor, g Group) {
 	if !c.at("command").given() {
 		c.at("command").fail(`missing; add what scores a model, such as "command: python eval.py"`)
 	}
+	if c.at("command").command().Shell == "all" {
+		c.at("command").fail("this is taken for a command; to score on every client, write evaluate: {clients: all}, and to run a program of that name, [all]")
+	}
 	trainer := r.sources[g.Name]
 	g.Name, g.Count, g.Command = EvaluateGroup, 1, c.at("command").command()
 	g.Resources = resources(c.at("resources").over(trainer.at("resources").node))
@@ -157,6 +161,9 @@ func strategyName() *shape {
 	s.read = func(text string) (any, error) {
 		if strings.EqualFold(text, "fedprox") {
 			return nil, errors.New("FedProx is a term in the worker's loss; use fedavg, and see examples/fashion/fedavg.yaml with MU")
+		}
+		if strings.ContainsAny(strings.TrimSpace(text), " /.") {
+			return nil, fmt.Errorf("%s is no strategy's name; for a program of your own, write strategy: {command: ...}", quote(text))
 		}
 		return known(text)
 	}
@@ -205,7 +212,7 @@ func strategiesUsing(parameter int) []string {
 }
 
 func keep(c cursor) Keep {
-	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Every: c.at("every").int(), Metric: c.at("metric").text(), Mode: metricMode(c)}
+	k := Keep{Last: c.at("last").int(), Best: c.at("best").int(), Every: c.at("every").int(), Metric: c.at("metric").text(), Mode: keepMode(c)}
 	k.State = c.at("state").bool()
 	if k.Best > 0 && !c.at("metric").given() {
 		c.at("best").fail(`nothing says which models are best; add a metric, such as "metric: accuracy"`)

@@ -39,9 +39,6 @@ func (s *Spec) outlineFederate(tree *node) {
 	if f.Stop != nil {
 		tree.putText("federate.stop.metric", f.Stop.Metric)
 	}
-	if f.HasOwnStrategy() {
-		tree.putText("federate.strategy.command", "true")
-	}
 	if !f.HasEvaluator() {
 		return
 	}

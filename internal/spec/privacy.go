@@ -16,7 +16,7 @@ type Privacy struct {
 	MaxEpsilon float64 `json:"max_epsilon,omitempty"` // zero: no limit
 }
 
-var privacyShape = section(
+var privacyShape = sectionSuchAs("{clip: 1, noise: 1}",
 	key{"clip", positive, "", "The largest L2 norm of one client's change to the model."},
 	key{"noise", number("a number from 0.001 to 1000000, such as 1", decimalPattern, parseDecimal, 0.001, 1e6), "", "The noise's standard deviation, as a multiple of clip."},
 	key{"delta", number("a number above 0 and at most 0.5, such as 1e-5", decimalPattern, parseDecimal, 1e-300, 0.5), "1e-5", "The δ that ε is stated for."},

@@ -85,6 +85,9 @@ func (f *Federate) settings() []setting {
 		{"federate.compress", &f.Compress, cmp.Or(f.Compress, CompressNone)},
 		numberSetting("federate.strategy.clip", &f.Strategy.Clip),
 	}
+	if f.HasOwnStrategy() {
+		all = append(all, commandSetting("federate.strategy.command", &f.StrategyCommand))
+	}
 	if f.Async != nil {
 		all = append(all, f.Async.settings()...)
 	}
@@ -150,6 +153,13 @@ func sizeSetting(key string, mib *int) setting {
 
 func gigabyteSetting(key string, gib *float64) setting {
 	return setting{key, gib, FormatSize(int(*gib * 1024))}.unlessZero()
+}
+
+func commandSetting(key string, field *Command) setting {
+	if len(field.Argv) > 0 {
+		return setting{key, field, field.Argv}
+	}
+	return setting{key, field, field.Shell}
 }
 
 func listSetting(key string, field *[]string) setting {

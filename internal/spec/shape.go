@@ -41,6 +41,12 @@ type key struct {
 
 func section(keys ...key) *shape { return &shape{want: "keys with values", keys: keys} }
 
+func sectionSuchAs(example string, keys ...key) *shape {
+	s := section(keys...)
+	s.want += ", such as " + example
+	return s
+}
+
 func sectionOr(short string, keys ...key) *shape {
 	s := section(keys...)
 	s.short = short

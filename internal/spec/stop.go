@@ -15,11 +15,11 @@ type Stop struct {
 	Patience int      `json:"patience,omitempty"` // zero: for ever
 }
 
-var stopShape = section(
+var stopShape = sectionSuchAs("{metric: accuracy, patience: 5}",
 	key{"metric", label, "", "What is watched: a metric from evaluate, or else the workers' own."},
 	key{"target", signedNumber, "", "Stop once the metric is this good."},
 	key{"patience", whole(1, maxRounds), "", "Stop after this many values in a row that are no better than the best."},
-	key{"mode", oneOf("max", "min"), "", `Which end is best. By default max, or min if the metric's name contains "loss".`},
+	key{"mode", oneOf("max", "min"), "", "Which end is best. By default max, or min if the metric is named as a loss, an error or a time."},
 )
 
 var signedNumber = number("a number, such as 0.9", `-?`+decimalPattern, parseSigned, -math.MaxFloat32, math.MaxFloat32)
@@ -37,7 +37,8 @@ func stopRule(c cursor) *Stop {
 	if !c.given() {
 		return nil
 	}
-	rule := &Stop{Metric: c.at("metric").text(), Mode: metricMode(c), Patience: c.at("patience").int()}
+	metric := c.at("metric").text()
+	rule := &Stop{Metric: metric, Mode: cmp.Or(c.at("mode").text(), ModeByName(metric)), Patience: c.at("patience").int()}
 	if c.at("target").given() {
 		rule.Target = new(c.at("target").float())
 	}
@@ -48,30 +49,6 @@ func stopRule(c cursor) *Stop {
 		c.fail(`nothing says when to stop; add "target: 0.9", "patience: 5" or both`)
 	}
 	return rule
-}
-
-// metricMode says which end of a section's metric is best.
-func metricMode(c cursor) string {
-	return cmp.Or(c.at("mode").text(), modeByName(c.at("metric").text()))
-}
-
-func modeByName(metric string) string {
-	if strings.Contains(strings.ToLower(metric), "loss") {
-		return "min"
-	}
-	return "max"
-}
-
-// ModeOf says which end of a metric is best, "max" or "min", as far as the spec or the metric's name tells.
-func (f *Federate) ModeOf(metric string) string {
-	names := func(named string) bool { return strings.TrimSuffix(named, "_worst") == metric }
-	switch {
-	case f.Stop != nil && names(f.Stop.Metric):
-		return f.Stop.Mode
-	case f.Keep.Metric != "" && names(f.Keep.Metric):
-		return f.Keep.Mode
-	}
-	return modeByName(metric)
 }
 
 func (s *Stop) settings() []setting {

@@ -85,7 +85,10 @@ class Run:
     ) -> None:
         """Write the newest model as a file or a folder, as `fedsub export` does."""
         flags = _flags(best=best, round=round, force=force)
-        _call(["export", *flags, "--", self.id, os.fspath(path)], quiet=True)
+        try:
+            _call(["export", *flags, "--", self.id, os.fspath(path)], quiet=True)
+        except CommandError as error:
+            raise CommandError(str(error).replace("--force", "force=True"), error.code) from None
 
     def cancel(self) -> None:
         """Stop the run, and return once its jobs are gone."""
@@ -106,12 +109,17 @@ class Sweep(list):  # type: ignore[type-arg]  # Python 3.8 cannot derive from li
         _wait(self, timeout, quiet)
 
     def history(self, *, clients: bool = False) -> list[dict[str, Any]]:
-        """Return the rows of all the runs, each with its run's id and swept values."""
+        """Return the rows of all the runs, each with its run's id and swept values.
+
+        A column that has the name of one of those gets "train." before it.
+        """
         rows = []
         for each in self:
             swept = each.status()["spec"].get("sweep", {})
             own = {"run": each.id, **{name: _value(text) for name, text in swept.items()}}
-            rows += [{**own, **row} for row in each.history(clients=clients)]
+            for row in each.history(clients=clients):
+                renamed = {f"train.{k}" if k in own else k: value for k, value in row.items()}
+                rows.append({**own, **renamed})
         return rows
 
     def cancel(self) -> None:
@@ -160,7 +168,16 @@ def _spec_json(value: Any) -> str:
 
 def _row(cells: Mapping[str, str]) -> dict[str, Any]:
     """Leave out the columns that the CSV of rounds has for each client."""
-    return {k: _value(text) for k, text in cells.items() if not re.match(r"client\.\d+\.", k)}
+    return {
+        column: _text(cell) if column.startswith("text.") else _value(cell)
+        for column, cell in cells.items()
+        if not re.match(r"client\.\d+\.", column)
+    }
+
+
+def _text(cell: str) -> str | None:
+    """Take out the apostrophes that keep a spreadsheet from seeing a formula."""
+    return re.sub(r"""(^|[;,])'([ "]*[=+@-])""", r"\1\2", cell) or None
 
 
 def _value(text: str) -> Any:

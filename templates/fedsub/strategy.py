@@ -36,6 +36,9 @@ class _Tensors(Mapping):  # type: ignore[type-arg]
     def __getitem__(self, name: str) -> Any:
         return _read_array(self._stored[name])
 
+    def __setitem__(self, name: str, value: Any) -> None:
+        raise Error("this model is read from disk and cannot change; take dict() of it first")
+
     def __contains__(self, name: object) -> bool:
         return name in self._stored
 
@@ -107,8 +110,17 @@ class Step:
         """The state that was last given to commit, or None."""
         return _unpack(self.state / _PACKED)
 
-    def average(self, weights: Iterable[SupportsFloat] | None = None) -> MutableMapping[str, Any]:
-        """Return the updates' mean, as fedavg makes it. weights take the place of their samples."""
+    def average(
+        self, weights: Iterable[SupportsFloat] | Mapping[int, SupportsFloat] | None = None
+    ) -> MutableMapping[str, Any]:
+        """Return the updates' mean, as fedavg makes it.
+
+        weights replace their samples: a list in the order of updates, or a dict by client.
+        """
+        if isinstance(weights, Mapping):
+            if absent := [u.client for u in self.updates if u.client not in weights]:
+                raise Error(f"the weights have none for the clients {absent}")
+            weights = [weights[update.client] for update in self.updates]
         if weights is None:
             shares = [update.samples or 1 for update in self.updates]
         else:

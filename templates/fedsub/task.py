@@ -23,6 +23,7 @@ from .result import _result
 from .schedule import _seek_prepared
 from .trainers import _fit, _Turn
 
+_EVALUATOR = "evaluate"  # the group of a separate evaluator
 _READ_LATER = ("FEDSUB_ROUND_CONFIG", "FEDSUB_ROUND_EXTRAS", "FEDSUB_SELECTED", "FEDSUB_EXTRAS")
 
 
@@ -160,6 +161,11 @@ class Task:
         this only if the model is sharded.
         """
         self._require_open()
+        if self.evaluates and os.environ.get("FEDSUB_GROUP", _EVALUATOR) != _EVALUATOR:
+            raise Error(
+                "with federate.evaluate.clients, this task is to score the model and not train it; "
+                "if task.evaluates, call task.report(metrics, samples=n) in place of task.submit"
+            )
         start = time.monotonic()
         result = _result(samples, metrics or {})
         model = self._exchange.model if model is None else model

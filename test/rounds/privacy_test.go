@@ -129,3 +129,13 @@ federate: {rounds: 4, clients: 2, keep: {last: 9}, privacy: {clip: 1, noise: 2}}
 	wantEpsilon(t, other, spending(1, 2, 7))
 	rig.Mentions(t, r.Expect(0, "events", other.ID).Stdout, "round 2 has other updates than in the parent")
 }
+
+func TestARecoveredForkStillCountsItsParentsRounds(t *testing.T) {
+	r := rig.Local(t)
+	parent := r.Submit("command: test -z $HELD || ./gate never; toy\nfederate: {rounds: 7, keep: {last: 9}, privacy: {clip: 1, noise: 1}}", "--wait")
+	id := strings.TrimSpace(r.Expect(0, "fork", parent, "--round", "1", "--set", "env.HELD=1").Stdout)
+	r.Expect(0, "cancel", id)
+	r.Truncate(r.Open(id).Path("state", "*"))
+	result := r.Expect(0, "recover", id, "--dry-run")
+	rig.Mentions(t, result.Stdout+result.Stderr, "the privacy account, of 7 rounds")
+}

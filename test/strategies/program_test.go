@@ -42,7 +42,7 @@ for task in fedsub.rounds(model):
 	r.Write("strategy.py", `
 import fedsub
 for step in fedsub.steps():
-    mean = step.average(weights=[0.25 * (u.client == 2) for u in step.updates])
+    mean = step.average(weights={2: 0.25, 1: 0, 0: 0})
     mean["w"] += step.model["w"] + step.updates[0]["w"]
     total = (step.saved or 0) + sum(u.extras["c"] for u in step.updates)
     step.commit(
@@ -86,8 +86,10 @@ func TestAStrategysOutputIsCheckedLikeAnUpdate(t *testing.T) {
 		`step.commit({"v": step.model["w"]})`:                "gave a bad model",
 		`step.commit(step.model, clients=[7])`:               "there is no client 7",
 		`step.commit(step.model, config={"f": print})`:       "a config must be JSON",
-		`pass`:        "without a call of step.commit",
-		`os._exit(0)`: "without submitting",
+		`step.model["w"] += 1`:                               "take dict() of it first",
+		`step.average({5: 1})`:                               "none for the clients [0]",
+		`pass`:                                               "without a call of step.commit",
+		`os._exit(0)`:                                        "without submitting",
 	} {
 		t.Run(want, func(t *testing.T) {
 			r := withPython(t, "numpy")
@@ -112,4 +114,20 @@ func TestAStrategyWorksInEveryFormat(t *testing.T) {
 			rig.Equal(t, "the start of a zip file", "PK", string(start[:2]))
 		})
 	}
+}
+
+func TestAResumeCanNameAnotherProgram(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("{command: toy, snapshot: true, retries: 0, env: {TOY_AFTER: echo >> " + r.Path("tasks") + "}, federate: {rounds: 1, strategy: {command: [false]}}}")
+	r.Wait(3, id)
+	mended := r.Write("mended", "#!/bin/sh\ncp $(grep -o '/[^\"]*update[^\"]*' $FEDSUB_UPDATES) $FEDSUB_OUTPUT\n")
+	r.Expect(0, "resume", id, "--set", "federate.strategy.command="+mended, "--wait")
+	r.CheckModel(r.Status(id), toy.Everyone(1, 1))
+	rig.Equal(t, "the tasks", 2, len(r.Read("tasks")))
+}
+
+func TestAResumeSaysThatAFinishedStageKeepsItsOldModel(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("{groups: {train: {command: toy}, export: {command: 'true', after: [train]}}, federate: {group: train, rounds: 1}}", "--wait")
+	rig.Mentions(t, r.Expect(0, "resume", id, "--rounds", "2", "--wait").Stderr, "export has finished", "fedsub fork")
 }

@@ -117,3 +117,14 @@ func TestStoppingFinishesTheRunAndItsLaterStages(t *testing.T) {
 		r.CheckModel(r.Status(id), toy.Everyone(2, 5))
 	})
 }
+
+func TestAWorkerThatTrainsWhenItShouldScoreIsTold(t *testing.T) {
+	r := withPython(t, "numpy")
+	r.Write("train.py", `
+import fedsub, numpy
+for task in fedsub.rounds({"w": numpy.zeros(8, "float32")}):
+    task.submit(samples=1, metrics={"error": 0})
+`)
+	status := r.Wait(3, r.Submit("{command: python3 train.py, retries: 0, federate: {rounds: 1, evaluate: {clients: all}}}"))
+	rig.Mentions(t, r.Expect(0, "logs", status.ID).Stdout, "if task.evaluates, call task.report")
+}

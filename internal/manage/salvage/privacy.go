@@ -40,6 +40,9 @@ func (m *Remains) reckonPrivacy(f *spec.Federate, model Model) (privacy.Account,
 	for _, c := range candidates {
 		rounds = max(rounds, c.Round)
 	}
+	if fork := m.Run.Fork; fork != nil {
+		rounds = max(rounds-fork.Round, 0) // the others are in the account that it began with
+	}
 	journal, err := m.journal()
 	var lastEpsilon float64
 	for _, entry := range journal {

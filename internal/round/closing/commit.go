@@ -56,8 +56,13 @@ func WhyUnchanged(rounds *record.Rounds) string {
 	if rounds.Unchanged == 0 {
 		return ""
 	}
-	return fmt.Sprintf("the model is unchanged since round %d, as every update equalled it; most likely the worker saves other tensors than it trains, "+
-		"such as a dict that was taken before model.to(device), or its learning rate is zero", rounds.Committed()-rounds.Unchanged)
+	since := rounds.Committed() - rounds.Unchanged
+	if rounds.Strategy.Rank != nil {
+		return fmt.Sprintf("the model is unchanged since round %d, as the strategy gave back the model that it got; "+
+			"either the workers learn nothing, or it changes tensors of step.model, which are read anew each time", since)
+	}
+	return fmt.Sprintf("the model is unchanged since round %d, as the updates' mean equalled it; unless training has converged, the worker saves other tensors than it trains, "+
+		"such as a dict that was taken before model.to(device), or its learning rate is zero", since)
 }
 
 func isEvaluated(f *spec.Federate, round, last int) bool {
@@ -78,7 +83,11 @@ func FallBack(s *record.State, f *spec.Federate, why error, now time.Time) {
 	}
 	s.Rounds.Models = earlier
 	s.Rounds.Epoch++
-	s.Rounds.Stopped = "" // the model that it stopped with is gone
+	if s.Rounds.Stopped == StoppedByUser && s.Rounds.Committed() > 0 {
+		ScoreLastModel(s.Rounds, f)
+	} else {
+		s.Rounds.Stopped = "" // any other stop rested on the model that is gone
+	}
 	s.Rounds.Unchanged = max(s.Rounds.Unchanged-1, 0)
 	s.Rounds.Fallback = fmt.Sprintf("the model of round %d is damaged (%v); fell back to round %d in epoch %d", damaged.Round, why, s.Rounds.Committed(), s.Rounds.Epoch)
 	s.Log(now, "fallback", "%s", s.Rounds.Fallback)

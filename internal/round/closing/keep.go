@@ -27,16 +27,17 @@ func keep(models []*record.Model, f *spec.Federate) []*record.Model {
 			unscored++
 			m.Unscored = unscored <= maxUnscored
 		}
-		isAskedFor := age < f.Keep.Last || slices.Contains(best, m) || IsMilestone(m, f)
+		mayProveBest := m.Unscored && f.Keep.Best > 0
+		isAskedFor := age < f.Keep.Last || slices.Contains(best, m) || mayProveBest || IsMilestone(m, f)
 		keepsState := age < checkpoints || f.Keep.State && isAskedFor
 		if !keepsState {
 			m.Optimizer, m.OptimizerDigest, m.NextClients = "", nil, nil
 		}
-		clientsNeedIt := m.Unscored && f.ClientsEvaluate()
+		mayBeBase := f.Async != nil && age <= f.Async.MaxStaleness
+		clientsNeedIt := mayBeBase || m.Unscored && f.ClientsEvaluate()
 		if !keepsState && m.ClientStates != "" && !clientsNeedIt {
 			m.ClientStates, m.Stateless = "", true
 		}
-		mayBeBase := f.Async != nil && age <= f.Async.MaxStaleness
 		recent := age < max(checkpoints, f.Keep.Last) || mayBeBase
 		switch {
 		case recent || m.Unscored || slices.Contains(best, m):

@@ -12,8 +12,8 @@ import (
 )
 
 // DecideScoring says when the clients' scores of a model are recorded. That waits for all of them,
-// unless the run has a quorum and either training has gone on or the rest are not running. Workers
-// that stay queued are waited for until idle_timeout.
+// unless the run has a quorum and training has gone on, its grace is over or the rest are not running.
+// Workers that stay queued are waited for until idle_timeout.
 func DecideScoring(f Facts, model *record.Model, now time.Time) Decision {
 	hasQuorum := f.Reported >= clients.Quorum(f.Spec, f.Selected)
 	switch {
@@ -21,8 +21,12 @@ func DecideScoring(f Facts, model *record.Model, now time.Time) Decision {
 		return Decision{Due: true}
 	case f.Owed == nil:
 		return Decision{Needs: FactOwed}
-	case *f.Owed == ByLiveWorker:
+	case *f.Owed == ByLiveWorker && (!hasQuorum || f.Spec.Federate.Grace == nil):
 		return Decision{}
+	case *f.Owed == ByLiveWorker && f.QuorumSince == nil:
+		return Decision{Needs: FactQuorumSince}
+	case *f.Owed == ByLiveWorker:
+		return dueAt(f.graceEnd(), now)
 	case *f.Owed == ByNobody || hasQuorum:
 		return Decision{Due: true}
 	case f.Reported == 0:

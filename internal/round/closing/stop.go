@@ -10,6 +10,9 @@ import (
 	"github.com/fedsub/fedsub/internal/spec"
 )
 
+// StoppedByUser is the reason for a stop that the user has asked for.
+const StoppedByUser = "`fedsub finish` ended it"
+
 // Stop ends training with the newest model, which is then evaluated as any last model is. It does
 // nothing if training is over, or has not yet given a model.
 func Stop(s *record.State, f *spec.Federate, reason string, now time.Time) {
@@ -101,7 +104,8 @@ func followMetric(s *record.State, f *spec.Federate, round int, value float64, n
 	outOfPatience := rule.Patience > 0 && plateau.Length >= rule.Patience
 	switch {
 	case reachedTarget:
-		Stop(s, f, fmt.Sprintf("%s was %.4g in round %d, which meets the target of %g", rule.Metric, value, round, *rule.Target), now)
+		side := map[string]string{"min": "or less", "max": "or more"}[rule.Mode]
+		Stop(s, f, fmt.Sprintf("%s was %.4g in round %d, which meets the target of %g %s", rule.Metric, value, round, *rule.Target, side), now)
 	case outOfPatience && plateau.BestRound == 0:
 		Stop(s, f, fmt.Sprintf("%s has been NaN for its patience of %d", rule.Metric, rule.Patience), now)
 	case outOfPatience:

@@ -50,6 +50,7 @@ func timeUseOf(id record.WorkerID, w *record.Worker, rounds *record.Rounds) time
 func (u *timeUse) add(e record.Effort) {
 	u.Training += e.Training
 	u.Scoring += e.Scoring
+	u.Elapsed += e.Elapsed
 	u.Transfer += e.Transfer
 	u.Sent += e.Sent
 	u.Received += e.Received
@@ -77,8 +78,10 @@ func (w *Watcher) addGoodput(status *Status, rounds *record.Rounds) {
 	status.Goodput, status.Sent, status.Received, status.Dropped = &goodput, all.Sent, all.Received, all.Missed
 	status.GoodputAdvice = adviseOnDrops(f, uses)
 	longEnough := rounds.Committed() >= roundsForAdvice && all.held/float64(len(uses)) >= timeForAdvice.Seconds()
-	if status.GoodputAdvice == "" && goodput < lowGoodput && longEnough {
-		status.GoodputAdvice = fmt.Sprintf("only %.0f%% of the workers' time is training that is used: %s", 100*goodput, causeOfLowGoodput(f, uses))
+	// An effort is as old as its heartbeat, so a young worker has none on record.
+	onRecord := slices.DeleteFunc(slices.Clone(uses), func(u timeUse) bool { return u.Elapsed == 0 })
+	if status.GoodputAdvice == "" && goodput < lowGoodput && longEnough && len(onRecord) > 0 {
+		status.GoodputAdvice = fmt.Sprintf("only %.0f%% of the workers' time is training that is used: %s", 100*goodput, causeOfLowGoodput(f, onRecord))
 	}
 }
 
@@ -103,23 +106,24 @@ func adviseOnDrops(f *spec.Federate, uses []timeUse) string {
 // causeOfLowGoodput names the largest loss. A round lasts as long as its slowest worker takes, so that
 // is the one whose time tells.
 func causeOfLowGoodput(f *spec.Federate, uses []timeUse) string {
-	busy := func(u timeUse) float64 { return (u.Training + u.Transfer + u.Scoring) / max(u.held, 1e-9) }
+	busy := func(u timeUse) float64 { return (u.Training + u.Transfer + u.Scoring) / u.Elapsed }
 	slowest := slices.MaxFunc(uses, func(a, b timeUse) int { return cmp.Compare(busy(a), busy(b)) })
 	meanTraining := 0.0
 	for _, u := range uses {
-		meanTraining += u.Training / float64(len(uses))
+		meanTraining += u.Training / u.Elapsed / float64(len(uses))
 	}
 	type loss struct {
-		seconds float64
-		cause   string
+		share float64
+		cause string
 	}
+	transfer := slowest.Transfer / slowest.Elapsed
 	losses := []loss{
-		{slowest.Transfer, fmt.Sprintf("%s spends %.0f%% of its time moving models; %s", slowest.id, 100*slowest.Transfer/slowest.held, cureForTransfers(f))},
-		{slowest.Training - meanTraining, fmt.Sprintf("the others wait for %s; %s", slowest.id, cureForWaiting(f))},
-		{slowest.Scoring, "much goes on scoring; raise federate.evaluate.every, or lower federate.evaluate.clients"},
-		{slowest.held * (1 - busy(slowest)), "most of the rest goes on starting up and on closing rounds; train for longer in each round, as with federate.pace"},
+		{transfer, fmt.Sprintf("%s spends %.0f%% of its time moving models; %s", slowest.id, 100*transfer, cureForTransfers(f))},
+		{slowest.Training/slowest.Elapsed - meanTraining, fmt.Sprintf("the others wait for %s; %s", slowest.id, cureForWaiting(f))},
+		{slowest.Scoring / slowest.Elapsed, "much goes on scoring; raise federate.evaluate.every, or lower federate.evaluate.clients"},
+		{1 - busy(slowest), "most of the rest goes on starting up and on closing rounds; train for longer in each round, as with a longer federate.pace"},
 	}
-	return slices.MaxFunc(losses, func(a, b loss) int { return cmp.Compare(a.seconds, b.seconds) }).cause
+	return slices.MaxFunc(losses, func(a, b loss) int { return cmp.Compare(a.share, b.share) }).cause
 }
 
 func cureForTransfers(f *spec.Federate) string {

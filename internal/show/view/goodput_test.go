@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +24,7 @@ func TestGoodputAndItsAdvice(t *testing.T) {
 		"a slow link":      {efforts: efforts{{Training: 20}, {Training: 20, Transfer: 78}}, trained: 40, advice: "main.1 spends 78% of its time moving models; federate.compress: int4"},
 		"even with int4":   {federate: spec.Federate{Compress: "int4"}, efforts: efforts{{Training: 20}, {Training: 20, Transfer: 78}}, trained: 40, advice: "a longer federate.pace"},
 		"a slow worker":    {efforts: efforts{{Training: 95}, {Training: 10}}, trained: 105, advice: "the others wait for main.0; federate.pace"},
+		"an old heartbeat": {efforts: efforts{{Training: 19, Elapsed: 20}, {Training: 2, Elapsed: 20}}, trained: 105, advice: "the others wait for main.0"},
 		"a pace ignored":   {federate: spec.Federate{Pace: 1}, efforts: efforts{{Training: 95}, {Training: 10}}, trained: 105, advice: "task.due()"},
 		"short rounds":     {efforts: efforts{{Training: 10}, {Training: 10}}, trained: 20, advice: "closing rounds"},
 		"much scoring":     {efforts: efforts{{Training: 30, Scoring: 60}, {Training: 30, Scoring: 60}}, trained: 60, advice: "evaluate.every"},
@@ -35,6 +37,7 @@ func TestGoodputAndItsAdvice(t *testing.T) {
 			c.federate.Group = "main"
 			w := Watch(&store.Run{Run: record.Run{Spec: spec.Spec{Federate: &c.federate, Groups: []spec.Group{{Name: "main", Count: 2}}}}})
 			for rank, effort := range c.efforts {
+				effort.Elapsed = cmp.Or(effort.Elapsed, 100)
 				w.workers[record.WorkerID{Group: "main", Rank: rank}] = &record.Worker{Attempts: []*record.Attempt{
 					{Start: start.Add(-time.Hour), End: start.Add(10*time.Second - time.Hour), Cause: record.Lost}, {Start: start, Effort: effort},
 				}}

@@ -36,7 +36,7 @@ func (w *world) began(c *command) {
 	}
 	if j := r.scancel; j != nil && c.attempt.Job > j.record.N && c.attempt.Backend == spec.Slurm && slices.Contains(r.stopped, c.id) {
 		holder := r.state.Value.Job(c.attempt.Job)
-		if holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt) && !requestedUnawares(holder, j)) {
+		if holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt) && !requestedUnawares(holder, j)) && !w.hadFailedItsCheck(c, j) {
 			w.fail(Scancel, "%s runs %s after the user cancelled job %d", c.by, c.id, j.record.N)
 		}
 	}
@@ -110,6 +110,17 @@ func (w *world) readMeter() {
 			w.fail(Budget, "%s has cost $%.4f of $%.4f", r.ID, spent, s.Budget)
 		}
 	}
+}
+
+// hadFailedItsCheck reports a worker whose agent in that job had found its machine unfit, and was frozen
+// before it could say so. The job had no more to do for that worker, so its scancel did not stop it.
+func (w *world) hadFailedItsCheck(c *command, j *slurmJob) bool {
+	worker, err := c.run.Worker(c.id).Read()
+	if err != nil {
+		return false
+	}
+	attempt := worker.Value.In(j.record.N)
+	return attempt != nil && attempt.Cause == record.Unfit && w.processes[attempt.PID-2].frozen > 0
 }
 
 // scancelled notes the user's scancel of a job.

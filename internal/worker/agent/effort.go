@@ -18,6 +18,7 @@ func (t *trainer) noteEffort(task *round.Task, times record.Contribution, transf
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	effort := &t.attempt.Effort
+	effort.Elapsed = times.End.Sub(t.attempt.Start).Seconds()
 	effort.Transfer += times.Download + times.Upload
 	effort.Sent += transfer.Down.Bytes
 	effort.Received += transfer.Up.Bytes

@@ -148,7 +148,7 @@ func (r *strategyRunner) readVerdict(path string) (round.Verdict, error) {
 
 // Fail implements round.Program. It adds the end of the program's log.
 func (r *strategyRunner) Fail(reason string) round.ProgramFailure {
-	reason += " on " + r.Run.Home.Self.Host
+	reason += " (it ran on " + r.Run.Home.Self.Host + ")"
 	if line := lastLine(r.Run.StrategyLog()); line != "" {
 		reason += "; its log ends " + strconv.Quote(line)
 	}

@@ -36,6 +36,8 @@ type trainer struct {
 	lastActive time.Time
 	// closeAt is when to try to close the round. It is zero if there is no reason to.
 	closeAt time.Time
+	// closingFailsSince is when the tries to close a round began to fail, or zero.
+	closingFailsSince time.Time
 }
 
 func (a *Agent) closer() round.Closer {
@@ -191,12 +193,18 @@ func (t *trainer) tryToClose(s *record.State) time.Time {
 		t.strategy.endIfReplaced(s.Rounds)
 	}
 	closing, err := closer.Close(t.untilHalted, s)
+	if err == nil {
+		t.closingFailsSince = time.Time{}
+	} else if t.closingFailsSince.IsZero() {
+		t.closingFailsSince = t.now()
+	}
 	if closing.State != nil {
 		t.afterChange(closing.State)
 	}
 	switch {
 	case err != nil:
-		if !t.halted() && !sys.MaybeStale(err) {
+		mayBeLate := sys.MaybeStale(err) && t.since(t.closingFailsSince) < t.Config.HeartbeatTimeout.D()/2
+		if !t.halted() && !mayBeLate {
 			t.reportTrouble(round.Subject, err)
 		}
 		return t.now().Add(min(t.Config.Beat(), 2*time.Second))

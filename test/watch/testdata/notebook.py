@@ -30,11 +30,12 @@ class Notebook(unittest.TestCase):
         self.assertEqual(run.logs(group="main", rank=1, tail=1), "round 3 client 1\n")
         run.export(Path("-model.safetensors"))
         self.assertGreater(Path("-model.safetensors").stat().st_size, 32)
-        with self.assertRaisesRegex(fedsub.CommandError, "--force"):
+        with self.assertRaisesRegex(fedsub.CommandError, "force=True"):
             run.export("-model.safetensors")
 
     def test_a_sweep_from_a_file(self) -> None:
-        result = """echo '{"metrics": {"loss": '$LR', "odd": "NaN"}}' >$FEDSUB_RESULT"""
+        metrics = """{"loss": '$LR', "LR": 7, "odd": "NaN", "note": "=1"}"""
+        result = f"""echo '{{"metrics": {metrics}}}' >$FEDSUB_RESULT"""
         spec = {"command": f"toy; {result}", "sweep": {"LR": [0.5, 0.2]}, "federate": {"rounds": 9}}
         Path("sweep.json").write_text(json.dumps(spec))
         first = fedsub.submit("sweep.json", set={"federate.rounds": 2, "name": "a: b"})
@@ -42,6 +43,8 @@ class Notebook(unittest.TestCase):
         rows = first.sweep().history()
         self.assertEqual([(r["LR"], r["loss"]) for r in rows], [(0.2, 0.2)] * 2 + [(0.5, 0.5)] * 2)
         self.assertTrue(math.isnan(rows[0]["odd"]))
+        self.assertEqual(rows[0]["train.LR"], 7)
+        self.assertEqual(first.history(clients=True)[0]["text.note"], "=1")
         self.assertEqual(first.status()["name"], "a: b")
 
     def test_errors_have_the_reason(self) -> None:
