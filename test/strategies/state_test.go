@@ -125,6 +125,6 @@ import fedsub, numpy
 for task in fedsub.rounds({"w": numpy.zeros(8, "float32")}):
     task.submit(samples=1, metrics={"error": 0})
 `)
-	status := r.Wait(3, r.Submit("{command: python3 train.py, retries: 0, federate: {rounds: 1, evaluate: {clients: all}}}"))
+	status := r.Wait(3, r.Submit("{command: python3 train.py, retries: 0, federate: {rounds: 2, evaluate: {clients: all}}}"))
 	rig.Mentions(t, r.Expect(0, "logs", status.ID).Stdout, "if task.evaluates, call task.report")
 }
