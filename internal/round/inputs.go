@@ -1,8 +1,8 @@
 package round
 
 import (
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -52,21 +52,44 @@ func (c Closer) PrepareInputs(rounds *record.Rounds, task *Task, dir string) (In
 		return Inputs{}, nil
 	}
 	inputs, err := c.prepareInputs(rounds, task, dir)
-	if errors.As(err, new(oldStateError)) && c.damaged(err, rounds.Opened) {
-		_, _ = c.reopen(rounds, func(s *record.State, now time.Time) { // or the next try does
-			s.Enter(now, record.Errored, fmt.Sprintf("%v; no checkpoint has a whole one, so put it back from a backup and "+
-				"`fedsub resume`, or let `fedsub recover` go on from the model without the states", err))
-		})
-		return inputs, err
+	if err == nil {
+		return inputs, nil
 	}
-	return inputs, c.giveUpIfDamaged(rounds, task.Model, err)
+	// The fault may lie where the copies go, so only a look at the originals can tell of damage.
+	return inputs, cmp.Or(c.verifyInputs(rounds, task), err)
 }
 
-// oldStateError is a failure to read a client's state that is older than the newest model. The model
-// before that has the same one, so a fall back would not help.
-type oldStateError struct{ error }
+// verifyInputs is Verify for what a task gets beside its model.
+func (c Closer) verifyInputs(rounds *record.Rounds, task *Task) error {
+	model := task.Model
+	states, err := readClientStates(c.Run, model)
+	if err == nil && c.isFromProgram(model) {
+		err = c.checkOwnFiles(c.Run.Models(model.Optimizer), *model.OptimizerDigest)
+	}
+	if err != nil {
+		return c.giveUpIfDamaged(rounds, model, err)
+	}
+	state := states[task.Client]
+	err = c.checkTree(c.Run.Models(state.Folder), state.Digest)
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("the state of client %d: %w", task.Client, err)
+	// The model before has the same state unless this round made it, and then a fall back would not help.
+	isOlder := model.File == rounds.Newest().File && serialOf(state.Folder) < serialOf(model.File)
+	if !isOlder || !c.damaged(err, rounds.Opened) {
+		return c.giveUpIfDamaged(rounds, model, err)
+	}
+	_, _ = c.reopen(rounds, func(s *record.State, now time.Time) { // or the next try does
+		s.Enter(now, record.Errored, fmt.Sprintf("%v; no checkpoint has a whole one, so put it back from a backup and "+
+			"`fedsub resume`, or let `fedsub recover` go on from the model without the states", err))
+	})
+	return err
+}
 
-func (e oldStateError) Unwrap() error { return e.error }
+func (c Closer) isFromProgram(model *record.Model) bool {
+	return c.Run.Spec.Federate.HasOwnStrategy() && model.Optimizer != ""
+}
 
 func (c Closer) prepareInputs(rounds *record.Rounds, task *Task, dir string) (inputs Inputs, err error) {
 	states, err := readClientStates(c.Run, task.Model)
@@ -77,7 +100,7 @@ func (c Closer) prepareInputs(rounds *record.Rounds, task *Task, dir string) (in
 	if c.Run.Spec.StateStaysInPlace(task.Client) {
 		inputs.InPlace = c.statesInPlace(rounds, task, state)
 	}
-	fromProgram := c.Run.Spec.Federate.HasOwnStrategy() && task.Model.Optimizer != ""
+	fromProgram := c.isFromProgram(task.Model)
 	if state.Folder == "" && !fromProgram {
 		return inputs, nil
 	}
@@ -86,10 +109,6 @@ func (c Closer) prepareInputs(rounds *record.Rounds, task *Task, dir string) (in
 		return inputs, err
 	}
 	if err := c.copyTree(c.Run.Models(state.Folder), filepath.Join(dir, StateFolder), state.Digest); err != nil {
-		err = fmt.Errorf("the state of client %d: %w", task.Client, err)
-		if newest := rounds.Newest(); task.Model.File == newest.File && serialOf(state.Folder) < serialOf(newest.File) {
-			err = oldStateError{err}
-		}
 		return inputs, err
 	}
 	if fromProgram {

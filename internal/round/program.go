@@ -1,6 +1,7 @@
 package round
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -105,7 +106,8 @@ func (c Closer) prepareStep(rounds *record.Rounds, b *batch, step Step) error {
 			err = c.copyTree(filepath.Join(left, StateFolder), state, subfolder(*last.OptimizerDigest, StateFolder))
 		}
 		if err != nil {
-			return c.blameModel(rounds, err)
+			// The fault may lie where the copy goes, so only a look at the original can tell of damage.
+			return cmp.Or(c.blameModel(rounds, c.checkTree(left, *last.OptimizerDigest)), err)
 		}
 	}
 	var list []listedUpdate

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fedsub/fedsub/aggregate"
 	"github.com/fedsub/fedsub/internal/record"
@@ -65,4 +66,14 @@ func TestADamagedStateThatNoFallBackWouldMendEndsTheRun(t *testing.T) {
 	if err == nil || s.Phase != record.Errored || s.Rounds.Epoch != 0 || !strings.Contains(s.Reason, "the state of client 0") {
 		t.Errorf("after %v, the run is %s in epoch %d: %s", err, s.Phase, s.Rounds.Epoch, s.Reason)
 	}
+}
+
+func TestAStateThatCannotBeCopiedIsNotTakenForDamaged(t *testing.T) {
+	f := newFixture(t, "")
+	f.train("a", "", "")
+	f.expect(1, "12")
+	f.wait(time.Hour)
+	_, err := f.PrepareInputs(f.state().Rounds, f.take(0), filepath.Join(t.TempDir(), "removed", "inputs"))
+	equal(t, "that it failed", true, err != nil)
+	f.expect(1, "12")
 }

@@ -118,16 +118,20 @@ func (c Closer) checkFile(path, shown string, want weights.Digest) error {
 	return err
 }
 
-// checkOwnFiles verifies the files that lie in a folder itself, and not in its subfolders.
-func (c Closer) checkOwnFiles(dir string, digest weights.Digest) error {
+// checkTree verifies the files that a folder's digest lists.
+func (c Closer) checkTree(dir string, digest weights.Digest) error {
 	for _, file := range digest.Files {
-		if strings.Contains(file.Name, "/") {
-			continue
-		}
 		path := filepath.Join(dir, file.Name)
 		if err := c.checkFile(path, path, weights.Digest{Size: file.Size, Blocks: file.Blocks}); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// checkOwnFiles verifies the files that lie in a folder itself, and not in its subfolders.
+func (c Closer) checkOwnFiles(dir string, digest weights.Digest) error {
+	inSubfolder := func(file weights.FileDigest) bool { return strings.Contains(file.Name, "/") }
+	digest.Files = slices.DeleteFunc(slices.Clone(digest.Files), inSubfolder)
+	return c.checkTree(dir, digest)
 }

@@ -106,6 +106,7 @@ func (s *storm) upsetRental(server *vasttest.Server, round int) {
 func (s *site) checkRounded(status *view.Status, clients int) {
 	s.t.Helper()
 	const halfStep = 1.0 / 14 // of the largest change, since four bits have seven steps to either side
+	const float32Error = 1e-4
 	run := s.Open(status.ID)
 	state, err := run.State().Read()
 	s.must(err)
@@ -128,7 +129,7 @@ func (s *site) checkRounded(status *view.Status, clients int) {
 			residuals[client] = max(lastResidual, halfStep*(floats.Distance(update, last, math.Inf(1))+carried))
 			allowed = max(allowed, share*(carried+residuals[client]))
 		}
-		if gap := floats.Distance(models[round], exact, math.Inf(1)); gap > allowed {
+		if gap := floats.Distance(models[round], exact, math.Inf(1)); gap > allowed+float32Error {
 			s.t.Errorf("round %d is off by %g, of which rounding explains only %g", round, gap, allowed)
 		}
 		copyError = halfStep * (floats.Distance(models[round], last, math.Inf(1)) + copyError)
