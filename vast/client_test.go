@@ -158,6 +158,8 @@ func TestACreateThatWasNeverSentIsRejected(t *testing.T) {
 	if n := server.Count(vasttest.Create); n != 0 {
 		t.Errorf("%d requests were sent", n)
 	}
+	// The first client may still have a connection, which would be reset and not refused.
+	server, client = start(t, vasttest.Config{})
 	server.Close()
 	_, err = client.Create(t.Context(), 7001, order)
 	wantClasses(t, "connection refused", err, "rejected")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from .arrays import _as_numpy, _clone
@@ -51,7 +50,7 @@ class _FlowerExchange(_Exchange):
         self._source = source
         self.client: Any = None
 
-    def load(self, params: str | None, personal: Path) -> None:
+    def load(self, params: str | None, personal: str) -> None:
         self.client = self._source
         if isinstance(self._source, type) or not hasattr(self._source, "fit"):
             self.client = self._source(int(os.environ.get("FEDSUB_CLIENT", "0")))

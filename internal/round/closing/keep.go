@@ -30,11 +30,14 @@ func keep(models []*record.Model, f *spec.Federate) []*record.Model {
 		mayProveBest := m.Unscored && f.Keep.Best > 0
 		isAskedFor := age < f.Keep.Last || slices.Contains(best, m) || mayProveBest || IsMilestone(m, f)
 		keepsState := age < checkpoints || f.Keep.State && isAskedFor
-		if !keepsState {
+		// Clients score a model with their own states, and with what a strategy's program has sent beside it.
+		clientsScoreIt := m.Unscored && f.ClientsEvaluate()
+		programsStateIsNeeded := clientsScoreIt && f.HasOwnStrategy()
+		if !keepsState && !programsStateIsNeeded {
 			m.Optimizer, m.OptimizerDigest, m.NextClients = "", nil, nil
 		}
 		mayBeBase := f.Async != nil && age <= f.Async.MaxStaleness
-		clientsNeedIt := mayBeBase || m.Unscored && f.ClientsEvaluate()
+		clientsNeedIt := mayBeBase || clientsScoreIt
 		if !keepsState && m.ClientStates != "" && !clientsNeedIt {
 			m.ClientStates, m.Stateless = "", true
 		}

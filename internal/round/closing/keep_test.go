@@ -30,10 +30,11 @@ func TestAnOldModelKeepsTheStatesThatMayYetBeWanted(t *testing.T) {
 		f                        spec.Federate
 		optimizer, clientsStates bool
 	}{
-		"waiting for a score":         {spec.Federate{Keep: spec.Keep{State: true}}, false, false},
-		"that may make it the best":   {spec.Federate{Keep: spec.Keep{State: true, Best: 1}}, true, true},
-		"with keep.state off":         {spec.Federate{Keep: spec.Keep{Best: 1}}, false, false},
-		"the base of a task, if late": {spec.Federate{Async: &spec.Async{MaxStaleness: 2}}, false, true},
+		"waiting for a score":           {spec.Federate{Keep: spec.Keep{State: true}}, false, false},
+		"that may make it the best":     {spec.Federate{Keep: spec.Keep{State: true, Best: 1}}, true, true},
+		"scored by a program's clients": {spec.Federate{StrategyCommand: spec.Command{Shell: "close"}, Evaluate: &spec.Evaluate{Clients: 1}}, true, true},
+		"with keep.state off":           {spec.Federate{Keep: spec.Keep{Best: 1}}, false, false},
+		"the base of a task, if late":   {spec.Federate{Async: &spec.Async{MaxStaleness: 2}}, false, true},
 	} {
 		old := &record.Model{Round: 1, Unscored: true, Optimizer: "optimizer", ClientStates: "states"}
 		keep([]*record.Model{old, {Round: 2}, {Round: 3}}, &c.f)

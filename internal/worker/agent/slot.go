@@ -122,7 +122,8 @@ func (a *Agent) ranksOfKilledAgent() (ranks []int) {
 func (a *Agent) claimNextRank() bool {
 	for {
 		job := a.readState().Job(a.Job)
-		if a.halted() || job == nil {
+		// A job is spent if the agent before this one was killed as it left. Others have its place by now.
+		if a.halted() || job == nil || job.Spent {
 			return false
 		}
 		age := a.since(job.Started)
