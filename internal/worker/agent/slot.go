@@ -22,6 +22,9 @@ type slot struct {
 	lastWasShort bool
 	// ranOut means that no rank was left to take.
 	ranOut bool
+	// served has the ranks that a restarted agent has had. Their success may not be on record yet, and
+	// a second claim would take such an attempt for one that the killed agent has left.
+	served map[int]bool
 	// confirming is the recording of earlier ranks' successes.
 	confirming []*backgroundWork
 }
@@ -72,19 +75,19 @@ func (a *Agent) inSlot() bool {
 func (a *Agent) workSlot() (end ending) {
 	a.slot = &slot{ownRank: a.ID.Rank, next: a.ID.Rank + 1}
 	if a.Restarted {
-		a.slot.hasWorked, a.slot.shortOfTime = true, true
+		a.slot.hasWorked, a.slot.shortOfTime, a.slot.served = true, true, map[int]bool{}
 		ranks := a.ranksOfKilledAgent()
 		for _, rank := range ranks[1:] {
 			a.ID.Rank = rank
 			if a.claim() {
-				a.runAttempts()
+				a.serveRank()
 			}
 		}
 		a.ID.Rank = ranks[0]
 	}
 	for claimed := a.claim() || a.claimNextRank(); claimed; claimed = a.claimNextRank() {
 		a.slot.hasWorked = true
-		end = a.runAttempts()
+		end = a.serveRank()
 		a.slot.lastWasShort = a.since(a.currentAttempt().Start) < shortRank
 		if !slotGoesOn(a.group(), end) {
 			break
@@ -96,6 +99,13 @@ func (a *Agent) workSlot() (end ending) {
 		}
 	}
 	return a.awaitConfirmations(end)
+}
+
+func (a *Agent) serveRank() ending {
+	if a.Restarted {
+		a.slot.served[a.ID.Rank] = true
+	}
+	return a.runAttempts()
 }
 
 // ranksOfKilledAgent finds the attempts that the agent before this one has left live, or else gives its own rank.
@@ -148,7 +158,7 @@ func (a *Agent) findUnstartedRank() (rank int, found bool) {
 	s, g := a.slot, a.group()
 	taken := func(rank int) bool {
 		made, _ := a.Run.HasCell(record.WorkerID{Group: g.Name, Rank: rank}) // in doubt, the claim finds out
-		return made
+		return made || s.served[rank]
 	}
 	s.next = nextFreeRank(s.next, g.Count, s.lastWasShort, taken)
 	if s.next < g.Count {

@@ -25,8 +25,10 @@ var (
 	// job without --ntasks: where it is set, Lightning starts no processes for its other devices.
 	layoutVariable = regexp.MustCompile(`^SLURM_(NTASKS\w*|NPROCS|DISTRIBUTION|OPEN_MODE|HOSTFILE|ARBITRARY_NODELIST|HET_\w+|PACK_\w+|\w+_(HET|PACK)_GROUP_\d+)=`)
 	// shareVariable matches what newer versions of Slurm say of a task's share. An srun in a job that the
-	// command submits would take these for options.
+	// command submits would take these for options, so only the CPUs are told, as a batch script has them.
 	shareVariable = regexp.MustCompile(`^SLURMD?_TRES_(PER_TASK|BIND)=`)
+	// cpuShare matches the start of the CPUs in such a variable, which Slurm 23.11 writes with a colon.
+	cpuShare = regexp.MustCompile(`\bcpu[=:]`)
 	// memoryVariables matches those of which srun accepts only one at a time.
 	memoryVariables = regexp.MustCompile(`^SLURM_MEM_PER_(CPU|GPU|NODE)=`)
 	// stepVariable matches what a batch script lacks. Open MPI takes it to mean that srun will supply PMI.
@@ -43,6 +45,9 @@ func reshape(env []string, g *spec.Group) []string {
 	}
 	shaped = slices.DeleteFunc(shaped, stepVariable.MatchString)
 	shaped = slices.DeleteFunc(shaped, shareVariable.MatchString)
+	if start := cpuShare.FindString(executor.Getenv(env, "SLURM_TRES_PER_TASK")); start != "" {
+		shaped = append(shaped, fmt.Sprint("SLURM_TRES_PER_TASK=", start, max(1, g.Resources.CPUs)))
+	}
 	if g.Resources.MemoryMiB > 0 {
 		shaped = slices.DeleteFunc(shaped, memoryVariables.MatchString)
 		shaped = append(shaped, memoryVariable(g))
