@@ -40,7 +40,9 @@ type history struct {
 	canceller *process // which may outlast a resume
 	scancel   *slurmJob
 	scancelAt time.Time
-	stopped   []record.WorkerID // those that the job had not done with
+	// frozenAtScancel has the workers whose agents could not feel it.
+	frozenAtScancel map[record.WorkerID]bool
+	stopped         []record.WorkerID // those that the job had not done with
 }
 
 type checkpoint struct {

@@ -36,18 +36,19 @@ func (w *world) began(c *command) {
 	}
 	if j := r.scancel; j != nil && c.attempt.Job > j.record.N && c.attempt.Backend == spec.Slurm && slices.Contains(r.stopped, c.id) {
 		holder := r.state.Value.Job(c.attempt.Job)
-		if holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt) && !requestedUnawares(holder, j)) && !w.hadFailedItsCheck(c, j) {
+		if holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt) && !requestedUnawares(holder, j, r.frozenAtScancel[c.id])) && !w.hadFailedItsCheck(c, j) {
 			w.fail(Scancel, "%s runs %s after the user cancelled job %d", c.by, c.id, j.record.N)
 		}
 	}
 }
 
 // requestedUnawares is the one case in which a job that was requested after a scancel may work until the
-// run is aborted. The cancelled job was still queued, so no agent felt it, and no listing had shown its
-// end yet. No check can prevent that, since a scancel can come between any listing and the next request.
-func requestedUnawares(job *record.Job, cancelled *slurmJob) bool {
+// run is aborted. No agent felt it, as the cancelled job was still queued or the worker's agent was frozen,
+// and no listing had shown its end yet.
+// No check can prevent that, since a scancel can come between any listing and the next request.
+func requestedUnawares(job *record.Job, cancelled *slurmJob, agentWasFrozen bool) bool {
 	wasQueued := len(cancelled.tasks) == 0
-	return wasQueued && (len(cancelled.told) == 0 || cancelled.firstTold.After(job.Created))
+	return (wasQueued || agentWasFrozen) && (len(cancelled.told) == 0 || cancelled.firstTold.After(job.Created))
 }
 
 // checkMaxParallel counts the commands of a group that run beside one that is about to start.
@@ -120,7 +121,7 @@ func (w *world) hadFailedItsCheck(c *command, j *slurmJob) bool {
 		return false
 	}
 	attempt := worker.Value.In(j.record.N)
-	return attempt != nil && attempt.Cause == record.Unfit && w.processes[attempt.PID-2].frozen > 0
+	return attempt != nil && attempt.Cause == record.Unfit && c.run.frozenAtScancel[c.id]
 }
 
 // scancelled notes the user's scancel of a job.
@@ -131,6 +132,11 @@ func (w *world) scancelled(j *slurmJob) {
 		r.scancel, r.scancelAt = j, epoch.Add(w.now)
 		workers, _ := r.ReadWorkers()
 		r.stopped = slices.DeleteFunc(job.Workers(), func(id record.WorkerID) bool { return workers[id].In(job.N) != nil && !workers[id].In(job.N).Live() })
+		r.frozenAtScancel = map[record.WorkerID]bool{}
+		for _, id := range r.stopped {
+			attempt := workers[id].In(job.N)
+			r.frozenAtScancel[id] = attempt != nil && w.processes[attempt.PID-2].thaw > w.now
+		}
 	}
 }
 
