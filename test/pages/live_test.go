@@ -43,7 +43,8 @@ func TestALivePage(t *testing.T) {
 			b.Await(chartsAreLive)
 			b.Await(says("Round 3 has 1 of 2 updates, and waits for main.0."))
 			b.Await(column("#worker-list .state") + ` == "training | idle"`)
-			contains(t, "the cards", b.Text("#cards"), "Time left")
+			// If the browser took long to start, the held worker is overdue, and the time left is unknown.
+			b.Await(says("Time left") + " != " + says("main.0 is overdue"))
 
 			// The page says so while the server stalls, and follows the run again as soon as it answers.
 			rig.Must(t, s.Process.Signal(syscall.SIGSTOP))

@@ -124,10 +124,16 @@ func TestTickAsksSlurmOnceAndReadsNoEndedRun(t *testing.T) {
 	if _, asked := c.tick(t); !slices.Equal(asked, []string{"squeue"}) {
 		t.Errorf("a tick ran %v", asked)
 	}
-	// Only lookups are counted, since a signal can split the reading of an open folder into two calls.
-	runs := func(c crowd) int { return count(trace(t, c.Rig, "tick").lookups().lines(), "/runs") }
-	if without, with := runs(c), runs(c.withEnded(t, 20)); without == 0 || with != without {
-		t.Errorf("a tick makes %d lookups in runs, and %d once there are ended ones too", without, with)
+	before, err := c.model.Home.Runs()
+	rig.Must(t, err)
+	c = c.withEnded(t, 20)
+	after, err := c.model.Home.Runs()
+	rig.Must(t, err)
+	ended := slices.DeleteFunc(after, func(id string) bool { return slices.Contains(before, id) })
+	rig.Equal(t, "the ended runs", 20, len(ended))
+	lookups := trace(t, c.Rig, "tick").lookups().lines()
+	if inActive, inEnded := count(lookups, before...), count(lookups, ended...); inActive == 0 || inEnded > 0 {
+		t.Errorf("a tick makes %d lookups in active runs, and %d in ended ones", inActive, inEnded)
 	}
 }
 

@@ -115,6 +115,16 @@ func TestGoodputEpsilonAndTheStopAreReported(t *testing.T) {
 	}
 }
 
+func TestThePageShowsTheTimeLeftIfItIsKnown(t *testing.T) {
+	for _, left := range []float64{0, 90} {
+		r := newStory(t, 1, 9).report(1)
+		r.Status.SecondsLeft = left
+		if shown := bytes.Contains(render(t, r, "html"), []byte("Time left")); shown != (left > 0) {
+			t.Errorf("with %g seconds left, the card is shown: %v", left, shown)
+		}
+	}
+}
+
 func TestAPlaceIsNamedOnce(t *testing.T) {
 	s := newStory(t, 2, 0)
 	s.attempt(0, record.Attempt{Backend: "slurm", JobID: "4810", Host: "a1", Start: at(0)})
