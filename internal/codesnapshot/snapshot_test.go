@@ -61,7 +61,7 @@ func TestWhatIsCopiedLinkedAndLeftOut(t *testing.T) {
 	want := map[string]string{
 		"train.py": copied, "pkg/model.py": copied, "pkg/keep.log": copied, "pkg/data/x": copied, "odd \xff\n": copied,
 		"data/x": linked, "run.log": linked, "pkg/local.cfg": linked, "by-repo.bin": linked, "results/a": linked,
-		".env": linked, "certs/a.pem": linked, "venv/pyvenv.cfg": linked, "../shared/x": linked, "../../top": linked,
+		".env": linked, "certs/a.pem": linked, "venv/pyvenv.cfg": linked, "../outside/x": linked, "../../top": linked,
 		"scratch/work/x": linked,
 		"../.git/HEAD":   omitted, "pkg/.git": omitted, ".ssh/id": omitted, "pkg/__pycache__/m.pyc": omitted, "state/env": omitted,
 	}
@@ -73,7 +73,7 @@ func TestWhatIsCopiedLinkedAndLeftOut(t *testing.T) {
 	write(t, s.Dir, map[string]string{
 		".gitignore": "\uFEFF/data/\r\n# train.py\r\n*.log\r\nscratch\r\n", "pkg/.gitignore": "!keep.log\nlocal.cfg", "../.gitignore": "*.bin",
 	})
-	for name, target := range map[string]string{"near": "pkg", "absolute": s.Dir + "/train.py", "far": "../shared", "loop": "."} {
+	for name, target := range map[string]string{"near": "pkg", "absolute": s.Dir + "/train.py", "far": "../outside", "loop": "."} {
 		must(t, os.Symlink(target, filepath.Join(s.Dir, name)))
 	}
 	must(t, syscall.Mkfifo(filepath.Join(s.Dir, "pipe"), 0o600))

@@ -44,7 +44,9 @@ func followRests(d *draft, g *spec.Group) {
 	for _, job := range d.dropped {
 		id := job.FirstWorker()
 		_, rests := progress.Resting[id.Rank]
-		if job.Kind().Billed && id.Group == g.Name && d.OwesNothing[id.Rank] && !d.isLive(id) && !rests {
+		wasRentedTrainer := job.Kind().Billed && id.Group == g.Name
+		isIdle := d.OwesNothing[id.Rank] && !d.isLive(id)
+		if wasRentedTrainer && isIdle && !rests {
 			beginRest(d, id)
 		}
 	}

@@ -14,7 +14,9 @@ func (r *Run) NeededFormat() int {
 	// Any new federated run may come to have a folder for its model, or a metric that is NaN.
 	newFederated := r.Spec.Federate != nil && r.Spec.Federate.MasterWeights
 	hasSuspectsOrSecrets := r.Rents() || len(r.Spec.SecretNames()) > 0 || len(r.Burst().Countries) > 0 || r.Burst().Datacenter
-	if newFederated || r.Fork != nil || hasSuspectsOrSecrets || r.Spec.Snapshot != nil || r.Revision != "" || slices.ContainsFunc(r.Spec.Groups, needsFormat2) {
+	isForkedOrRevised := r.Fork != nil || r.Revision != ""
+	hasNewKeys := r.Spec.Snapshot != nil || slices.ContainsFunc(r.Spec.Groups, needsFormat2)
+	if newFederated || isForkedOrRevised || hasSuspectsOrSecrets || hasNewKeys {
 		return max(second, r.Kind().RunFormat)
 	}
 	return max(first, r.Kind().RunFormat)

@@ -188,7 +188,8 @@ func (b *buffer) Held(by Taker) (*Task, error) {
 // Awaits implements Source.
 func (b *buffer) Awaits(t *Task) bool {
 	a, _, ok := parseArrival(t.name + ".take")
-	return ok && t.inbox.Name == b.Name && b.last[a.Rank] == a && !b.delivered[a.Rank] && b.mayBeBase(a.Base)
+	isRanksNewest := ok && t.inbox.Name == b.Name && b.last[a.Rank] == a
+	return isRanksNewest && !b.delivered[a.Rank] && b.mayBeBase(a.Base)
 }
 
 // Free implements Source. A rank's next attempt simply takes its next number.

@@ -36,7 +36,9 @@ func (w *world) began(c *command) {
 	}
 	if j := r.scancel; j != nil && c.attempt.Job > j.record.N && c.attempt.Backend == spec.Slurm && slices.Contains(r.stopped, c.id) {
 		holder := r.state.Value.Job(c.attempt.Job)
-		if holder != nil && (holder.After == j.record.N || holder.Created.After(r.scancelAt) && !requestedUnawares(holder, j, r.frozenAtScancel[c.id])) && !w.hadFailedItsCheck(c, j) {
+		isSuccessor := holder != nil && holder.After == j.record.N
+		requestedKnowingly := holder != nil && holder.Created.After(r.scancelAt) && !requestedUnawares(holder, j, r.frozenAtScancel[c.id])
+		if (isSuccessor || requestedKnowingly) && !w.hadFailedItsCheck(c, j) {
 			w.fail(Scancel, "%s runs %s after the user cancelled job %d", c.by, c.id, j.record.N)
 		}
 	}
