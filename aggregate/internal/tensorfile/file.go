@@ -140,7 +140,7 @@ func (f *File) parse(b *Budget, mayBeIndex bool) error {
 	case starts("\x80") && bytes.Contains(head, []byte(legacyMagic)):
 		return f.parseLegacy()
 	case len(head) > 8 && head[8] == '{' && head[7] == 0:
-		return f.parseSafetensors(le.Uint64(head))
+		return f.parseSafetensors(b, le.Uint64(head))
 	case mayBeIndex && bytes.HasPrefix(bytes.TrimLeft(head, byteOrderMark+" \t\r\n"), []byte("{")):
 		return f.parseIndex(b)
 	case starts(npyMagic):

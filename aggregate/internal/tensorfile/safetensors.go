@@ -23,7 +23,15 @@ type safetensorsEntry struct {
 	Offsets []int64 `json:"data_offsets"` // from the start of the data
 }
 
-func (f *File) parseSafetensors(length uint64) error {
+// safetensorsTable is what a header says. Its tensors have no source, and count their offsets from the
+// start of the data. Several files may share one, so it is never changed.
+type safetensorsTable struct {
+	header   []byte
+	metadata map[string]string
+	tensors  []Tensor // in the order of their data
+}
+
+func (f *File) parseSafetensors(b *Budget, length uint64) error {
 	source := f.Sources[0]
 	if length > maxHeader {
 		return fmt.Errorf("the header claims %d bytes; the limit is %d MiB", length, maxHeader>>20)
@@ -37,27 +45,15 @@ func (f *File) parseSafetensors(length uint64) error {
 		return err
 	}
 	f.Format = Safetensors
-	err := eachField(header, func(name string, value json.RawMessage) error {
-		if name == metadataKey {
-			if len(value) > maxHeader/4 || json.Unmarshal(value, &f.Metadata) != nil {
-				return errors.New("__metadata__ must map strings to strings, within 8 MiB")
-			}
-			return nil
-		}
-		t, err := safetensorsTensor(value)
-		if err != nil {
-			return &TensorError{name, err}
-		}
-		t.Name, t.Source, t.offset = name, source, t.offset+start
-		f.Tensors = append(f.Tensors, t)
-		return nil
-	})
+	table, err := b.tableOf(header)
 	if err != nil {
 		return err
 	}
-	slices.SortStableFunc(f.Tensors, func(a, b Tensor) int {
-		return cmp.Or(cmp.Compare(a.offset, b.offset), cmp.Compare(a.Len(), b.Len()))
-	})
+	f.Metadata, f.Tensors = maps.Clone(table.metadata), slices.Clone(table.tensors)
+	for i := range f.Tensors {
+		f.Tensors[i].Source = source
+		f.Tensors[i].offset += start
+	}
 	next := start
 	for _, t := range f.Tensors {
 		if t.offset != next {
@@ -72,6 +68,42 @@ func (f *File) parseSafetensors(length uint64) error {
 		return fmt.Errorf("%d stray bytes follow the last tensor", source.Size-next)
 	}
 	return nil
+}
+
+// tableOf parses a header, unless it is the same as the last one, as those of a round's updates are.
+func (b *Budget) tableOf(header []byte) (*safetensorsTable, error) {
+	const largestKept = 1 << 20
+	if last := b.lastTable.Load(); last != nil && bytes.Equal(last.header, header) {
+		return last, nil
+	}
+	table, err := parseTable(header)
+	if err == nil && len(header) <= largestKept {
+		b.lastTable.Store(table)
+	}
+	return table, err
+}
+
+func parseTable(header []byte) (*safetensorsTable, error) {
+	table := &safetensorsTable{header: header}
+	err := eachField(header, func(name string, value json.RawMessage) error {
+		if name == metadataKey {
+			if len(value) > maxHeader/4 || json.Unmarshal(value, &table.metadata) != nil {
+				return errors.New("__metadata__ must map strings to strings, within 8 MiB")
+			}
+			return nil
+		}
+		t, err := safetensorsTensor(value)
+		if err != nil {
+			return &TensorError{name, err}
+		}
+		t.Name = name
+		table.tensors = append(table.tensors, t)
+		return nil
+	})
+	slices.SortStableFunc(table.tensors, func(a, b Tensor) int {
+		return cmp.Or(cmp.Compare(a.offset, b.offset), cmp.Compare(a.Len(), b.Len()))
+	})
+	return table, err
 }
 
 func safetensorsTensor(value json.RawMessage) (t Tensor, err error) {

@@ -24,6 +24,7 @@ var errCutOff = errors.New("the file is cut off")
 type Budget struct {
 	descriptors atomic.Int64
 	small       int64
+	lastTable   atomic.Pointer[safetensorsTable]
 }
 
 // NewBudget returns a budget for so many files.
