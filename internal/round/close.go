@@ -87,7 +87,7 @@ func (c Closer) closeIfDue(ctx context.Context, s *record.State) (Closing, error
 	in, err := openIntake(c.Run, s.Rounds)
 	if errors.Is(err, fs.ErrNotExist) && c.overdue(s.Rounds.Opened) {
 		state, err := c.reopen(s.Rounds, func(s *record.State, now time.Time) {
-			s.Log(now, "trouble", "the inbox of round %d is missing, so the round starts again", s.Rounds.Open())
+			s.Log(now, "trouble", "the folder for the updates of round %d is missing, so the round starts again", s.Rounds.Open())
 		})
 		return Closing{State: state}, err
 	} else if err != nil {

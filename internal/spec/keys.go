@@ -177,7 +177,7 @@ var burstShape = section(
 // configShape is the key table of a configuration file. DefaultConfig has its defaults.
 var configShape = section(
 	key{"storage", line, "", "Where models and updates go, if not in the state folder."},
-	key{"lock_dir", line, "", "A folder with one lock and one ledger of claims for a whole team."},
+	key{"lock_dir", line, "", "A folder that a team shares, so that its members do not plan on the same GPUs."},
 	key{"heartbeat_timeout", period, "", "A worker that is silent for this long is replaced."},
 	key{"stop_grace", delay, "", "The time between a stop's signal and SIGKILL."},
 	key{"slurm", section(

@@ -188,7 +188,7 @@ func (s *stop) closeAccounts(where search) error {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("close its accounts in the ledger: %w", err)
+		return fmt.Errorf("record the final cost of its rentals: %w", err)
 	}
 	return nil
 }

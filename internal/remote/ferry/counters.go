@@ -54,7 +54,7 @@ func (f *Ferry) raiseTrafficTo(dollars float64) (refusal, err error) {
 	_, err = rental.LedgerCell(f.run.Home, f.run.Market).Update(func(ledger *money.Ledger) error {
 		account := ledger.Find(f.run.ID, f.Agent.Job)
 		if account == nil {
-			return errors.New("the ledger has no account for it")
+			return errors.New("its cost is not on record")
 		}
 		refusal = ledger.RaiseTraffic(account, dollars, limits, f.run.Home.Now())
 		return nil

@@ -18,7 +18,7 @@ const (
 )
 
 // ErrReplaced means that another ferry serves the job, or that there is no job any more.
-var ErrReplaced = errors.New("the job is not this ferry's")
+var ErrReplaced = errors.New("another process serves the job")
 
 // Job returns the job's record as it was last read. It must not be changed.
 func (f *Ferry) Job() *record.Job { return f.job.Load() }
@@ -70,7 +70,7 @@ func (f *Ferry) changeJob(change func(*record.State, *record.Job)) error {
 // ConfirmJob succeeds only if this is still the job's ferry. It writes to the record, since a read
 // could be stale, and waits out faults of the filesystem.
 func (f *Ferry) ConfirmJob(ctx context.Context) error {
-	return f.retry(ctx, "confirm that the job is this ferry's", sys.Transient, func() error {
+	return f.retry(ctx, "confirm that this process still serves the job", sys.Transient, func() error {
 		err := f.changeJob(func(_ *record.State, job *record.Job) { job.Remote.Beat = f.run.Home.Now() })
 		if sys.Full(err) {
 			return nil // The record was read, and on a full disk no other ferry can have taken the job.

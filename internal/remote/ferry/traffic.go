@@ -54,7 +54,7 @@ func (f *Ferry) charge(traffic Traffic, limits money.Limits) error {
 	_, err := rental.LedgerCell(f.run.Home, f.run.Market).Update(func(ledger *money.Ledger) error {
 		account := ledger.Find(f.run.ID, f.Agent.Job)
 		if account == nil {
-			return errors.New("the ledger has no account for it")
+			return errors.New("its cost is not on record")
 		}
 		return ledger.Charge(account, f.cost(traffic), limits, f.run.Home.Now())
 	})

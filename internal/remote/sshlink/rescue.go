@@ -31,10 +31,10 @@ func (f *outputsFetch) offerRescue(ctx, untilStopped context.Context, failure er
 	}
 	defer f.ferry.ReportTrouble("")
 	deadline := f.keptSince().Add(rescueTime)
-	f.ferry.Notify("rescue", "%s: not all outputs of %s are home: %v. `fedsub rescue %[1]s` fetches them", f.run.ID, f.worker, failure)
+	f.ferry.Notify("rescue", "%s: not all outputs of %s have been fetched: %v. `fedsub rescue %[1]s` fetches them", f.run.ID, f.worker, failure)
 	for untilStopped.Err() == nil && home.Now().Before(deadline) {
 		until := deadline.Local().Format("Jan 2 15:04 MST")
-		f.ferry.ReportTrouble(fmt.Sprintf("not all outputs of %s are home: %v. %s is kept, and billed, until %s while the budget lasts: "+
+		f.ferry.ReportTrouble(fmt.Sprintf("not all outputs of %s have been fetched: %v. %s is kept, and billed, until %s while the budget lasts: "+
 			"`fedsub rescue %s [--to FOLDER]` fetches them all, and `fedsub cancel` gives them up", f.worker, failure, job, until, f.run.ID))
 		f.ferry.Report("%s until %s, for `fedsub rescue`", record.AwaitingRescue, until)
 		if err := home.Clock.Sleep(ctx, f.ferry.Pace()); err != nil {

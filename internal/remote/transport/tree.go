@@ -196,7 +196,7 @@ func (c *Conn) listInto(ctx context.Context, plan *treePlan, top string) error {
 		for line := range strings.Lines(string(a.data)) {
 			var e entry
 			if json.Unmarshal([]byte(line), &e) != nil {
-				return errors.New("the far end sent a garbled listing")
+				return errors.New("the remote machine sent a garbled listing")
 			}
 			offset++
 			tooMany := offset > plan.limits.Files+1
@@ -213,7 +213,7 @@ func (c *Conn) listInto(ctx context.Context, plan *treePlan, top string) error {
 		}
 		more = a.More
 		if more && len(a.data) == 0 {
-			return errors.New("the far end sent a listing without end")
+			return errors.New("the remote machine sent a listing without end")
 		}
 	}
 	return nil
@@ -223,7 +223,7 @@ func (c *Conn) listInto(ctx context.Context, plan *treePlan, top string) error {
 func (p *treePlan) add(top string, e entry) error {
 	badName := !fs.ValidPath(e.Name) || len(e.Name) > maxName || strings.Contains("/"+e.Name, "/"+ownPrefix)
 	if badName || e.Size < 0 {
-		return fmt.Errorf("the far end listed a bad name or size: %q", printable(e.Name))
+		return fmt.Errorf("the remote machine listed a bad name or size: %q", printable(e.Name))
 	}
 	e.Name = path.Join(top, e.Name)
 	if p.seen[e.Name] || e.Dir && e.Name == "." {

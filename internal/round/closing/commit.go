@@ -89,7 +89,7 @@ func FallBack(s *record.State, f *spec.Federate, why error, now time.Time) {
 		s.Rounds.Stopped = "" // any other stop rested on the model that is gone
 	}
 	s.Rounds.Unchanged = max(s.Rounds.Unchanged-1, 0)
-	s.Rounds.Fallback = fmt.Sprintf("the model of round %d is damaged (%v); fell back to round %d in epoch %d", damaged.Round, why, s.Rounds.Committed(), s.Rounds.Epoch)
+	s.Rounds.Fallback = fmt.Sprintf("the model of round %d is damaged (%v); fell back to round %d", damaged.Round, why, s.Rounds.Committed())
 	s.Log(now, "fallback", "%s", s.Rounds.Fallback)
 	// Trainers that had finished have a round to do again.
 	if trainers := s.Groups[f.Group]; trainers.Outcome == record.Finished {
