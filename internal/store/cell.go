@@ -25,7 +25,8 @@ var (
 	// ErrDamaged means that a record is not what was written.
 	ErrDamaged = errors.New("damaged")
 
-	errNoHead = errors.New("it has no head file")
+	errNoHead  = errors.New("the file that names its current version is missing")
+	errPartial = errors.New("a value that was read in part cannot be written")
 )
 
 // Cell is a JSON value that any number of hosts may change, one change at a time, with no lock.
@@ -43,6 +44,8 @@ type Cell[T any] struct {
 	run string
 	// accept, if set, can refuse a value that has been read.
 	accept func(*T) error
+	// decodePart, if set, decodes only a part of each value that is read.
+	decodePart func(data []byte, value *T) error
 	// madeOnWrite means that the cell has the zero value for as long as its folder does not exist.
 	madeOnWrite bool
 }
@@ -74,6 +77,8 @@ type Version[T any] struct {
 	head  head
 	data  []byte
 	names []string // the folder at that time
+	// partial means that Value lacks something that data has.
+	partial bool
 }
 
 // NewCell names the private cell in dir.
@@ -211,7 +216,13 @@ func (c Cell[T]) read(last Version[T]) (v Version[T], err error) {
 	if checksum(v.data) != v.head.sum {
 		return v, fmt.Errorf("%s is %w: its checksum does not match", path, ErrDamaged)
 	}
-	if err := decode(v.data, v.Value); err != nil {
+	v.partial = c.decodePart != nil
+	if v.partial {
+		err = c.decodePart(v.data, v.Value)
+	} else {
+		err = decode(v.data, v.Value)
+	}
+	if err != nil {
 		return v, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	}
 	return v, nil
@@ -222,9 +233,9 @@ func (v Version[T]) Newer(other Version[T]) bool {
 	return other.Value == nil || v.head.n > other.head.n
 }
 
-// Copy returns the version with a value of its own, as it was read.
+// Copy returns the version with a whole value of its own, as it was committed.
 func (v Version[T]) Copy() Version[T] {
-	v.Value = new(T)
+	v.Value, v.partial = new(T), false
 	_ = decode(v.data, v.Value) // these bytes were decoded or encoded before
 	return v
 }
@@ -232,6 +243,9 @@ func (v Version[T]) Copy() Version[T] {
 // Write commits v.Value, provided that the cell is still at the version that v was read from.
 // Writing an unchanged value does nothing. After any error but ErrConflict the outcome is unknown.
 func (c Cell[T]) Write(v Version[T]) (Version[T], error) {
+	if v.partial {
+		return v, errPartial
+	}
 	data, err := encode(v.Value)
 	if err != nil || bytes.Equal(data, v.data) {
 		return v, err

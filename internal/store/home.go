@@ -116,8 +116,11 @@ func MkdirAll(f sys.FS, dir string) error {
 
 // Path names a file in the home.
 func (h *Home) Path(parts ...string) string {
-	return filepath.Join(h.Dir, filepath.Join(parts...))
+	return join([]string{h.Dir}, parts)
 }
+
+// join cleans a path once, where nested calls of filepath.Join would do so for each level.
+func join(folder, parts []string) string { return filepath.Join(append(folder, parts...)...) }
 
 // Runs lists the ids of all runs.
 func (h *Home) Runs() ([]string, error) { return h.list("runs") }

@@ -22,6 +22,31 @@ func (r *Run) Change(change func(*record.State) error) (*record.State, error) {
 	return v.Value, err
 }
 
+// PollState is State().Refresh without the outbox, which grows with the number of workers and which
+// none of them needs. What it returns cannot be written.
+func (r *Run) PollState(last Version[record.State]) (Version[record.State], error) {
+	cell := r.State()
+	cell.decodePart = decodeWithoutOutbox
+	return cell.Refresh(last)
+}
+
+func decodeWithoutOutbox(data []byte, s *record.State) error {
+	withoutOutbox := struct {
+		*record.State
+		Outbox skipped `json:"outbox"`
+	}{State: s}
+	if err := json.Unmarshal(data, &withoutOutbox); err != nil {
+		return err
+	}
+	s.Unfold()
+	return nil
+}
+
+// skipped is a field that is passed over.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
+
 // Spill moves the first entries of the outbox, which must have been committed, to this host's
 // journal file. It is safe to repeat: readers drop doubles by number. If it fails they stay.
 func (r *Run) Spill(s *record.State, committed int) {

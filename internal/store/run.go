@@ -141,19 +141,19 @@ func (h *Home) readRecord(id, path string) (*Run, error) {
 
 // Path names a file in the run's folder.
 func (r *Run) Path(parts ...string) string {
-	return r.Home.Path("runs", r.ID, filepath.Join(parts...))
+	return join([]string{r.Home.Dir, "runs", r.ID}, parts)
 }
 
 // Data names a file among the run's large ones, which the storage setting can move.
 func (r *Run) Data(parts ...string) string {
 	if r.Config.Storage == "" {
-		return r.Path("data", filepath.Join(parts...))
+		return join([]string{r.Home.Dir, "runs", r.ID, "data"}, parts)
 	}
-	return filepath.Join(r.Config.Storage, r.ID, filepath.Join(parts...))
+	return join([]string{r.Config.Storage, r.ID}, parts)
 }
 
 // Models names a file in the folder of models, optimizer states and inboxes.
-func (r *Run) Models(parts ...string) string { return r.Data("models", filepath.Join(parts...)) }
+func (r *Run) Models(parts ...string) string { return r.Data(append([]string{"models"}, parts...)...) }
 
 // Scratch is the folder of one attempt's passing files.
 func (r *Run) Scratch(id record.WorkerID, attempt int) string {

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/spec"
 	"github.com/fedsub/fedsub/internal/sys"
@@ -49,6 +51,27 @@ func TestTheJournalKeepsEachEntryOnceThroughTornAndDoubledWrites(t *testing.T) {
 	entries := must(r.Journal(s))
 	if len(entries) != 30 || entries[29].Text != "30" || len(s.Outbox) > 5 {
 		t.Errorf("%d entries, %d of them in the state", len(entries), len(s.Outbox))
+	}
+}
+
+func TestAPolledStateLacksOnlyItsOutboxAndCannotBeWritten(t *testing.T) {
+	r := addRun(t, must(Create(sys.Real(), t.TempDir())), "a-aaaaa", "a", 0)
+	must(r.Change(func(s *record.State) error {
+		s.Jobs = []*record.Job{{N: 1, Array: 1, Repeats: 2, Parts: []record.Part{{Group: "main", Ranks: []int{0}}}}}
+		s.Unfold()
+		s.Log(time.Now(), "job", "queued")
+		return nil
+	}))
+	whole, polled := must(r.State().Read()).Value, must(r.PollState(Version[record.State]{}))
+	if len(whole.Outbox) == 0 || len(whole.Jobs) != 3 {
+		t.Fatalf("the state has %d entries and %d jobs", len(whole.Outbox), len(whole.Jobs))
+	}
+	whole.Outbox = nil
+	if diff := cmp.Diff(whole, polled.Value); diff != "" {
+		t.Error(diff)
+	}
+	if _, err := r.State().Write(polled); !errors.Is(err, errPartial) {
+		t.Errorf("writing it gave %v", err)
 	}
 }
 

@@ -1,11 +1,13 @@
 package sys
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -16,7 +18,36 @@ import (
 
 type osFS struct{}
 
-func (osFS) ReadFile(path string) ([]byte, error) { return os.ReadFile(path) }
+// openPlain is os.OpenFile without the five system calls that it spends on trying to poll the file.
+func openPlain(path string, flags int, perm fs.FileMode) (*os.File, error) {
+	fd, err := openDescriptor(path, flags, perm)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func openDescriptor(path string, flags int, perm fs.FileMode) (int, error) {
+	fd, err := uninterrupted(func() (int, error) { return syscall.Open(path, flags|syscall.O_CLOEXEC, uint32(perm.Perm())) })
+	if err != nil {
+		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return fd, nil
+}
+
+func (osFS) ReadFile(path string) ([]byte, error) {
+	f, err := openPlain(path, os.O_RDONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var data bytes.Buffer
+	if info, err := f.Stat(); err == nil {
+		data.Grow(int(info.Size()) + bytes.MinRead)
+	}
+	_, err = data.ReadFrom(f)
+	return data.Bytes(), err
+}
 
 // ReadAtMost does not wait for a writer, should the file be a pipe.
 func (osFS) ReadAtMost(path string, limit int) ([]byte, error) {
@@ -28,14 +59,11 @@ func (osFS) ReadAtMost(path string, limit int) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, int64(limit)))
 }
 
-// List is the call that idle agents repeat, so it goes around os.Open, which spends system calls
-// on trying to poll the folder. Opening a folder also makes NFS look for changes in it.
+// List is the call that idle agents repeat. Opening a folder also makes NFS look for changes in it.
 func (osFS) List(dir string) ([]string, error) {
-	fd, err := uninterrupted(func() (int, error) {
-		return syscall.Open(dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
-	})
+	fd, err := openDescriptor(dir, syscall.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: dir, Err: err}
+		return nil, err
 	}
 	defer func() { _ = syscall.Close(fd) }()
 	var names []string
@@ -62,7 +90,7 @@ func uninterrupted(call func() (int, error)) (int, error) {
 }
 
 func (osFS) Create(path string, data []byte, perm fs.FileMode) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+	f, err := openPlain(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return err
 	}
@@ -77,7 +105,7 @@ func (osFS) Create(path string, data []byte, perm fs.FileMode) error {
 }
 
 func (osFS) Append(path string, data []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	f, err := openPlain(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -99,7 +127,7 @@ func writeAndClose(f *os.File, data []byte) (err error) {
 }
 
 func (osFS) Touch(path string) (time.Time, error) {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	f, err := openPlain(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -139,10 +167,38 @@ func (osFS) Rename(from, to string) error {
 
 func (osFS) Link(from, to string) error { return os.Link(from, to) }
 
-func (osFS) Remove(path string) error { return os.RemoveAll(path) }
+// Remove has a short way for a file and for a folder of files, which every round removes. All else,
+// and every failure, is left to os.RemoveAll.
+func (f osFS) Remove(path string) error {
+	err := syscall.Unlink(path)
+	isFolder := errors.Is(err, syscall.EISDIR)
+	// A path such as ".." or "link/" names a folder that os.RemoveAll would not empty.
+	namesItself := filepath.IsAbs(path) && filepath.Clean(path) == path
+	if isFolder && namesItself {
+		err = f.removeFolderOfFiles(path)
+	}
+	alreadyGone := !isFolder && errors.Is(err, syscall.ENOENT)
+	if err == nil || alreadyGone {
+		return nil
+	}
+	return os.RemoveAll(path)
+}
+
+func (f osFS) removeFolderOfFiles(dir string) error {
+	names, err := f.List(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := syscall.Unlink(dir + "/" + name); err != nil {
+			return err
+		}
+	}
+	return syscall.Rmdir(dir)
+}
 
 func (osFS) SyncDir(dir string) error {
-	f, err := os.Open(dir)
+	f, err := openPlain(dir, os.O_RDONLY, 0)
 	if err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ class _Agent:
         line = self._receive()
         if not line:
             return False
-        variables = json.loads(line)["env"]
+        variables = json.loads(line.decode())["env"]
         for name in self._variables:
             if name not in variables:
                 os.environ.pop(name, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from typing import Any
 
@@ -102,7 +103,12 @@ def _as_numpy(array: Any) -> Any:
 
 
 def _dtype(array: Any) -> str:
-    return str(array.dtype).rpartition(".")[2] if _is_tensor(array) else str(array.dtype.name)
+    return _dtype_name(array.dtype)
+
+
+@functools.lru_cache(maxsize=None)  # numpy works the name out anew each time
+def _dtype_name(dtype: Any) -> str:
+    return str(dtype.name) if hasattr(dtype, "name") else str(dtype).rpartition(".")[2]
 
 
 def _dense(array: Any) -> Any:

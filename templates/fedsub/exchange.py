@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -95,8 +96,8 @@ class _Exchange:
         """Note how the global model's names relate to the script's, and key it by the latter."""
         own_names = self._part.renamed({name: name for name in arrays})
         shared = self._part.shared(arrays)
-        names = _match(own_names, stored, self._naming_advice())
-        _require_covered(shared, names.values(), self._naming_advice())
+        names = _match(own_names, stored, self._naming_advice)
+        _require_covered(shared, names.values(), self._naming_advice)
         self._names = list(names)
         self._twins = {_plain(name) for name in shared.keys() - names.values()}
         self._returned = {
@@ -106,6 +107,7 @@ class _Exchange:
         }
         return {own_names[found]: _Deferred(stored, name) for name, found in names.items()}
 
+    @functools.cached_property
     def _naming_advice(self) -> str:
         if _is_peft(self.model):
             return '; an adapter alone needs only="trainable", and the same peft config everywhere'
@@ -164,8 +166,8 @@ class _Exchange:
             if leads:
                 arrays = self._under_global_names(arrays)
                 _save(arrays, path)
-        whole_transformer = _is_transformer(self.model) and self._only is None
-        if leads and not self._params and whole_transformer and not self._chose_format():
+        first_as_one_file = not self._params and self._only is None and not self._chose_format()
+        if leads and first_as_one_file and _is_transformer(self.model):
             _say("the model is one file; for a folder that from_pretrained loads, pass folder=True")
         buffers = _buffer_names(model if _is_module(model) else self.model)
         buffers = {self._part.adapter.get(name, name) for name in buffers}

@@ -99,7 +99,7 @@ def _open(file: BinaryIO, path: str) -> Mapping[str, Any]:
 
 
 def _save(arrays: Mapping[str, Any], path: str) -> None:
-    extension = Path(path).suffix.lower()
+    extension = os.path.splitext(path)[1].lower()
     if extension == ".npz":
         import numpy
 

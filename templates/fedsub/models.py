@@ -86,6 +86,8 @@ def _parameters(model: Any) -> dict[str, Any]:
     if _is_module(model):
         members = _members(model, "_parameters")
         return {name: owner._parameters[attribute] for name, owner, attribute in members}
+    if "torch" not in sys.modules:
+        return {}
     return {_plain(name): value for name, value in _state(model).items() if _is_tensor(value)}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from .messages import Error, _some
 _WRAPPER_PARTS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
+@functools.lru_cache(maxsize=None)  # a round asks about each tensor many times
 def _plain(name: str) -> str:
     """Return a name without what DistributedDataParallel, FSDP and torch.compile add to it."""
     *path, last = name.split(".")

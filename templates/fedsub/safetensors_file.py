@@ -25,6 +25,7 @@ _DTYPES = {
     **{f"U{8 * size}": (f"uint{8 * size}", size) for size in (1, 2, 4, 8)},
 }
 _CODES = {name: code for code, (name, _) in _DTYPES.items()}
+_COMPACT_JSON = json.JSONEncoder(separators=(",", ":"))
 
 
 class _Stored:
@@ -103,7 +104,7 @@ def _save_safetensors(arrays: Mapping[str, Any], path: str) -> None:
         shape = list(arrays[name].shape)
         begin, end = end, end + _DTYPES[codes[name]][1] * math.prod(shape)
         table[name] = {"dtype": codes[name], "shape": shape, "data_offsets": [begin, end]}
-    header = json.dumps(table, separators=(",", ":")).encode()
+    header = _COMPACT_JSON.encode(table).encode()
     header += b" " * (-len(header) % 8)
     with open(path, "wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)

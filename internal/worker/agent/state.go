@@ -9,14 +9,14 @@ import (
 	"github.com/fedsub/fedsub/internal/sys"
 )
 
-// readState returns the run's state, which must not be changed, and halts the agent if the state
-// has no more use for it. If the read fails, the result is the last state that was read, which is
-// nil before the first.
+// readState returns the run's state, which lacks its outbox and must not be changed. It halts the
+// agent if the state has no more use for it. If the read fails, the result is the last state that
+// was read, which is nil before the first.
 func (a *Agent) readState() *record.State {
 	a.mu.Lock()
 	cached := a.state
 	a.mu.Unlock()
-	read, err := a.Run.State().Refresh(cached)
+	read, err := a.Run.PollState(cached)
 	if errors.Is(err, store.ErrRevised) {
 		a.halt(ending{}) // its life is over, and its attempt with that
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/fedsub/fedsub/internal/round"
 	"github.com/fedsub/fedsub/internal/round/clients"
 	"github.com/fedsub/fedsub/internal/spec"
+	"github.com/fedsub/fedsub/internal/store"
 	"github.com/fedsub/fedsub/internal/sys"
 	"github.com/fedsub/fedsub/internal/worker/executor"
 )
@@ -26,6 +27,8 @@ type trainer struct {
 	held *round.Task
 	// mayHoldTask means that a take which reported an error may have landed all the same.
 	mayHoldTask bool
+	// ownRecord is the worker's record as it was at the last delivery.
+	ownRecord store.Version[record.Worker]
 	// lastUpload is how long the last update took to come home.
 	lastUpload time.Duration
 	// answeredCall is the last call for help with averaging that it has dealt with.

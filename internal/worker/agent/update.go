@@ -156,10 +156,11 @@ func (t *trainer) checkOutput(u *round.Update, task *round.Task, output string) 
 
 // deliver puts a checked update in the inbox, unless the worker has been given up on.
 func (t *trainer) deliver(task *round.Task, u *round.Update, order executor.Task) error {
-	w, err := t.Run.Worker(t.ID).Read()
+	w, err := t.Run.Worker(t.ID).Refresh(t.ownRecord)
 	if err != nil {
 		return err
 	}
+	t.ownRecord = w
 	if err := t.checkOwnership(w.Value, t.currentAttempt()); err != nil {
 		return err
 	}

@@ -21,7 +21,11 @@ func collectFiles(task Task) (failure string) {
 }
 
 func collectOutput(task Task) error {
-	if info, err := os.Lstat(task.Output); err == nil && info.IsDir() {
+	info, err := os.Lstat(task.Output)
+	switch {
+	case err == nil && info.Mode().IsRegular():
+		return nil
+	case err == nil && info.IsDir():
 		return collectFolder(task.Output, task.Init)
 	}
 	return collect(task.Output, math.MaxInt64)

@@ -41,7 +41,10 @@ func NewGuard() *Guard {
 
 // Watch is to be told of each command's process group, and of 0 when that is gone.
 func (g *Guard) Watch(pgid int) {
-	g.group.Store(int64(pgid))
+	before := g.group.Swap(int64(pgid))
+	if before == int64(pgid) {
+		return // a resident command is named for every task, and the supervisor need not wake for that
+	}
 	_, _ = fmt.Fprintln(g.supervisor, pgid)
 }
 
