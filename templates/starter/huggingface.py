@@ -1,7 +1,7 @@
 """A federated LoRA fine-tune of a language model. Name it in MODEL, and fill in load_texts.
 
 fedsub starts this script once for each worker, and it stays running from round to round. Only the
-adapter is exchanged. Load the result with PeftModel.from_pretrained(base, "adapter").
+adapter is exchanged. Load the result with PeftModel.from_pretrained(base, "adapters/RUN").
 """
 
 from __future__ import annotations

@@ -42,6 +42,18 @@ func TestInitOverwritesOnlyWhenAsked(t *testing.T) {
 	submitStarter(r)
 }
 
+func TestTheFineTuneStarterCanBeSubmittedAgainAndSwept(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t)
+	r.Expect(0, "init", "huggingface")
+	quick := []string{"--set", "command=toy", "--set", "federate.rounds=1"}
+	first := submitStarter(r, quick...)
+	second := submitStarter(r, append(quick, "--set", "sweep.LR=[0.1, 0.01]")...)
+	if first.Output == second.Output || !r.Exists(first.Output) || !r.Exists(second.Output) {
+		t.Errorf("the outputs are %q and %q", first.Output, second.Output)
+	}
+}
+
 func TestStarterRunsByHand(t *testing.T) {
 	slow(t)
 	testenv.Python(t, "torch")

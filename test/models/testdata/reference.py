@@ -5,6 +5,7 @@ has the order in which the one worker took them in each round, as in lora=01,10.
 """
 
 import copy
+import glob
 import math
 import os
 import sys
@@ -108,8 +109,9 @@ def starter(_):
     from train import load_base
     from transformers import AutoTokenizer
 
-    tokens = AutoTokenizer.from_pretrained("adapter")("2 times 3 is 6.", return_tensors="pt")
-    exported = peft.PeftModel.from_pretrained(load_base()[0], "adapter")
+    (adapter,) = glob.glob("adapters/*")
+    tokens = AutoTokenizer.from_pretrained(adapter)("2 times 3 is 6.", return_tensors="pt")
+    exported = peft.PeftModel.from_pretrained(load_base()[0], adapter)
     before, after = (m(**tokens, labels=tokens.input_ids).loss for m in (load_base()[0], exported))
     print(f"starter: the loss fell from {before:.2f} to {after:.2f}")
     assert after < before - 0.5
