@@ -121,7 +121,7 @@ func (v window) bars(w *worker, spans []span) (bars []bar) {
 // is painted over the one before.
 func (v window) areas(spans []span, n int) (areas []area) {
 	columns, step := v.condense(spans, n), v.step(n)
-	for _, a := range []activity{waiting, queued, booting, unreported, transferring, working} {
+	for _, a := range []activity{waiting, queued, booting, unreported, transferring, scoring, working} {
 		var path strings.Builder
 		height, shows := 0.0, false
 		for i := range columns {

@@ -86,7 +86,7 @@ func (r *Report) readJournal() error {
 				r.clients.add(c, false, round.Clients)
 			}
 		case entry.Kind == "score":
-			r.noteScore(round)
+			r.noteScore(trainers, round)
 			if c := byRound[round.Round]; c != nil {
 				c.scoreEntry, c.scores, c.nanScores, c.scoreRanges = entry.N, round.Metrics, round.NaN, rangesOf(round.Clients)
 				r.clients.add(c, true, round.Clients)

@@ -19,6 +19,8 @@ const (
 	booting
 	transferring
 	working
+	// scoring is the time in which a trainer scores a model on one of its clients.
+	scoring
 	// unreported is time on a round for which the worker gave no update: not yet, too late, or never.
 	unreported
 	waiting
@@ -26,7 +28,7 @@ const (
 )
 
 func (a activity) String() string {
-	return [activities]string{"queued", "booting", "transferring", "working", "unreported", "waiting"}[a]
+	return [activities]string{"queued", "booting", "transferring", "working", "scoring", "unreported", "waiting"}[a]
 }
 
 // name is the activity in the worker's own terms.
@@ -50,13 +52,7 @@ type span struct {
 // noteRound adds what the trainers did in a round to their tasks. It returns the ranks that owe it an update.
 func (r *Report) noteRound(trainers []*worker, round *record.RoundRecord, closed time.Time, open bool) (owingRanks []int) {
 	number := int32(round.Round)
-	for _, part := range round.Clients {
-		if part.Rank >= 0 && part.Rank < len(trainers) {
-			for _, s := range r.split(round.Round, part) {
-				trainers[part.Rank].tasks.add(s)
-			}
-		}
-	}
+	r.noteTasks(trainers, round, working)
 	owingRanks = owing(&r.facts.run.Spec, round, r.selectedIn(round, open), open, len(trainers))
 	for _, rank := range owingRanks {
 		tasks := &trainers[rank].tasks
@@ -65,8 +61,23 @@ func (r *Report) noteRound(trainers []*worker, round *record.RoundRecord, closed
 	return owingRanks
 }
 
-// noteScore adds an evaluation to the evaluator's tasks.
-func (r *Report) noteScore(score *record.RoundRecord) {
+// noteTasks adds each client's part in a round, or in its scores, to the tasks of the trainer that did it.
+func (r *Report) noteTasks(trainers []*worker, round *record.RoundRecord, work activity) {
+	for _, part := range round.Clients {
+		if part.Rank >= 0 && part.Rank < len(trainers) {
+			for _, s := range r.split(round.Round, part, work) {
+				trainers[part.Rank].tasks.add(s)
+			}
+		}
+	}
+}
+
+// noteScore adds an evaluation to the tasks of the evaluator, or of the trainers if the clients score.
+func (r *Report) noteScore(trainers []*worker, score *record.RoundRecord) {
+	if f := r.facts.run.Spec.Federate; f != nil && f.ClientsEvaluate() {
+		r.noteTasks(trainers, score, scoring)
+		return
+	}
 	i := slices.IndexFunc(r.workers, func(w *worker) bool { return w.WorkerID == record.WorkerID{Group: spec.EvaluateGroup} })
 	if i >= 0 {
 		from := r.offset(score.Opened)
@@ -110,14 +121,14 @@ func owing(s *spec.Spec, c *record.RoundRecord, selected []int, open bool, count
 	return ranks
 }
 
-// split divides a contribution into download, training and upload.
-func (r *Report) split(number int, part record.Contribution) []span {
+// split divides a contribution into download, work and upload.
+func (r *Report) split(number int, part record.Contribution, work activity) []span {
 	from, to := r.offset(part.Start), r.offset(part.End)
 	start := min(from+seconds(part.Download), to)
 	end := max(to-seconds(part.Upload), start)
 	n, client := int32(number), int32(part.Client)
 	return slices.DeleteFunc([]span{
-		{from, start, n, client, transferring}, {start, end, n, client, working}, {end, to, n, client, transferring},
+		{from, start, n, client, transferring}, {start, end, n, client, work}, {end, to, n, client, transferring},
 	}, func(s span) bool { return s.to <= s.from })
 }
 

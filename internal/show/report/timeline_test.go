@@ -72,6 +72,23 @@ func TestBatchTimeline(t *testing.T) {
 	}
 }
 
+func TestScoringByClientsIsNoWaiting(t *testing.T) {
+	s := newStory(t, 2, 2)
+	s.run.Spec.Federate.Evaluate = &spec.Evaluate{Clients: 1}
+	for rank := range 2 {
+		s.attempt(rank, record.Attempt{Backend: spec.Local, Start: at(0), End: at(12), Cause: record.Done})
+	}
+	s.close(4, nil, part(0, 0, 4), part(1, 0, 3))
+	remote := part(1, 4, 7)
+	remote.Download = 1
+	scores := &record.RoundRecord{Round: 1, Clients: []record.Contribution{part(0, 4, 6), remote}}
+	s.entries = append(s.entries, record.Entry{Time: at(7), Kind: "score", Round: scores})
+	s.close(12, nil, part(0, 6, 10), part(1, 7, 12))
+	checkLanes(t, s.report(12),
+		"training 0-4, scoring 4-6, training 6-10, waiting 10-12",
+		"training 0-3, waiting 3-4, transferring 4-5, scoring 5-7, training 7-12")
+}
+
 func TestPooledClients(t *testing.T) {
 	s := newStory(t, 2, 1)
 	s.run.Spec.Federate.Clients = 3
