@@ -3,11 +3,8 @@
 package survive
 
 import (
-	"context"
-	"fmt"
 	"math"
 	"math/rand/v2"
-	"sync"
 	"testing"
 
 	"gonum.org/v1/gonum/floats"
@@ -44,30 +41,14 @@ func TestKillStormWithARental(t *testing.T) {
 			if left := server.Instances(); len(left) > 0 || len(server.History()) < 2 {
 				t.Errorf("of %d rentals, these are left: %+v", len(server.History()), left)
 			}
-			t.Logf("%d kills: %v", s.total(), s.kills)
-			for _, kind := range []string{"tick", "wait", "agent", "ferry", "connection", "rental"} {
-				if s.kills[kind] == 0 {
-					t.Errorf("no %s was killed", kind)
-				}
-			}
+			s.checkKills("tick", "wait", "agent", "ferry", "connection", "rental")
 		})
 	}
 }
 
 func (s *storm) stormWithRental(server *vasttest.Server, rounds int, spec string) *view.Status {
-	var gates []gate
-	for round := 1; round <= rounds; round++ {
-		gates = append(gates, s.shut(fmt.Sprint("before.", round)))
-	}
-	s.id = s.Submit(spec)
-	ctx, stop := context.WithCancel(s.t.Context())
-	var login sync.WaitGroup
-	defer login.Wait()
-	defer stop()
-	for i, args := range [][]string{{"tick"}, {"wait", s.id}} {
-		chance := rand.New(rand.NewPCG(s.chance.Uint64(), uint64(i)))
-		login.Go(func() { s.harass(ctx, chance, args) })
-	}
+	gates, calm := s.begin(spec, rounds)
+	defer calm()
 	for i, gate := range gates {
 		// The rental has no gates, so it is fetching its model or sending its update when a round has just opened.
 		s.await("the next round", func(status *view.Status) bool { return status.Model != "" && status.Round == i })
@@ -76,8 +57,7 @@ func (s *storm) stormWithRental(server *vasttest.Server, rounds int, spec string
 		s.killOne("agent", "worker")
 	}
 	s.await("the end", rig.Ended)
-	stop()
-	login.Wait()
+	calm()
 	return s.end(0)
 }
 

@@ -109,20 +109,8 @@ func (s *storm) rage(spec string, rounds int, letRoundClose func(round int, g ga
 			s.cache(node)
 		}
 	}
-	var gates []gate
-	for round := 1; round <= rounds; round++ {
-		gates = append(gates, s.shut(fmt.Sprint("before.", round)))
-	}
-	s.id = s.Submit(spec)
-
-	ctx, stop := context.WithCancel(s.t.Context())
-	var login sync.WaitGroup
-	defer login.Wait()
-	defer stop()
-	for i, args := range [][]string{{"tick"}, {"wait", s.id}} {
-		chance := rand.New(rand.NewPCG(s.chance.Uint64(), uint64(i)))
-		login.Go(func() { s.harass(ctx, chance, args) })
-	}
+	gates, calm := s.begin(spec, rounds)
+	defer calm()
 	for i, gate := range gates {
 		round := i + 1
 		// With async, rounds may close on updates of earlier gates.
@@ -142,9 +130,26 @@ func (s *storm) rage(spec string, rounds int, letRoundClose func(round int, g ga
 		s.killOne("agent", "worker")
 	}
 	s.await("the end", rig.Ended)
-	stop()
-	login.Wait()
+	calm()
 	return s.end(0)
+}
+
+// begin submits a spec with a shut gate before each round, and harasses it from the login node until calm is called.
+func (s *storm) begin(spec string, rounds int) (gates []gate, calm func()) {
+	for round := 1; round <= rounds; round++ {
+		gates = append(gates, s.shut(fmt.Sprint("before.", round)))
+	}
+	s.id = s.Submit(spec)
+	ctx, stop := context.WithCancel(s.t.Context())
+	var login sync.WaitGroup
+	for i, args := range [][]string{{"tick"}, {"wait", s.id}} {
+		chance := rand.New(rand.NewPCG(s.chance.Uint64(), uint64(i)))
+		login.Go(func() { s.harass(ctx, chance, args) })
+	}
+	return gates, func() {
+		stop()
+		login.Wait()
+	}
 }
 
 func (s *storm) checkKills(kinds ...string) {
