@@ -27,65 +27,61 @@ func says(text string) string {
 }
 
 func TestALivePage(t *testing.T) {
-	t.Parallel()
-	for _, where := range places {
-		t.Run(where.name, func(t *testing.T) {
-			t.Parallel()
-			r, keys := where.user(t)
-			r.Write("train.sh", gated)
-			r.Write("markup", markup+"\n")
-			id := r.Submit("count: 2\ncommand: sh train.sh\nfederate: {rounds: 6}\n" + keys)
-			r.Start("wait", id)
-			r.Await(id, "the third round", func(s *view.Status) bool { return s.Round == 2 && s.Reported == 1 })
-			s, b := signIn(t, r)
-			b.Do("Emulation.setDeviceMetricsOverride", browser.Object{"width": 420, "height": 800, "deviceScaleFactor": 1, "mobile": false})
-			b.Open(s.URL + "/runs/" + id)
-			b.Await(chartsAreLive)
-			b.Await(says("Round 3 has 1 of 2 updates, and waits for main.0."))
-			b.Await(column("#worker-list .state") + ` == "training | idle"`)
-			// If the browser took long to start, the held worker is overdue, and the time left is unknown.
-			b.Await(says("Time left") + " != " + says("main.0 is overdue"))
+	inEveryPlace(t, func(t *testing.T, where place) {
+		r, keys := where.user(t)
+		r.Write("train.sh", gated)
+		r.Write("markup", markup+"\n")
+		id := r.Submit("count: 2\ncommand: sh train.sh\nfederate: {rounds: 6}\n" + keys)
+		r.Start("wait", id)
+		r.Await(id, "the third round", func(s *view.Status) bool { return s.Round == 2 && s.Reported == 1 })
+		s, b := signIn(t, r)
+		b.Do("Emulation.setDeviceMetricsOverride", browser.Object{"width": 420, "height": 800, "deviceScaleFactor": 1, "mobile": false})
+		b.Open(s.URL + "/runs/" + id)
+		b.Await(chartsAreLive)
+		b.Await(says("Round 3 has 1 of 2 updates, and waits for main.0."))
+		b.Await(column("#worker-list .state") + ` == "training | idle"`)
+		// If the browser took long to start, the held worker is overdue, and the time left is unknown.
+		b.Await(says("Time left") + " != " + says("main.0 is overdue"))
 
-			// The page says so while the server stalls, and follows the run again as soon as it answers.
-			rig.Must(t, s.Process.Signal(syscall.SIGSTOP))
-			b.Await(note(`.includes("waiting for the server")`))
-			b.Photograph("stalled-" + where.name)
-			b.Eval(`(document.querySelector("#attempts .table").scrollLeft = 40, document.querySelector(".plot").focus())`)
-			b.Press("Home")
-			rig.Must(t, s.Process.Signal(syscall.SIGCONT))
-			b.Await(note(` == "live"`))
-			b.Eval(`(window.notes = new Set(), setInterval(() => notes.add(` + note("") + `), 50))`)
-			r.Write("go.3", "")
-			b.Await(says("3 of 6"))
-			b.Check(`[...notes].filter(text => text.startsWith("last updated"))`, "")
-			b.Check(`document.querySelector("#attempts .table").scrollLeft`, "40")
-			b.Check(`document.activeElement == document.querySelector(".plot")`, "true")
-			contains(t, "the reading", b.Text(".readout"), "round 1")
+		// The page says so while the server stalls, and follows the run again as soon as it answers.
+		rig.Must(t, s.Process.Signal(syscall.SIGSTOP))
+		b.Await(note(`.includes("waiting for the server")`))
+		b.Photograph("stalled-" + where.name)
+		b.Eval(`(document.querySelector("#attempts .table").scrollLeft = 40, document.querySelector(".plot").focus())`)
+		b.Press("Home")
+		rig.Must(t, s.Process.Signal(syscall.SIGCONT))
+		b.Await(note(` == "live"`))
+		b.Eval(`(window.notes = new Set(), setInterval(() => notes.add(` + note("") + `), 50))`)
+		r.Write("go.3", "")
+		b.Await(says("3 of 6"))
+		b.Check(`[...notes].filter(text => text.startsWith("last updated"))`, "")
+		b.Check(`document.querySelector("#attempts .table").scrollLeft`, "40")
+		b.Check(`document.activeElement == document.querySelector(".plot")`, "true")
+		contains(t, "the reading", b.Text(".readout"), "round 1")
 
-			// Selected text stays, the page admits it, and the rest goes on.
-			b.Eval(`getSelection().selectAllChildren(document.querySelector("#cards b"))`)
-			r.Write("go.4", "")
-			b.Await(says("Round 5 has"))
-			b.Await(note(`.includes("selected text")`))
-			b.Check(`getSelection()`, "3 of 6")
-			b.Eval(`getSelection().removeAllRanges()`)
-			b.Await(says("4 of 6"))
+		// Selected text stays, the page admits it, and the rest goes on.
+		b.Eval(`getSelection().selectAllChildren(document.querySelector("#cards b"))`)
+		r.Write("go.4", "")
+		b.Await(says("Round 5 has"))
+		b.Await(note(`.includes("selected text")`))
+		b.Check(`getSelection()`, "3 of 6")
+		b.Eval(`getSelection().removeAllRanges()`)
+		b.Await(says("4 of 6"))
 
-			// A log unfolds when its attempt fails, and leads to the whole of it.
-			const log = `document.getElementById("log-main.0-1")`
-			b.Check(log+".open", "false")
-			r.Write("fail", "")
-			r.Write("go.5", "")
-			b.Await(log + ".open")
-			b.Await(log + `.innerText.includes("100")`)
-			b.Check(says("markup ran"), "false")
-			b.Leave(func() { b.Click("details[data-unfold] a") })
-			contains(t, "the whole log", b.Text("body"), markup+"\n1\n2\n")
-			b.Check(`document.images.length`, "0")
-			b.Problems = nil // Chromium asks for an icon for plain text
-			r.Expect(0, "cancel", id)
-		})
-	}
+		// A log unfolds when its attempt fails, and leads to the whole of it.
+		const log = `document.getElementById("log-main.0-1")`
+		b.Check(log+".open", "false")
+		r.Write("fail", "")
+		r.Write("go.5", "")
+		b.Await(log + ".open")
+		b.Await(log + `.innerText.includes("100")`)
+		b.Check(says("markup ran"), "false")
+		b.Leave(func() { b.Click("details[data-unfold] a") })
+		contains(t, "the whole log", b.Text("body"), markup+"\n1\n2\n")
+		b.Check(`document.images.length`, "0")
+		b.Problems = nil // Chromium asks for an icon for plain text
+		r.Expect(0, "cancel", id)
+	})
 }
 
 func TestSigningInKeepsTheAddress(t *testing.T) {

@@ -78,9 +78,21 @@ func lossOf(round int) float64 {
 	return 50/float64(round+20) + 0.002*(1+math.Sin(float64(round*round)))
 }
 
-// longRun returns a real run of one round, whose journal has been made that of many.
-func longRun(r *rig.Rig, workers, rounds int) (id string) {
-	id = r.Submit(fmt.Sprintf("{name: long, count: %d, command: [toy], federate: {rounds: 1}}", workers))
+// inEveryPlace runs a test once for each place, side by side.
+func inEveryPlace(t *testing.T, test func(t *testing.T, where place)) {
+	t.Parallel()
+	for _, where := range places {
+		t.Run(where.name, func(t *testing.T) {
+			t.Parallel()
+			test(t, where)
+		})
+	}
+}
+
+// longRun returns a real run of one round, whose journal has been made that of many. keys are more lines for its spec.
+func longRun(r *rig.Rig, keys string, workers, rounds int) (id string) {
+	r.Write("train.sh", "exec toy")
+	id = r.Submit(fmt.Sprintf("name: long\ncount: %d\ncommand: sh train.sh\nfederate: {rounds: 1}\n%s", workers, keys))
 	r.Wait(0, id)
 	run := r.Open(id)
 	file, err := os.Create(run.Path("journal", "long.jsonl"))

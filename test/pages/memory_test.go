@@ -11,7 +11,7 @@ import (
 // BenchmarkMemory reports the peak memory of reading 10,000 rounds of 256 workers. Run it with -benchtime 1x.
 func BenchmarkMemory(b *testing.B) {
 	r := rig.New(b)
-	id := longRun(r, 256, 10_000)
+	id := longRun(r, "", 256, 10_000)
 	for _, line := range []string{
 		"report -o - --format html", "report -o - --format csv", "report -o - --format json", "report -o - --format trace",
 		"report -o logs --format tensorboard", "events --json",

@@ -60,22 +60,24 @@ func pixelsOf(t *testing.T, pdf string, want color.Color) (count int) {
 	return count
 }
 
-func TestPrintingAFailedRun(t *testing.T) {
-	t.Parallel()
-	r := rig.New(t)
+func TestPrintingAFailedRun(t *testing.T) { inEveryPlace(t, printAFailedRun) }
+
+func printAFailedRun(t *testing.T, where place) {
+	r, keys := where.user(t)
 	longLine := strings.Repeat("a/long/path/", 30) + "ends-here"
-	id := r.Submit("{retries: 0, command: 'sleep 0.3; echo " + longLine + "; exit 3'}")
+	r.Write("train.sh", "sleep 0.3; echo "+longLine+"; exit 3")
+	id := r.Submit("retries: 0\ncommand: sh train.sh\n" + keys)
 	r.Wait(3, id)
 	s, b := signIn(t, r)
 	b.Open(s.URL + "/runs/" + id)
-	checkPrinted(t, b, "failed", longLine, "exited with code 3")
+	checkPrinted(t, b, "failed-"+where.name, longLine, "exited with code 3", where.name)
 
 	// Without the timeline's own lanes, only the legend and the workers' bars have this colour.
 	b.Eval(`document.head.appendChild(document.createElement("style")).append(".lanes, .legend { display: none }")`)
 	working := color.RGBA{0x2f, 0x6f, 0xde, 0xff}
-	bars := pixelsOf(t, checkPrinted(t, b, "bars"), working)
+	bars := pixelsOf(t, checkPrinted(t, b, "bars-"+where.name), working)
 	b.Eval(`document.head.lastChild.replaceChildren(".lanes, .shares { display: none }")`)
-	legend := pixelsOf(t, checkPrinted(t, b, "legend"), working)
+	legend := pixelsOf(t, checkPrinted(t, b, "legend-"+where.name), working)
 	if bars < 100 || legend < 25 {
 		t.Errorf("on paper the bars have %d coloured pixels, and the legend %d", bars, legend)
 	}

@@ -35,15 +35,17 @@ func labels(axis string) string {
 	return `[...document.querySelectorAll("figure:first-child text.` + axis + `")].map(e => e.textContent).join(" ")`
 }
 
-func TestReadingAnyOfTenThousandRounds(t *testing.T) {
-	t.Parallel()
-	r := rig.New(t)
-	id := longRun(r, 4, 10_000)
+func TestReadingAnyOfTenThousandRounds(t *testing.T) { inEveryPlace(t, readAnyOfTenThousandRounds) }
+
+func readAnyOfTenThousandRounds(t *testing.T, where place) {
+	r, keys := where.user(t)
+	id := longRun(r, keys, 4, 10_000)
 	r.Expect(0, "report", id, "-o", "long.html")
 	b := browser.Start(t)
 	b.Open("file://" + r.Path("long.html"))
 	b.Await(chartsAreLive)
-	b.Photograph("long")
+	b.Photograph("long-" + where.name)
+	contains(t, "the workers", b.Text("#worker-list"), where.name)
 	checkReading(t, b, "at first", 10_000)
 
 	b.Eval(`document.querySelector(".plot").focus()`)
@@ -73,7 +75,7 @@ func TestReadingAnyOfTenThousandRounds(t *testing.T) {
 	b.Eval(`document.querySelector(".plot").focus()`)
 	b.Press("Escape", "ArrowDown")
 	contains(t, "the reading of a client", b.Text(".readout"), "client 0", strconv.FormatFloat(lossOf(10_000)*0.9, 'f', -1, 64))
-	b.Photograph("long-clients")
+	b.Photograph("long-clients-" + where.name)
 	b.Click("#clients")
 
 	// The model's norm wobbles in its ninth digit. Round 1 is the real one, so the zoom leaves it out.
@@ -98,7 +100,7 @@ func TestReadingAnyOfTenThousandRounds(t *testing.T) {
 func TestAReportReadsWithoutScripts(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t)
-	id := longRun(r, 2, 500)
+	id := longRun(r, "", 2, 500)
 	r.Expect(0, "report", id, "-o", "long.html")
 	b := browser.Start(t)
 	b.Do("Emulation.setScriptExecutionDisabled", browser.Object{"value": true})

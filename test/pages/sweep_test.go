@@ -32,36 +32,32 @@ func column(selector string) string {
 
 // TestASweep finds the best learning rate on a desktop, on paper and on a phone.
 func TestASweep(t *testing.T) {
-	t.Parallel()
-	for _, where := range places {
-		t.Run(where.name, func(t *testing.T) {
-			t.Parallel()
-			r, keys := where.user(t)
-			r.Write("train.sh", train)
-			ids := strings.Fields(r.Submit(sweep + keys))
-			r.Expect(0, "wait", ids[0], "--sweep", "--timeout", "4m")
-			s, b := signIn(t, r)
-			checkList(t, b, where)
-			b.Leave(func() { b.Click(".sweep a") })
-			checkComparison(t, b, where)
-			checkPrinted(t, b, "compare-"+where.name, "LR=0.1 has the lowest loss", "0.805", "finished", "aab_lr")
+	inEveryPlace(t, func(t *testing.T, where place) {
+		r, keys := where.user(t)
+		r.Write("train.sh", train)
+		ids := strings.Fields(r.Submit(sweep + keys))
+		r.Expect(0, "wait", ids[0], "--sweep", "--timeout", "4m")
+		s, b := signIn(t, r)
+		checkList(t, b, where)
+		b.Leave(func() { b.Click(".sweep a") })
+		checkComparison(t, b, where)
+		checkPrinted(t, b, "compare-"+where.name, "LR=0.1 has the lowest loss", "0.805", "finished", "aab_lr")
 
-			b.Open(s.URL + "/runs/" + ids[1])
-			b.Await(chartsAreLive)
-			b.Photograph("run-" + where.name)
-			contains(t, "the run's page", b.Text("main"), "学習率 <b>", "LR=0.1", "Best model\nround 4\nloss 0.205", where.name)
-			checkPrinted(t, b, "run-"+where.name, "Reason", "GPU-hours", "training", where.name)
+		b.Open(s.URL + "/runs/" + ids[1])
+		b.Await(chartsAreLive)
+		b.Photograph("run-" + where.name)
+		contains(t, "the run's page", b.Text("main"), "学習率 <b>", "LR=0.1", "Best model\nround 4\nloss 0.205", where.name)
+		checkPrinted(t, b, "run-"+where.name, "Reason", "GPU-hours", "training", where.name)
 
-			b.BecomePhone()
-			for name, path := range map[string]string{"list": "/", "compare": "/compare?sweep=" + ids[0], "run": "/runs/" + ids[1]} {
-				b.Open(s.URL + path)
-				b.Photograph("phone-" + name + "-" + where.name)
-				b.Check(`document.documentElement.scrollWidth <= 375 && innerWidth == 375`, "true")
-				b.Check(`[...document.querySelectorAll(".stacked td")].filter(e => e.getBoundingClientRect().right > 375).length`, "0")
-				contains(t, "the "+name+" on a phone", b.Text("main"), "4 of 4", "loss", "0.205")
-			}
-		})
-	}
+		b.BecomePhone()
+		for name, path := range map[string]string{"list": "/", "compare": "/compare?sweep=" + ids[0], "run": "/runs/" + ids[1]} {
+			b.Open(s.URL + path)
+			b.Photograph("phone-" + name + "-" + where.name)
+			b.Check(`document.documentElement.scrollWidth <= 375 && innerWidth == 375`, "true")
+			b.Check(`[...document.querySelectorAll(".stacked td")].filter(e => e.getBoundingClientRect().right > 375).length`, "0")
+			contains(t, "the "+name+" on a phone", b.Text("main"), "4 of 4", "loss", "0.205")
+		}
+	})
 }
 
 func checkList(t *testing.T, b *browser.Browser, where place) {
