@@ -49,3 +49,13 @@ func TestDoctorTriesTheCluster(t *testing.T) {
 	r.Configure("ray: {address: 'http://127.0.0.1:1'}")
 	rig.Mentions(t, r.Expect(1, "doctor").Stdout, "no connection to http://127.0.0.1:1", "ray job list")
 }
+
+// These are the commands of docs/ray.md.
+func TestFlagsChooseTheBackend(t *testing.T) {
+	r := user(t)
+	r.Configure("ray: {poll_interval: 1s}")
+	rig.Mentions(t, r.Expect(0, "doctor", "--submit", "--set", "backend=ray").Stdout, "Ray 2.", "sees the state folder and ran the agent")
+	r.Write("job.yaml", "command: [echo, hello]")
+	r.Expect(0, "submit", "job.yaml", "--backend", "ray", "--wait")
+	rig.Equal(t, "the backend", "ray", r.Status("job").Backend)
+}

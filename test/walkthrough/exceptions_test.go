@@ -21,14 +21,12 @@ type exception struct {
 var exceptions = []exception{
 	{regexp.MustCompile(`^(sha256sum|tar|install|scripts/release)\b`), "test/setup", "TestInstalledOutsideTheCheckout"},
 	{regexp.MustCompile(`^fedsub join `), "test/remote", "TestAJoinedMachineComesBackAfterEitherSideRestarts"},
-	{regexp.MustCompile(`backend[ =]ray`), "test/ray", "TestDoctorTriesTheCluster"},
+	{regexp.MustCompile(`backend[ =]ray`), "test/ray", "TestFlagsChooseTheBackend"},
 	{regexp.MustCompile(`(?m)^container:`), "test/batch", "TestApptainer"},
 	{regexp.MustCompile(`^fedsub rescue `), "test/links", "TestOutputsOverTheLimitAreRescued"},
 	{regexp.MustCompile(`^tensorboard `), "test/pages", "TestTensorBoard"},
 	// These build and test fedsub itself. TestNamedBenchmarksExist checks the names in them.
 	{line: regexp.MustCompile(`^(\w+=\S+ )*(go (test|install)|sudo \.ci/run)\b`)},
-	// This is run on the reader's laptop.
-	{line: regexp.MustCompile(`^ssh -N -L `)},
 	// These are for other tools, and the manual says that the tests do not run them.
 	{line: regexp.MustCompile(`^wandb |to_mlflow\.py`)},
 }

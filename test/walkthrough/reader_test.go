@@ -78,6 +78,14 @@ func (r *reader) runPython(text string) {
 	r.mustSucceed(filepath.Join(filepath.Dir(program), "python") + " " + r.Write("notebook.py", text))
 }
 
+func (r *reader) runConsole(text string) {
+	r.T.Helper()
+	line, printed, _ := strings.Cut(strings.TrimPrefix(text, "$ "), "\n")
+	out, err := r.shell(line).CombinedOutput()
+	rig.Must(r.T, err)
+	rig.Mentions(r.T, string(out), slices.Collect(strings.Lines(printed))...)
+}
+
 var (
 	subcommand = regexp.MustCompile(`\bfedsub ([a-z]+)`)
 	namesARun  = regexp.MustCompile(`\bfedsub \w+ (RUN|digits)\b`)
@@ -86,6 +94,10 @@ var (
 
 func (r *reader) runCommand(line string) {
 	r.T.Helper()
+	if strings.HasPrefix(line, "ssh ") {
+		r.tunnelFromLaptop(line)
+		return
+	}
 	if namesARun.MatchString(line) {
 		r.submitDigits()
 	}

@@ -4,6 +4,7 @@
 //   - A block whose first line is a comment with a file's name is saved under that name.
 //   - A spec is submitted with at most two rounds, and must finish.
 //   - Each line of a shell block must succeed. RUN stands for a run named digits.
+//   - A console block is one command, which must print the lines after it.
 //   - A Python block that submits or opens a run must succeed.
 package walkthrough_test
 
@@ -90,6 +91,9 @@ func TestEveryPage(t *testing.T) {
 				}
 				if b.language == "python" && opensARun.MatchString(b.text) {
 					user().runPython(b.text)
+				}
+				if b.language == "console" {
+					user().runConsole(b.text)
 				}
 				for _, line := range b.commands() {
 					if exceptionFor(line) == nil {
