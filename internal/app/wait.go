@@ -24,6 +24,7 @@ func (a *App) Drive(ctx context.Context, runs []*store.Run, done func(*record.St
 			return err
 		}
 		if len(d.runs) == 0 {
+			d.tickLeftOver(ctx)
 			return nil
 		}
 		interval := d.tickInterval()
@@ -45,6 +46,8 @@ type driver struct {
 	done func(*record.State) bool
 	// runs are those that are not done yet.
 	runs []*drivenRun
+	// cleaned has the ids of those that were clean when they were done.
+	cleaned []string
 
 	// Both are when a run last moved on. Until one has, changed is when driving began, and moved is earlier.
 	changed, moved time.Time
@@ -100,6 +103,8 @@ func (d *driver) look() error {
 		}
 		if err != nil || !d.done(r.state.Value) {
 			left = append(left, r)
+		} else if r.state.Value.Clean {
+			d.cleaned = append(d.cleaned, r.ID)
 		}
 	}
 	d.runs = left
@@ -164,6 +169,15 @@ func (d *driver) tickHome(ctx context.Context) {
 		d.app.Log.Debug(err)
 	}
 	d.tickedHome = time.Now()
+}
+
+// tickLeftOver drives the clean runs that are still in the index, as when the tick that cleaned one was killed.
+func (d *driver) tickLeftOver(ctx context.Context) {
+	active, _ := d.app.Home.Active() // whatever this misses is left to a later tick
+	ids := slices.DeleteFunc(d.cleaned, func(id string) bool { return len(active[id]) == 0 })
+	if len(ids) > 0 {
+		d.warn(ctx, d.app.Tick(ctx, control.Scope{Runs: ids}))
+	}
 }
 
 // warn tells of a tick's failure, unless it is the same as the last.

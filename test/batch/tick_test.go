@@ -44,6 +44,15 @@ func TestTickWithNothingToDo(t *testing.T) {
 	tickUntilEnded(r, id, func() rig.Result { return r.Run("tick") })
 }
 
+func TestWaitRetiresARunThatAKilledTickLeftInTheIndex(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("command: 'true'", "--wait")
+	home := r.Open(id).Home
+	rig.Must(t, home.Activate(id, 0))
+	r.Wait(0, id)
+	rig.Equal(t, "that it is in the index", false, r.Exists(home.IndexEntry(id, 0)))
+}
+
 func TestBrokenRunDoesNotStopOthers(t *testing.T) {
 	r := rig.Local(t)
 	broken, sound := r.Submit("name: a\ncommand: touch up; sleep 600"), r.Submit("name: b\ncommand: 'true'")
