@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,7 @@ import (
 //	RANK.N.CLIENT.BASE.take    the rank's Nth task trains that client on the model of round BASE
 //	RANK.N.CLIENT.BASE.done    its update
 //	RANK.N.CLIENT.BASE.empty   its report that the client has no samples
+//	RANK.N.CLIENT.BASE.void    its attempt has ended without either, so others may train the client
 //	closer.N                   the lock of the process that is averaging
 type buffer struct {
 	folder
@@ -29,10 +31,13 @@ type buffer struct {
 	// last has each rank's newest task, and delivered says whether that has reported.
 	last      map[int]closing.Arrival
 	delivered map[int]bool
+	// void holds the tasks that were left unfinished.
+	void map[closing.Arrival]bool
 }
 
 func listBuffer(r *store.Run, rounds *record.Rounds) (*buffer, error) {
 	b := &buffer{folder: folder{run: r, Name: rounds.Inbox}, rounds: rounds, last: map[int]closing.Arrival{}, delivered: map[int]bool{}}
+	b.void = map[closing.Arrival]bool{}
 	names, err := b.list()
 	reported := map[[2]int]bool{}
 	for _, name := range names {
@@ -46,6 +51,9 @@ func listBuffer(r *store.Run, rounds *record.Rounds) (*buffer, error) {
 		}
 		if a.N > b.last[a.Rank].N {
 			b.last[a.Rank] = a
+		}
+		if kind == "void" {
+			b.void[a] = true
 		}
 		// An attempt that was given up on may have reported under the same number as its successor.
 		task := [2]int{a.Rank, a.N}
@@ -134,13 +142,12 @@ func (b *buffer) Take(by Taker) (*Task, error) {
 	return b.task(a), nil
 }
 
-// candidates lists the clients that a worker may train next. It leaves out those that other workers
-// are at, unless such a task is too stale to count.
+// candidates lists the clients that a worker may train next. It leaves out those that other workers are at.
 func (b *buffer) candidates(by Taker) []int {
 	s := &b.run.Spec
 	busy := map[int]bool{}
 	for rank, a := range b.last {
-		if rank != by.Rank && !b.delivered[rank] && b.mayBeBase(a.Base) {
+		if rank != by.Rank && b.isUnderWay(a) {
 			busy[a.Client] = true
 		}
 	}
@@ -153,6 +160,11 @@ func (b *buffer) candidates(by Taker) []int {
 		return allowed // those workers may be dead, and nothing else would move the rounds on
 	}
 	return free
+}
+
+// isUnderWay reports that a rank's newest task may yet give an update that counts.
+func (b *buffer) isUnderWay(a closing.Arrival) bool {
+	return !b.delivered[a.Rank] && !b.void[a] && b.mayBeBase(a.Base)
 }
 
 func (b *buffer) mayBeBase(round int) bool {
@@ -192,8 +204,23 @@ func (b *buffer) Awaits(t *Task) bool {
 	return isRanksNewest && !b.delivered[a.Rank] && b.mayBeBase(a.Base)
 }
 
-// Free implements Source. A rank's next attempt simply takes its next number.
-func (*buffer) Free() error { return nil }
+// Free implements Source. It only lets others draw those clients: a rank's next attempt simply takes its next number.
+func (b *buffer) Free() error {
+	for _, rank := range slices.Sorted(maps.Keys(b.last)) {
+		a := b.last[rank]
+		if !b.isUnderWay(a) {
+			continue
+		}
+		abandoned, err := b.isAbandoned(taskName(a)+".take", new(take))
+		if abandoned {
+			err = b.publish(taskName(a)+".void", struct{}{})
+		}
+		if err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
+}
 
 // due implements intake.
 func (b *buffer) due(*record.State) (closing.Decision, error) {

@@ -77,3 +77,22 @@ func TestAsyncEndsOnceEveryClientIsKnownToBeEmpty(t *testing.T) {
 	f.tryClose()
 	equal(t, "the phase", record.Errored, f.state().Phase)
 }
+
+func TestTheClientOfAnEndedAttemptIsTrainedByOthers(t *testing.T) {
+	f := newFixture(t, "clients: 2, async: {buffer: 1, max_staleness: 100}")
+	held := f.take(2).Client
+	trainsIt := func() (trained bool) {
+		f.must(FreeClients(f.Run, f.state().Rounds))
+		for range 4 {
+			task := f.take(0)
+			trained = trained || task.Client == held
+			f.handIn(task, 1, "")
+			f.tryClose()
+			f.tidy()
+		}
+		return trained
+	}
+	equal(t, "that it is trained beside a live attempt", false, trainsIt())
+	f.setAttempt(2, record.Lost)
+	equal(t, "that it is trained after that has ended", true, trainsIt())
+}

@@ -92,14 +92,8 @@ func (in *Inbox) Free() error {
 
 func (in *Inbox) freeIfAbandoned(client int) error {
 	var t take
-	err := in.read(in.name(client, "take"), &t)
-	if err != nil && !errors.Is(err, store.ErrDamaged) {
+	if abandoned, err := in.isAbandoned(in.name(client, "take"), &t); !abandoned {
 		return err
-	}
-	if err == nil {
-		if ended, err := in.attemptHasEnded(t); !ended {
-			return err
-		}
 	}
 	// The attempt may have delivered between this listing and its end. Asking for that name
 	// could hide it from this host for a minute, so list again.
@@ -111,8 +105,15 @@ func (in *Inbox) freeIfAbandoned(client int) error {
 	return err
 }
 
-func (in *Inbox) attemptHasEnded(t take) (bool, error) {
-	worker, err := in.run.Worker(record.WorkerID{Group: in.run.Spec.Federate.Group, Rank: t.Rank}).Read()
+// isAbandoned reads the take of that name into t, and reports that its attempt has ended or that it is damaged.
+func (f *folder) isAbandoned(name string, t *take) (bool, error) {
+	err := f.read(name, t)
+	if errors.Is(err, store.ErrDamaged) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	worker, err := f.run.Worker(record.WorkerID{Group: f.run.Spec.Federate.Group, Rank: t.Rank}).Read()
 	if err != nil {
 		return false, err
 	}
