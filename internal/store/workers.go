@@ -82,6 +82,20 @@ func (r *Run) ReadWorkers() (record.Workers, error) {
 	return workers, nil
 }
 
+// ReadDroppedTrainers reads the workers of the federated group whose ranks lie beyond its present count.
+func (r *Run) ReadDroppedTrainers() (record.Workers, error) {
+	if r.Revision == "" || r.Spec.Federate == nil {
+		return nil, nil
+	}
+	g := r.Spec.Group(r.Spec.Federate.Group)
+	made, err := r.listCells()
+	dropped := record.Workers{}
+	for id := (record.WorkerID{Group: g.Name, Rank: g.Count}); err == nil && made[id]; id.Rank++ {
+		dropped[id], err = r.readWorker(id)
+	}
+	return dropped, err
+}
+
 // readWorker reads a finished rank of a large group only once in a process, since it never changes again.
 func (r *Run) readWorker(id record.WorkerID) (*record.Worker, error) {
 	cell := r.Worker(id)

@@ -34,6 +34,9 @@ func TestLosslessIsTheDefaultAndGivesTheSameBytes(t *testing.T) {
 	if left, _ := filepath.Glob(filepath.Join(b.Home(), ".fedsub/work/*/slot*/*params*")); len(left) > 0 {
 		t.Errorf("left on the host: %v", left)
 	}
+	if in, out := b.Traffic(); status.Sent == 0 || status.Sent > in-inBefore || status.Received == 0 || status.Received > out-outBefore {
+		t.Errorf("status has %d bytes sent and %d received, of the link's %d and %d", status.Sent, status.Received, in-inBefore, out-outBefore)
+	}
 }
 
 func TestARentalTrainsOnFourBits(t *testing.T) {

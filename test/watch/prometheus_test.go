@@ -75,6 +75,8 @@ func TestPrometheusDiscoversAndScrapes(t *testing.T) {
 	run := `run="` + id + `"`
 	await(`fedsub_run_rounds_committed{`+run+`}`, "2")
 	await(`fedsub_run_metric{metric="loss",`+run+`}`, "2")
+	await(`count(fedsub_run_goodput_ratio{`+run+`} > 0 < 1)`, "1")
+	await(`fedsub_run_sent_bytes + fedsub_run_received_bytes + fedsub_run_dropped_updates`, "0")
 	await(`fedsub_attempts{group="main",state="errored",`+run+`}`, "1")
 	await(`trainer_steps{group="main",rank="0",`+run+`}`, "42")
 	await(`trainer_steps{group="main",rank="1",`+run+`}`, "42")

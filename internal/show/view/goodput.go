@@ -1,13 +1,12 @@
 package view
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/fedsub/fedsub/internal/record"
-	"github.com/fedsub/fedsub/internal/spec"
 )
 
 const (
@@ -15,8 +14,6 @@ const (
 	lowGoodput      = 0.7
 	roundsForAdvice = 3
 	timeForAdvice   = 10 * time.Second
-	// dropsForAdvice is how many of a worker's updates in a row must have gone unused.
-	dropsForAdvice = 3
 )
 
 // timeUse is where one trainer's time went, in seconds.
@@ -66,8 +63,9 @@ func (w *Watcher) addGoodput(status *Status, rounds *record.Rounds) {
 	var uses []timeUse
 	var all timeUse
 	for _, id := range record.Members(w.run.Spec.Group(f.Group)) {
-		use := timeUseOf(id, w.workers[id], rounds)
-		uses = append(uses, use)
+		uses = append(uses, timeUseOf(id, w.workers[id], rounds))
+	}
+	for _, use := range slices.Concat(uses, w.timeUseOfDropped(rounds)) {
 		all.held += use.held
 		all.add(use.Effort)
 	}
@@ -81,61 +79,14 @@ func (w *Watcher) addGoodput(status *Status, rounds *record.Rounds) {
 	// An effort is as old as its heartbeat, so a young worker has none on record.
 	onRecord := slices.DeleteFunc(slices.Clone(uses), func(u timeUse) bool { return u.Elapsed == 0 })
 	if status.GoodputAdvice == "" && goodput < lowGoodput && longEnough && len(onRecord) > 0 {
-		status.GoodputAdvice = fmt.Sprintf("only %.0f%% of the workers' time is training that is used: %s", 100*goodput, causeOfLowGoodput(f, onRecord))
+		status.GoodputAdvice = fmt.Sprintf("only %.0f%% of the workers' time is training that is used: %s", 100*goodput, causeOfLowGoodput(&w.run.Spec, onRecord, goodput))
 	}
 }
 
-// adviseOnDrops names the worker whose updates have gone unused for longest, if any keep doing so.
-func adviseOnDrops(f *spec.Federate, uses []timeUse) string {
-	worst := slices.MaxFunc(uses, func(a, b timeUse) int { return cmp.Compare(a.MissedInARow, b.MissedInARow) })
-	if worst.MissedInARow < dropsForAdvice {
-		return ""
+// timeUseOfDropped is for the trainers that a resume has dropped, whose training is still in the model.
+func (w *Watcher) timeUseOfDropped(rounds *record.Rounds) (uses []timeUse) {
+	for _, id := range slices.SortedFunc(maps.Keys(w.dropped), func(a, b record.WorkerID) int { return a.Rank - b.Rank }) {
+		uses = append(uses, timeUseOf(id, w.dropped[id], rounds))
 	}
-	fact := fmt.Sprintf("the last %d tasks of %s were not used", worst.MissedInARow, worst.id)
-	switch {
-	case f.Async != nil:
-		return fact + ", since they were too stale; raise federate.async.max_staleness or federate.async.buffer"
-	case worst.Transfer > worst.Training:
-		return fact + ", since rounds close while its model is on the way; " + cureForTransfers(f)
-	case f.Pace > 0:
-		return fact + ", since rounds close without it; have its script stop at task.due(), or raise federate.grace"
-	}
-	return fact + ", since rounds close without it; federate.pace gives every worker the same time, and federate.async uses late updates"
-}
-
-// causeOfLowGoodput names the largest loss. A round lasts as long as its slowest worker takes, so that
-// is the one whose time tells.
-func causeOfLowGoodput(f *spec.Federate, uses []timeUse) string {
-	busy := func(u timeUse) float64 { return (u.Training + u.Transfer + u.Scoring) / u.Elapsed }
-	slowest := slices.MaxFunc(uses, func(a, b timeUse) int { return cmp.Compare(busy(a), busy(b)) })
-	meanTraining := 0.0
-	for _, u := range uses {
-		meanTraining += u.Training / u.Elapsed / float64(len(uses))
-	}
-	type loss struct {
-		share float64
-		cause string
-	}
-	transfer := slowest.Transfer / slowest.Elapsed
-	losses := []loss{
-		{transfer, fmt.Sprintf("%s spends %.0f%% of its time moving models; %s", slowest.id, 100*transfer, cureForTransfers(f))},
-		{slowest.Training/slowest.Elapsed - meanTraining, fmt.Sprintf("the others wait for %s; %s", slowest.id, cureForWaiting(f))},
-		{slowest.Scoring / slowest.Elapsed, "much goes on scoring; raise federate.evaluate.every, or lower federate.evaluate.clients"},
-		{1 - busy(slowest), "most of the rest goes on starting up and on closing rounds; train for longer in each round, as with a longer federate.pace"},
-	}
-	return slices.MaxFunc(losses, func(a, b loss) int { return cmp.Compare(a.share, b.share) }).cause
-}
-
-func cureForTransfers(f *spec.Federate) string {
-	if f.Compress != spec.CompressInt4 {
-		return "federate.compress: int4 moves up to 8 times fewer bytes"
-	}
-	return "a longer federate.pace would move them less often"
-}
-
-func cureForWaiting(f *spec.Federate) string {
-	if f.Pace > 0 {
-		return "have the script stop at task.due(), or after $FEDSUB_PACE seconds"
-	}
-	return "federate.pace gives every worker the same time, and with federate.async nobody waits"
+	return uses
 }

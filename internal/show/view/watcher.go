@@ -26,6 +26,8 @@ type Watcher struct {
 	state    store.Version[record.State]
 	versions map[record.WorkerID]store.Version[record.Worker]
 	workers  record.Workers
+	// dropped are the trainers that a resume has taken out of the run.
+	dropped  record.Workers
 	journal  journal
 	history  history
 	figures  map[record.WorkerID]*logFigures
@@ -129,6 +131,10 @@ func (w *Watcher) readWorkers(s *record.State) error {
 		return err
 	}
 	if len(w.workers) == 0 {
+		w.dropped, err = r.ReadDroppedTrainers()
+		if err != nil {
+			return err
+		}
 		w.workers = r.UnstartedWorkers()
 	}
 	for _, id := range ids {

@@ -3,6 +3,7 @@ package revise
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/testing/rig"
 	"github.com/fedsub/fedsub/internal/testing/testenv"
 	"github.com/fedsub/fedsub/internal/testing/toy"
@@ -65,6 +67,26 @@ func TestDrawsOutliveAChangeOfCount(t *testing.T) {
 	rig.Equal(t, "the workers", 1, len(s.Workers))
 	rig.Equal(t, "the model's bytes", r.Read(r.Wait(0, whole).Model), r.Read(s.Model))
 	r.Expect(0, "report", id, "-o", "report.html") // its history has ranks that are gone
+}
+
+func TestGoodputStillCountsTheTimeOfDroppedRanks(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("{command: toy, count: 3, federate: {rounds: 2, clients: 3}}", "--wait")
+	r.Expect(0, "resume", id, "--rounds", "3", "--set", "count=1", "--wait")
+	run, held := r.Open(id), 0.0
+	state, err := run.State().Read()
+	rig.Must(t, err)
+	rounds := state.Value.Rounds
+	for rank := range 3 {
+		worker, err := run.Worker(record.WorkerID{Group: "main", Rank: rank}).Read()
+		rig.Must(t, err)
+		for _, a := range worker.Value.Attempts {
+			held += min(a.End.Sub(a.Start), rounds.Opened.Sub(a.Start)).Seconds()
+		}
+	}
+	if got, want := *r.Status(id).Goodput, rounds.Newest().Trained/held; math.Abs(got-want) > 1e-6 {
+		t.Errorf("the goodput is %g, want %g", got, want)
+	}
 }
 
 func TestOptimizerStateOutlivesAChangeOfRate(t *testing.T) {
