@@ -149,6 +149,7 @@ var impossible = map[string]string{
 	"federate: {rounds: 1, async: {}, strategy: median}":                              "would outvote the rest",
 	"federate: {rounds: 1, async: 2, strategy: {command: x}}":                         "begin from several",
 	"federate: {rounds: 1, async: 2, evaluate: {clients: all}}":                       "nothing but score",
+	"time: 5m\nfederate: {rounds: 1, pace: 5m}":                                       "cut short by the time limit",
 	"federate: {rounds: 1, pace: 5m, timeout: 5m}":                                    "make the pace shorter",
 	"federate: {rounds: 1, strategy: {command: x, clip: 1}}":                          "nothing would use this",
 	"federate: {rounds: 1, evaluate: {clients: 0}}":                                   "want all, or a share above 0",

@@ -59,6 +59,9 @@ func (r *resolver) federate(c cursor) {
 	if g.Gang != "" {
 		own.at("gang").fail("the federated group cannot be in a gang, because its workers come and go one by one; remove the key")
 	}
+	if outlastsJob := g.Time > 0 && f.Pace >= g.Time; outlastsJob && !r.remote() {
+		c.at("pace").fail("every task would be cut short by the time limit of its job (%s); make the pace shorter than that, or raise time", g.Time.D())
+	}
 	clients := cmp.Or(f.Clients, g.Count)
 	fromBadCount := f.Clients == 0 && own.at("count").bad()
 	if c.at("clients").bad() || fromBadCount {
