@@ -60,7 +60,13 @@ func forkRun(c *cli.Context) error {
 	if c.Bool("dry-run") {
 		return nil
 	}
-	return submitRuns(c, a, []*store.Run{r})
+	planned := first.Committed()
+	return submitAndTell(c, a, []*store.Run{r}, func(r *store.Run) error {
+		if r.Fork.Round != planned {
+			log.Infof("%s has gone on meanwhile, so the fork starts from round %d", parent.ID, r.Fork.Round)
+		}
+		return printID(c, r)
+	})
 }
 
 // describeFork says what a fork starts from, and where it differs from its parent unasked.

@@ -84,7 +84,12 @@ func submit(c *cli.Context) error {
 
 // submitRuns starts prepared runs and prints their IDs. Then it follows them, or says how to.
 func submitRuns(c *cli.Context, a *app.App, runs []*store.Run) error {
-	a, err := start(c, a, runs, func(r *store.Run) error { return printID(c, r) })
+	return submitAndTell(c, a, runs, func(r *store.Run) error { return printID(c, r) })
+}
+
+// submitAndTell is submitRuns with another way to tell of each run once it is recorded.
+func submitAndTell(c *cli.Context, a *app.App, runs []*store.Run, recorded func(*store.Run) error) error {
+	a, err := start(c, a, runs, recorded)
 	if err != nil {
 		return err
 	}
