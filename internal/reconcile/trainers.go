@@ -18,7 +18,7 @@ func settleTrainers(d *draft, g *spec.Group) {
 		if failure := d.State.Rounds.Output.Failure; failure != "" {
 			endGroup(d, g, record.Errored, fmt.Sprintf("every round is done, but %s; `fedsub export %s PATH` writes the model elsewhere", failure, d.Run.ID))
 		} else if len(running) == 0 && !d.outputIsDue() {
-			endGroup(d, g, record.Finished, g.Name+" finished")
+			endTrainers(d, g)
 		}
 		return
 	}
@@ -49,6 +49,24 @@ func settleTrainers(d *draft, g *spec.Group) {
 	case d.starvedTooLong(g):
 		queueAgainWhole(d, g, len(running))
 	}
+}
+
+// endTrainers ends a group that has nothing left to do. Like an evaluator, it fails if it could not score the last model.
+func endTrainers(d *draft, g *spec.Group) {
+	failed, reason := d.failures(record.Members(g))
+	if failed > 0 && lacksClientsScores(d.Run, d.State.Rounds) {
+		endGroup(d, g, record.Errored, "every round is done, but the last model was not scored: "+reason)
+		return
+	}
+	endGroup(d, g, record.Finished, g.Name+" finished")
+}
+
+// lacksClientsScores reports that training is over, and that no client has scored its last model.
+func lacksClientsScores(r *record.Run, rounds *record.Rounds) bool {
+	if !r.Spec.Federate.ClientsEvaluate() || !rounds.Complete() {
+		return false
+	}
+	return rounds.Newest().Scores == nil && rounds.NaNScores == nil
 }
 
 // quorumIsPossible reports whether the workers that have not been given up on could close the open round.

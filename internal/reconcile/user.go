@@ -104,6 +104,9 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 		s.Rounds.Output.Failure = ""
 		s.Rounds.Strategy = record.StrategyProgress{}
 		s.Rounds.Opened = now
+		if lacksClientsScores(r, s.Rounds) {
+			s.Rounds.Newest().Unscored = true
+		}
 	}
 	if why := closing.WhyPrivacyIsSpent(s.Rounds, cmp.Or(ask.Revision, r).Spec.Federate); why != "" {
 		return nil, fmt.Errorf("%s; to spend more, raise it with --set federate.privacy.max_epsilon=EPSILON", why)

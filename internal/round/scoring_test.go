@@ -51,3 +51,14 @@ func TestScoresWaitForAHungClientOnlyUntilTheGraceEnds(t *testing.T) {
 	f.tryClose()
 	equal(t, "the score", 0.5, f.state().Rounds.Newest().Scores["accuracy"])
 }
+
+func TestOneClientsNaNIsTheWorstScoreToo(t *testing.T) {
+	f := newFixture(t, "evaluate: {clients: all}")
+	f.train("", "", "")
+	f.expect(1, "12")
+	f.score(0, 1)
+	f.score(1, 0.25)
+	f.must(f.take(2).Deliver(&Update{Contribution: record.Contribution{Client: 2, Rank: 2, Samples: new(int64(1)), NaN: []string{"accuracy"}}}, "", ""))
+	f.tryClose()
+	equal(t, "the scores that are NaN", []string{"accuracy", "accuracy_worst"}, f.state().Rounds.NaNScores)
+}

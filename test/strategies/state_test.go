@@ -128,3 +128,16 @@ for task in fedsub.rounds({"w": numpy.zeros(8, "float32")}):
 	status := r.Wait(3, r.Submit("{command: python3 train.py, retries: 0, federate: {rounds: 2, evaluate: {clients: all}}}"))
 	rig.Mentions(t, r.Expect(0, "logs", status.ID).Stdout, "if task.evaluates, call task.report")
 }
+
+func TestARunWhoseLastModelNoClientCouldScoreFailsAndResumes(t *testing.T) {
+	r := rig.Local(t)
+	id := r.Submit("{command: toy, count: 2, retries: 0, federate: {rounds: 2, output: final.safetensors, evaluate: {clients: all, every: 5, command: test -e mended && toy}}}")
+	status := r.Wait(3, id)
+	rig.Mentions(t, status.Reason, "the last model was not scored")
+	rig.Equal(t, "the output", r.Read(status.Model), r.Read("final.safetensors"))
+
+	r.Write("mended", "")
+	r.Expect(0, "resume", id, "--wait")
+	rig.Equal(t, "the clients that scored", [][]int{{0, 1}}, clientsOf(r.Records(id, "score")))
+	r.CheckModel(r.Status(id), toy.Everyone(2, 2))
+}

@@ -71,5 +71,12 @@ func SummarizeScores(f *spec.Federate, round int, parts []record.Contribution) (
 			summary.Metrics[name+WorstSuffix] = worst
 		}
 	}
+	for _, name := range slices.Clone(summary.NaN) {
+		if _, taken := summary.Metrics[name+WorstSuffix]; !taken {
+			summary.NaN = append(summary.NaN, name+WorstSuffix)
+		}
+	}
+	slices.Sort(summary.NaN)
+	summary.NaN = slices.Compact(summary.NaN)
 	return summary, nil
 }
