@@ -76,5 +76,6 @@ def _relay(lines: Iterable[bytes]) -> str:
         remark = json.loads(line)
         if remark["msg"]:
             label = "warning: " if remark["level"] == "warning" else ""
-            _say(label + "".join(c if c.isprintable() else " " for c in remark["msg"]))
+            text = remark["msg"].replace("add --sweep", "use run.sweep()")
+            _say(label + "".join(c if c.isprintable() else " " for c in text))
     return "\n".join(reason)

@@ -22,11 +22,11 @@ def submit(
     A dict's relative paths start at the current folder. For a sweep this returns its first run,
     whose `sweep()` has them all.
     """
-    overrides = [f"--set={key}={_spec_json(value)}" for key, value in (set or {}).items()]
+    overrides = [f"--set={key}={_flag_value(value)}" for key, value in (set or {}).items()]
     if isinstance(spec, Mapping):
         ids = _call(["submit", *overrides, "-"], given=_spec_json(spec))
     else:
-        ids = _call(["submit", *overrides, os.path.abspath(spec)])
+        ids = _call(["submit", *overrides, os.path.abspath(os.path.expanduser(spec))])
     return Run(ids.split()[0])
 
 
@@ -86,7 +86,7 @@ class Run:
         """Write the newest model as a file or a folder, as `fedsub export` does."""
         flags = _flags(best=best, round=round, force=force)
         try:
-            _call(["export", *flags, "--", self.id, os.fspath(path)], quiet=True)
+            _call(["export", *flags, "--", self.id, os.path.expanduser(path)], quiet=True)
         except CommandError as error:
             raise CommandError(str(error).replace("--force", "force=True"), error.code) from None
 
@@ -104,9 +104,14 @@ class Run:
 class Sweep(list):  # type: ignore[type-arg]  # Python 3.8 cannot derive from list[Run]
     """A list of runs that are waited for, read and cancelled together."""
 
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return Sweep(found) if isinstance(index, slice) else found
+
     def wait(self, timeout: float | None = None, *, quiet: bool = False) -> None:
         """Drive all the runs to their ends. Unless all finish, this then raises."""
-        _wait(self, timeout, quiet)
+        if self:
+            _wait(self, timeout, quiet)
 
     def history(self, *, clients: bool = False) -> list[dict[str, Any]]:
         """Return the rows of all the runs, each with its run's id and swept values.
@@ -124,7 +129,8 @@ class Sweep(list):  # type: ignore[type-arg]  # Python 3.8 cannot derive from li
 
     def cancel(self) -> None:
         """Stop the runs, and return once their jobs are gone."""
-        _call(["cancel", "--", *(each.id for each in self)], quiet=True)
+        if self:
+            _call(["cancel", "--", *(each.id for each in self)], quiet=True)
 
 
 def _wait(runs: Sequence[Run], timeout: float | None, quiet: bool) -> None:
@@ -153,6 +159,11 @@ def _flags(**values: object) -> list[str]:
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
+def _flag_value(value: Any) -> str:
+    """Write a value as --set takes it: text as it stands, and anything else as JSON."""
+    return os.fspath(value) if isinstance(value, (str, os.PathLike)) else _spec_json(value)
+
+
 def _spec_json(value: Any) -> str:
     def plain(other: Any) -> Any:
         if isinstance(other, os.PathLike):
@@ -169,7 +180,7 @@ def _spec_json(value: Any) -> str:
 def _row(cells: Mapping[str, str]) -> dict[str, Any]:
     """Leave out the columns that the CSV of rounds has for each client."""
     return {
-        column: _text(cell) if column.startswith("text.") else _value(cell)
+        _text(column) or "": _text(cell) if column.startswith("text.") else _value(cell)
         for column, cell in cells.items()
         if not re.match(r"client\.\d+\.", column)
     }

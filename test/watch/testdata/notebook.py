@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import unittest
+import unittest.mock
 from pathlib import Path
 
 import fedsub
@@ -34,7 +35,7 @@ class Notebook(unittest.TestCase):
             run.export("-model.safetensors")
 
     def test_a_sweep_from_a_file(self) -> None:
-        metrics = """{"loss": '$LR', "LR": 7, "odd": "NaN", "note": "=1"}"""
+        metrics = """{"loss": '$LR', "LR": 7, "odd": "NaN", "-log p": 3, "note": "=1"}"""
         result = f"""echo '{{"metrics": {metrics}}}' >$FEDSUB_RESULT"""
         spec = {"command": f"toy; {result}", "sweep": {"LR": [0.5, 0.2]}, "federate": {"rounds": 9}}
         Path("sweep.json").write_text(json.dumps(spec))
@@ -43,9 +44,18 @@ class Notebook(unittest.TestCase):
         rows = first.sweep().history()
         self.assertEqual([(r["LR"], r["loss"]) for r in rows], [(0.2, 0.2)] * 2 + [(0.5, 0.5)] * 2)
         self.assertTrue(math.isnan(rows[0]["odd"]))
-        self.assertEqual(rows[0]["train.LR"], 7)
+        self.assertEqual((rows[0]["train.LR"], rows[0]["-log p"]), (7, 3))
+        self.assertEqual(first.sweep()[1:].history()[0]["LR"], 0.5)
         self.assertEqual(first.history(clients=True)[0]["text.note"], "=1")
         self.assertEqual(first.status()["name"], "a: b")
+
+    def test_text_in_set_arrives_as_it_is(self) -> None:
+        Path("job.json").write_text(json.dumps({"command": "false"}))
+        texts = {"command": 'echo "$A|$B|$C"', "env.A": 'a: "b" # c', "env.B": Path("x"), "env.C": 2}
+        with unittest.mock.patch.dict(os.environ, HOME=os.getcwd()):
+            run = fedsub.submit("~/job.json", set=texts)
+        run.wait(quiet=True)
+        self.assertEqual(run.logs(), 'a: "b" # c|x|2\n')
 
     def test_errors_have_the_reason(self) -> None:
         with self.assertRaisesRegex(fedsub.CommandError, "cuont.*count") as caught:
