@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/fedsub/fedsub/internal/record"
 	"github.com/fedsub/fedsub/internal/show/view"
@@ -40,12 +41,24 @@ var unsafeInName = regexp.MustCompile(`[^\pL\pN_.,=+-]+`)
 
 // folderName is what TensorBoard calls the run: its id and its swept values.
 func folderName(run *record.Run) string {
-	const longest = 60 // characters, of up to four bytes each
+	const mostBytes = 240 // a file's name may have 255
 	name := run.ID
-	for _, variable := range slices.Sorted(maps.Keys(run.Spec.Sweep)) {
-		name += "," + variable + "=" + run.Spec.Sweep[variable]
+	for _, swept := range slices.Sorted(maps.Keys(run.Spec.Sweep)) {
+		name += "," + shortName(swept, run.Spec.Sweep) + "=" + run.Spec.Sweep[swept]
 	}
-	return fmt.Sprintf("%.*s", longest, unsafeInName.ReplaceAllString(name, "_"))
+	name = unsafeInName.ReplaceAllString(name, "_")
+	return strings.ToValidUTF8(name[:min(len(name), mostBytes)], "")
+}
+
+// shortName is the last part of a swept key, as lr is of federate.strategy.lr, unless another ends the same way.
+func shortName(swept string, sweep map[string]string) string {
+	lastPart := func(key string) string { return key[strings.LastIndexByte(key, '.')+1:] }
+	for other := range sweep {
+		if other != swept && lastPart(other) == lastPart(swept) {
+			return swept
+		}
+	}
+	return lastPart(swept)
 }
 
 // Tell takes rounds and scores, and passes over other events.
