@@ -110,7 +110,21 @@ func prepare(c *cli.Context, a *app.App) ([]*store.Run, error) {
 		return nil, err
 	}
 	warnOfSpec(&runs[0].Spec)
+	warnOfLikelyMistakes(specs)
 	return runs, nil
+}
+
+// warnOfLikelyMistakes looks at every run of a sweep, and tells of each mistake once.
+func warnOfLikelyMistakes(specs []spec.Spec) {
+	told := map[string]bool{}
+	for i := range specs {
+		for _, warning := range specs[i].LikelyMistakes() {
+			if !told[warning] {
+				told[warning] = true
+				log.Warn(warning)
+			}
+		}
+	}
 }
 
 // warnOfSpec remarks on what will not work as its author expects, in a spec that can run.

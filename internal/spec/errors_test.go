@@ -91,6 +91,7 @@ var impossible = map[string]string{
 	"setup: echo a: b":                         "put the whole value in single quotes",
 	"env:\n\tA: 1":                             "indent with spaces",
 	"count:\u00a02\ntime: 1h":                  "no-break",
+	"~~~":                                      "Markdown",
 	"```":                                      "Markdown",
 	"count:2\ntime: 1h":                        "put a space after the colon",
 	`progress: "\d"`:                           "backslash in single quotes",

@@ -77,7 +77,7 @@ var syntaxHints = []struct {
 }{
 	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
 	{oddSpace, oddSpaceAdvice},
-	{regexp.MustCompile("^ *```"), "remove the lines of Markdown's ``` fence"},
+	{regexp.MustCompile("^ *(```|~~~)"), "remove the lines of Markdown's code fence"},
 	{regexp.MustCompile(`^\s*#(!|SBATCH)`), "this looks like a batch script; convert it with fedsub init --from FILE"},
 	{regexp.MustCompile(`^\s*(//|/\*)`), "comments start with #"},
 	{regexp.MustCompile(`[“”‘’]`), `use straight quotes (" or '), not typographic ones`},
