@@ -79,7 +79,8 @@ func listRuns(c *cli.Context) error {
 		log.Warn(problem)
 	}
 	warnOfIncompleteSweeps(a, notAborted)
-	if err := sortRuns(c, summaries); err != nil {
+	key := view.SortKey(summaries, c.String("sort"))
+	if err := sortRuns(c, summaries, key); err != nil {
 		return err
 	}
 	switch {
@@ -87,7 +88,7 @@ func listRuns(c *cli.Context) error {
 		return printJSON(c, summaries)
 	case len(summaries) > 0:
 		style := tty.Detect(c.App.Writer)
-		return style.Print(c.App.Writer, view.List(style, summaries, c.String("sort"), a.Home.Now())...)
+		return style.Print(c.App.Writer, view.List(style, summaries, key, a.Home.Now())...)
 	case len(ids) > 0:
 		log.Info("no run matches")
 	default:
@@ -96,7 +97,7 @@ func listRuns(c *cli.Context) error {
 	return nil
 }
 
-func sortRuns(c *cli.Context, runs []view.Summary) error {
+func sortRuns(c *cli.Context, runs []view.Summary, key string) error {
 	slices.SortStableFunc(runs, func(a, b view.Summary) int { return b.Created.Compare(a.Created) })
 	if !c.IsSet("sort") {
 		if c.Bool("reverse") {
@@ -104,7 +105,7 @@ func sortRuns(c *cli.Context, runs []view.Summary) error {
 		}
 		return nil
 	}
-	key, known := c.String("sort"), view.SortKeys(runs)
+	known := view.SortKeys(runs)
 	if len(runs) > 0 && !slices.Contains(known, key) {
 		return usageError(c, "none of these runs has reported %q; sort by one of %s", key, strings.Join(known, ", "))
 	}

@@ -88,6 +88,9 @@ func openReportedRuns(c *cli.Context) ([]*store.Run, error) {
 	if err != nil || !c.Bool("sweep") {
 		return runs, err
 	}
+	if fork := runs[0].Fork; fork != nil && len(runs) == 1 {
+		log.Warnf("%s is a fork, and so in no sweep; to compare it with its parent, name %s too", runs[0].ID, fork.Parent)
+	}
 	return withSweeps(c, a.Home, runs)
 }
 

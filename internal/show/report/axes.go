@@ -8,7 +8,7 @@ import (
 	"github.com/fedsub/fedsub/internal/backend/kind"
 )
 
-// accrual is an amount, of dollars or GPU-hours, that grew evenly between two times.
+// accrual is an amount, of seconds, dollars or GPU-hours, that grew evenly between two times.
 type accrual struct {
 	from, to time.Time
 	amount   float64
@@ -26,17 +26,35 @@ func accruedBy(accruals []accrual, t time.Time) (sum float64) {
 	return sum
 }
 
-// axes counts time from the first job's start, so that runs which queued for different times compare.
 func (r *Report) axes(rounds []*commit) (a axes) {
-	start := cmp.Or(r.Status.Started, r.Status.Created)
-	costs, gpuHours := r.costAccruals(), r.gpuAccruals()
+	lives, costs, gpuHours := r.timeAccruals(), r.costAccruals(), r.gpuAccruals()
 	for _, c := range rounds {
 		a.Round = append(a.Round, float64(c.Round))
-		a.Seconds = append(a.Seconds, math.Round(max(c.closed.Sub(start).Seconds(), 0)*1e4)/1e4)
+		a.Seconds = append(a.Seconds, math.Round(accruedBy(lives, c.closed)*1e4)/1e4)
 		a.Cost = append(a.Cost, sixDigits(accruedBy(costs, c.closed)))
 		a.GPUHours = append(a.GPUHours, sixDigits(accruedBy(gpuHours, c.closed)))
 	}
 	return a
+}
+
+// timeAccruals count each life of the run from its first job's start. So neither the first wait in
+// the queue nor the pause before a resume keeps runs from comparing.
+func (r *Report) timeAccruals() (accruals []accrual) {
+	earlierLives := make([]accrual, r.facts.state.Life)
+	for _, w := range r.workers {
+		for _, a := range w.attempts {
+			if a.Life < len(earlierLives) {
+				life := &earlierLives[a.Life]
+				life.from, life.to = earliest(cmp.Or(life.from, a.Start), a.Start), latest(life.to, r.end(a))
+			}
+		}
+	}
+	for _, life := range append(earlierLives, accrual{from: r.Status.Started, to: r.Until}) {
+		if !life.from.IsZero() && life.to.After(life.from) {
+			accruals = append(accruals, accrual{life.from, life.to, life.to.Sub(life.from).Seconds()})
+		}
+	}
+	return accruals
 }
 
 func (r *Report) gpuAccruals() (accruals []accrual) {

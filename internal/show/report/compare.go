@@ -100,14 +100,14 @@ func (c *Comparison) rank() {
 	})
 }
 
-// RankBy ranks the runs by the measure of that name, such as loss or evaluate.loss. An empty name changes nothing.
+// RankBy ranks the runs by the measure of that name, such as loss, train.loss or evaluate.loss. An empty name changes nothing.
 func (c *Comparison) RankBy(name string) error {
 	if name == "" {
 		return nil
 	}
-	place := slices.IndexFunc(c.measures, func(m measure) bool { return m.key() == name })
-	if place < 0 {
-		place = slices.IndexFunc(c.measures, func(m measure) bool { return m.name == name })
+	place := slices.IndexFunc(c.measures, func(m measure) bool { return m.fullName() == name })
+	if place < 0 { // of two with one name, the evaluation's comes first
+		place = slices.IndexFunc(c.measures, func(m measure) bool { return m.name == name || m.key() == name })
 	}
 	if place < 0 {
 		return fmt.Errorf("none of these runs has reported %q; they have %s", name, cmp.Or(strings.Join(c.measureKeys(), ", "), "no metrics"))
@@ -166,6 +166,19 @@ func measuresOf(reports []*Report) (measures []measure) {
 		measures[i].isBookkeeping = view.IsBookkeeping(specOf[m], m.name)
 	}
 	return measures
+}
+
+// fullName tells a measure from any other of the same name.
+func (m measure) fullName() string {
+	if m.scored || m.isProgress {
+		return m.key()
+	}
+	return clashPrefix + m.name
+}
+
+// hasNamesake reports that another of the measures has the name of m.
+func (c *Comparison) hasNamesake(m measure) bool {
+	return slices.ContainsFunc(c.measures, func(other measure) bool { return other.name == m.name && other != m })
 }
 
 // source says who gave the measure. Of two with one name, the evaluation's sorts first.

@@ -71,3 +71,55 @@ func TestAHealthyRunHasNoStragglers(t *testing.T) {
 		t.Errorf("the stragglers are %+v", rows)
 	}
 }
+
+func TestTimeLeavesOutThePauseBeforeAResume(t *testing.T) {
+	s := newStory(t, 1, 3)
+	s.attempt(0, record.Attempt{Start: at(100), End: at(125), Cause: record.Failed})
+	s.close(110, nil, part(0, 100, 110))
+	s.close(120, nil, part(0, 110, 120))
+	s.attempt(0, record.Attempt{Life: 1, Start: at(9000), End: at(9010), Cause: record.Done})
+	s.close(9010, nil, part(0, 9000, 9010))
+	s.state.Life, s.state.Phase, s.state.Started, s.state.Ended = 1, record.Finished, at(9000), at(9010)
+	r := s.report(9999)
+	if got := fmt.Sprint(r.axes(r.rounds).Seconds, r.took()); got != "[10 20 35] 35s" {
+		t.Errorf("the rounds' times and the run's are %s", got)
+	}
+}
+
+func TestABareNameRanksByTheEvaluation(t *testing.T) {
+	scored := func(id string, training, evaluation float64) *Report {
+		r := trial(t, id, nil, training)
+		r.rounds[0].scores = map[string]float64{"loss": evaluation}
+		return r
+	}
+	for name, want := range map[string]string{
+		"":              "b has the lowest evaluation loss: 3 in round 1.",
+		"loss":          "b has the lowest evaluation loss: 3 in round 1.",
+		"evaluate.loss": "b has the lowest evaluation loss: 3 in round 1.",
+		"train.loss":    "a has the lowest training loss: 1 in round 1.",
+	} {
+		c := compare(scored("a", 1, 4), scored("b", 2, 3))
+		if err := c.RankBy(name); err != nil || c.Verdict() != want {
+			t.Errorf("by %q: %q, %v", name, c.Verdict(), err)
+		}
+	}
+}
+
+func TestAForkHasItsValueInTheColumnOfTheSweep(t *testing.T) {
+	member := func(id, rate, optimizer string, isSwept bool) *Report {
+		env := map[string]string{"LR": rate, "OPT": optimizer}
+		r := trial(t, id, env, 1)
+		if isSwept {
+			r.Status.Spec.Sweep = env
+		}
+		return r
+	}
+	c := compare(member("a", "0.1", "adam", true), member("b", "0.2", "sgd", true), member("c", "0.3", "sgd", false))
+	if got := fmt.Sprint(c.settings, c.runs[2].settings); got != "[LR OPT] [0.3 sgd]" {
+		t.Errorf("the settings and the fork's values are %s", got)
+	}
+	c = compare(member("a", "0.1", "adam", true), member("b", "0.2", "sgd", true), member("c", "0.3", "hunter2", false))
+	if got := fmt.Sprint(c.runs[2].settings); strings.Contains(got, "hunter") {
+		t.Errorf("the fork's values are %s", got)
+	}
+}

@@ -79,7 +79,7 @@ func (c *Comparison) WritePage(out io.Writer, live bool) error {
 		query.Add("run", run.Status.ID)
 	}
 	if len(c.measures) > 0 {
-		query.Set("sort", c.measures[0].key())
+		query.Set("sort", c.measures[0].fullName())
 	}
 	p.Query = template.URL(query.Encode())
 	if !live {
@@ -126,7 +126,11 @@ func (c *Comparison) Verdict() string {
 	if ties > 0 {
 		who = fmt.Sprintf("%s and %s have", leader.label, view.Count(ties, "other run"))
 	}
-	text := fmt.Sprintf("%s the %s %s", who, m.bestWord(), m.name)
+	name := m.name
+	if c.hasNamesake(m) {
+		name = m.source() + " " + name
+	}
+	text := fmt.Sprintf("%s the %s %s", who, m.bestWord(), name)
 	if slices.ContainsFunc(c.runs, func(run *contender) bool { return !run.Status.State.Ended() }) {
 		text += " so far"
 	}
@@ -157,7 +161,7 @@ func (c *Comparison) measureTable(from, to int, query url.Values) measureTable {
 		}
 		var link template.URL
 		if query != nil {
-			query.Set("sort", m.key())
+			query.Set("sort", m.fullName())
 			link = template.URL("/compare?" + query.Encode())
 		}
 		if !m.isProgress && c.hasWinner(i) {

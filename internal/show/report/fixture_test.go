@@ -2,6 +2,7 @@ package report
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"os"
 	"path/filepath"
@@ -85,7 +86,7 @@ func (s *story) close(second float64, metrics map[string]float64, parts ...recor
 
 func (s *story) report(second float64) *Report {
 	s.now = at(second)
-	s.status = &view.Status{ID: s.run.ID, Name: s.run.Spec.Name, State: s.state.Phase, Backend: spec.Slurm, Created: submitted, Spec: s.run.Spec}
+	s.status = &view.Status{ID: s.run.ID, Name: s.run.Spec.Name, State: s.state.Phase, Backend: spec.Slurm, Created: submitted, Started: cmp.Or(s.state.Started, submitted), Spec: s.run.Spec}
 	if rounds := s.state.Rounds; rounds != nil {
 		s.status.Round, s.status.Rounds = rounds.Committed(), rounds.Target
 	}

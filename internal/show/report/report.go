@@ -161,12 +161,12 @@ func (r *Report) totalGPUHours() (hours float64) {
 	return hours
 }
 
-// took is the time from the first job's start.
-func (r *Report) took() time.Duration {
-	if r.Status.Started.IsZero() {
-		return 0
+// took is the time for which the run has been under way.
+func (r *Report) took() (took time.Duration) {
+	for _, life := range r.timeAccruals() {
+		took += life.to.Sub(life.from)
 	}
-	return max(r.Until.Sub(r.Status.Started), 0)
+	return took
 }
 
 // offset places a moment on the timeline, which begins at submit.

@@ -24,7 +24,7 @@ func differingSettings(statuses []*view.Status) (settings []setting) {
 	for _, s := range statuses {
 		swept, keys = append(swept, s.Spec.Sweep), append(keys, specKeys(s))
 	}
-	settings = differing(swept)
+	settings = differing(withUnsweptValues(swept, keys))
 	for _, key := range differing(keys) {
 		// A swept variable is also in the env of every group, and an evaluator inherits most of its keys.
 		isRepeat := func(earlier setting) bool {
@@ -41,6 +41,29 @@ func differingSettings(statuses []*view.Status) (settings []setting) {
 		}
 	}
 	return settings
+}
+
+// withUnsweptValues gives a run from outside a sweep, such as a fork, its own value of what the others
+// sweep. It leaves out a variable's value that may be a token.
+func withUnsweptValues(swept, keys []map[string]string) (filled []map[string]string) {
+	valuesOf := map[string][]string{}
+	for _, sweep := range swept {
+		for name, value := range sweep {
+			valuesOf[name] = append(valuesOf[name], value)
+		}
+	}
+	for i, sweep := range swept {
+		values := map[string]string{}
+		for name, sweptValues := range valuesOf {
+			own := cmp.Or(keys[i]["env."+name], keys[i][strings.TrimPrefix(name, ".")])
+			if plainValue.MatchString(own) || slices.Contains(sweptValues, own) {
+				values[name] = own
+			}
+		}
+		maps.Copy(values, sweep)
+		filled = append(filled, values)
+	}
+	return filled
 }
 
 func differing(runs []map[string]string) (settings []setting) {

@@ -35,7 +35,11 @@ func (s Summary) Leading(first string) (figures []Figure) {
 		names = slices.Insert(slices.Delete(names, i, i+1), 0, first)
 	}
 	for _, name := range names[:min(len(names), leadingFigures)] {
-		figures = append(figures, Figure{name, FigureText(values[name])})
+		figure := Figure{name, FigureText(values[name])}
+		if name == first && s.lacksScore {
+			figure.Name = "train." + name
+		}
+		figures = append(figures, figure)
 	}
 	return figures
 }

@@ -11,6 +11,7 @@ import (
 // Words that tell what a metric is, where the spec does not.
 var (
 	scoreWords       = strings.Fields("accuracy acc top1 top5 f1 auc auroc map iou miou dice bleu rouge precision recall reward score")
+	heldOutWords     = strings.Fields("val valid validation dev test eval")
 	bookkeepingWords = strings.Fields("lr rate step steps epoch epochs batch batches samples tokens count norm memory flos")
 )
 
@@ -24,10 +25,13 @@ func IsBookkeeping(s *spec.Spec, name string) bool {
 	return name != judged && !measuresQuality(name) && spec.HasWord(name, bookkeepingWords)
 }
 
-// judgedBy returns the metric by which a run's spec keeps its best models, if any.
+// judgedBy returns the metric by which a run's spec keeps its best models, or else stops, if any.
 func judgedBy(s *spec.Spec) string {
 	if s.Federate == nil {
 		return ""
+	}
+	if s.Federate.Keep.Metric == "" && s.Federate.Stop != nil {
+		return s.Federate.Stop.Metric
 	}
 	return s.Federate.Keep.Metric
 }
@@ -68,13 +72,16 @@ func ByImportance(s *spec.Spec, names, scored []string) []string {
 }
 
 // Decisive picks the metric that runs are ranked by: the spec's, or else the evaluation's most
-// important one, or else the workers'. It is empty if there are no names.
+// important one, or else the workers', of which those on held-out data come first. It is empty if there are no names.
 func Decisive(s *spec.Spec, names, scored []string) string {
 	if judged := judgedBy(s); slices.Contains(names, judged) {
 		return judged
 	}
+	heldOut := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !measuresQuality(name) || !spec.HasWord(name, heldOutWords) })
 	if len(scored) > 0 {
 		names = scored
+	} else if len(heldOut) > 0 {
+		names = heldOut
 	}
 	if len(names) == 0 {
 		return ""

@@ -46,6 +46,8 @@ type Summary struct {
 	Scored []string  `json:"-"`
 	// Submission is the same for the runs of one sweep.
 	Submission string `json:"-"`
+	// lacksScore means that it was sorted by a score which only other runs have.
+	lacksScore bool
 }
 
 // Summarize reads no more of a run than a list needs: of one that has ended, only its state, and the
@@ -170,8 +172,9 @@ func (s Summary) note(sortedBy string) tty.Line {
 		parts = append(parts, tty.Blue.Text(value))
 	}
 	hasReason := s.Reason != "" && s.State != record.Finished
-	for _, figure := range s.Leading(sortedBy) {
-		if !hasReason || figure.Name == sortedBy {
+	_, hasSortedFigure := s.Values()[sortedBy]
+	for i, figure := range s.Leading(sortedBy) {
+		if !hasReason || i == 0 && hasSortedFigure {
 			parts = append(parts, tty.Join("", tty.Dim.Text(figure.Name+"="), tty.Plain.Text(figure.Text)))
 		}
 	}

@@ -32,18 +32,39 @@ func SortKeys(runs []Summary) (keys []string) {
 	return keys
 }
 
+// SortKey returns the key that a user means. A list has an evaluation's score under its bare name,
+// where reports write evaluate.NAME.
+func SortKey(runs []Summary, typed string) string {
+	name := strings.TrimPrefix(typed, "evaluate.")
+	if isScored(runs, name) {
+		return name
+	}
+	return typed
+}
+
+func isScored(runs []Summary, name string) bool {
+	return slices.ContainsFunc(runs, func(s Summary) bool { return slices.Contains(s.Scored, name) })
+}
+
 // Sort orders runs by one of their SortKeys: by a metric with the best first, and by anything else
 // with the lowest first. Runs that lack the value, or have NaN, come last in either direction.
+// A figure from training does not compare with a score of the same name, so it comes after the scores.
 func Sort(runs []Summary, key string, reverse bool) {
 	pick, descending := sortBy(runs, key)
-	values := map[string]any{}
-	for _, s := range runs {
+	values, anyIsScored := map[string]any{}, isScored(runs, key)
+	for i, s := range runs {
 		values[s.ID] = pick(s)
+		runs[i].lacksScore = anyIsScored && !slices.Contains(s.Scored, key)
 	}
 	slices.SortStableFunc(runs, func(a, b Summary) int {
 		first, second := values[a.ID], values[b.ID]
 		if order := sortClass(first) - sortClass(second); order != 0 {
 			return order
+		}
+		if a.lacksScore && !b.lacksScore {
+			return 1
+		} else if b.lacksScore && !a.lacksScore {
+			return -1
 		}
 		if descending != reverse {
 			first, second = second, first

@@ -44,6 +44,37 @@ func TestSort(t *testing.T) {
 	}
 }
 
+func TestATrainingFigureDoesNotBeatAScore(t *testing.T) {
+	runs := []Summary{
+		{ID: "young", Metrics: map[string]float64{"loss": 0.1}},
+		{ID: "worse", Metrics: map[string]float64{"loss": 0.9}, Scored: []string{"loss"}},
+		{ID: "better", Metrics: map[string]float64{"loss": 0.8}, Scored: []string{"loss"}},
+	}
+	key := SortKey(runs, "evaluate.loss")
+	Sort(runs, key, false)
+	if got := fmt.Sprint(runs[0].Leading(key), runs[1].Leading(key), runs[2].Leading(key)); got != "[{loss 0.8}] [{loss 0.9}] [{train.loss 0.1}]" {
+		t.Errorf("the order is %s", got)
+	}
+}
+
+func TestWhichMetricDecides(t *testing.T) {
+	stop := &spec.Stop{Metric: "f1"}
+	for _, c := range []struct {
+		federate            spec.Federate
+		names, scored, want string
+	}{
+		{names: "acc loss step", want: "loss"},
+		{names: "loss val_loss val_time", want: "val_loss"},
+		{names: "loss val_loss acc", scored: "acc", want: "acc"},
+		{federate: spec.Federate{Stop: stop}, names: "loss f1 acc", scored: "acc", want: "f1"},
+		{federate: spec.Federate{Stop: stop, Keep: spec.Keep{Metric: "acc"}}, names: "loss f1 acc", want: "acc"},
+	} {
+		if got := Decisive(&spec.Spec{Federate: &c.federate}, strings.Fields(c.names), strings.Fields(c.scored)); got != c.want {
+			t.Errorf("of %s: %s, want %s", c.names, got, c.want)
+		}
+	}
+}
+
 func TestAListLeadsWithTheMetricsThatMatter(t *testing.T) {
 	s := Summary{Scored: []string{"val_acc"}, Metrics: map[string]float64{"batch_size": 1, "aux": 2, "epoch": 3, "grad_norm": 4, "train_loss": 5, "val_acc": 6}}
 	if got := fmt.Sprint(s.Leading("")); got != "[{val_acc 6} {train_loss 5} {aux 2}]" {
