@@ -51,9 +51,9 @@ class Notebook(unittest.TestCase):
 
     def test_text_in_set_arrives_as_it_is(self) -> None:
         Path("job.json").write_text(json.dumps({"command": "false"}))
-        texts = {"command": 'echo "$A|$B|$C"', "env.A": 'a: "b" # c', "env.B": Path("x"), "env.C": 2}
+        keys = {"command": 'echo "$A|$B|$C"', "env.A": 'a: "b" # c', "env.B": Path("x"), "env.C": 2}
         with unittest.mock.patch.dict(os.environ, HOME=os.getcwd()):
-            run = fedsub.submit("~/job.json", set=texts)
+            run = fedsub.submit("~/job.json", set=keys)
         run.wait(quiet=True)
         self.assertEqual(run.logs(), 'a: "b" # c|x|2\n')
 
