@@ -56,6 +56,7 @@ Examples:
 			&cli.BoolFlag{Name: "wait", Usage: "follow the run until it ends, and exit as \"fedsub wait\" does"},
 			&cli.BoolFlag{Name: "dry-run", Usage: "print the plan and the files for Slurm, and change nothing"},
 			setFlag(),
+			&cli.StringSliceFlag{Name: "set-text", KeepSpace: true, Hidden: true, Usage: "--set for fedsub.py, whose texts must not be read as YAML"},
 		}
 		for _, s := range shortcuts {
 			flags = append(flags, &cli.StringFlag{Name: s.flag, Usage: s.usage})
@@ -156,7 +157,7 @@ func warnOfSpec(s *spec.Spec) {
 }
 
 func loadSpecs(c *cli.Context, a *app.App) ([]spec.Spec, error) {
-	options := spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set")}
+	options := spec.Options{Defaults: a.Defaults, Set: c.StringSlice("set"), SetText: c.StringSlice("set-text")}
 	for _, s := range shortcuts {
 		if c.IsSet(s.flag) {
 			options.Flags = append(options.Flags, spec.Flag{Name: "--" + s.flag, Key: s.key, Value: c.String(s.flag)})

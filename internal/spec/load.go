@@ -17,6 +17,7 @@ import (
 type Options struct {
 	Defaults Defaults // lie under the spec
 	Set      []string // "dotted.key=YAML value"; they lie over it, the last on top
+	SetText  []string // "dotted.key=text"; they lie over Set
 	Flags    []Flag   // lie over the spec, and under Set
 }
 
@@ -120,6 +121,9 @@ func (ps *problems) specs(tree *node, file, dir string, opts Options) ([]Spec, e
 	}
 	for _, assignment := range opts.Set {
 		ps.set(tree, "", assignment)
+	}
+	for _, assignment := range opts.SetText {
+		ps.setText(tree, assignment)
 	}
 	checked := func(tree *node) cursor {
 		return ps.cursor(opts.Defaults.under(ps.check(tree, specShape, "")), specShape)

@@ -12,6 +12,15 @@ import (
 // replace a value that is wrong. The check finds unknown keys. If flag is not empty, messages
 // name it in place of --set.
 func (ps *problems) set(tree *node, flag, assignment string) {
+	ps.assign(tree, flag, assignment, ps.flagValue)
+}
+
+// setText is set for a value that is text, whatever it looks like.
+func (ps *problems) setText(tree *node, assignment string) {
+	ps.assign(tree, "", assignment, func(at position, text string, _ *shape) *node { return newText(at, text) })
+}
+
+func (ps *problems) assign(tree *node, flag, assignment string, read func(position, string, *shape) *node) {
 	path, text, found := strings.Cut(assignment, "=")
 	at := position{source: &source{name: cmp.Or(flag, "--set "+clip(path)), key: path}}
 	names := strings.Split(strings.TrimSpace(path), ".")
@@ -26,7 +35,7 @@ func (ps *problems) set(tree *node, flag, assignment string) {
 		if s == nil {
 			return newText(at, text)
 		}
-		return ps.flagValue(at, text, s)
+		return read(at, text, s)
 	})
 }
 

@@ -22,7 +22,7 @@ def submit(
     A dict's relative paths start at the current folder. For a sweep this returns its first run,
     whose `sweep()` has them all.
     """
-    overrides = [f"--set={key}={_flag_value(value)}" for key, value in (set or {}).items()]
+    overrides = [_override(key, value) for key, value in (set or {}).items()]
     if isinstance(spec, Mapping):
         ids = _call(["submit", *overrides, "-"], given=_spec_json(spec))
     else:
@@ -159,9 +159,10 @@ def _flags(**values: object) -> list[str]:
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
-def _flag_value(value: Any) -> str:
-    """Write a value as --set takes it: text as it stands, and anything else as JSON."""
-    return os.fspath(value) if isinstance(value, (str, os.PathLike)) else _spec_json(value)
+def _override(key: str, value: Any) -> str:
+    if isinstance(value, (str, os.PathLike)):
+        return f"--set-text={key}={os.fspath(value)}"
+    return f"--set={key}={_spec_json(value)}"
 
 
 def _spec_json(value: Any) -> str:

@@ -55,6 +55,7 @@ class Notebook(unittest.TestCase):
         with unittest.mock.patch.dict(os.environ, HOME=os.getcwd()):
             run = fedsub.submit("~/job.json", set=keys)
         run.wait(quiet=True)
+        fedsub.submit("job.json", set={"command": "[ -n x ]", "time": "5m"}).wait(quiet=True)
         self.assertEqual(run.logs(), 'a: "b" # c|x|2\n')
 
     def test_errors_have_the_reason(self) -> None:
