@@ -11,7 +11,7 @@ import (
 // Words that tell what a metric is, where the spec does not.
 var (
 	scoreWords       = strings.Fields("accuracy acc top1 top5 f1 auc auroc map iou miou dice bleu rouge precision recall reward score")
-	heldOutWords     = strings.Fields("val valid validation dev test eval")
+	validationWords  = strings.Fields("val valid validation dev eval")
 	bookkeepingWords = strings.Fields("lr rate step steps epoch epochs batch batches samples tokens count norm memory flos")
 )
 
@@ -72,16 +72,16 @@ func ByImportance(s *spec.Spec, names, scored []string) []string {
 }
 
 // Decisive picks the metric that runs are ranked by: the spec's, or else the evaluation's most
-// important one, or else the workers', of which those on held-out data come first. It is empty if there are no names.
+// important one, or else the workers', of which those on validation data come first. It is empty if there are no names.
 func Decisive(s *spec.Spec, names, scored []string) string {
 	if judged := judgedBy(s); slices.Contains(names, judged) {
 		return judged
 	}
-	heldOut := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !measuresQuality(name) || !spec.HasWord(name, heldOutWords) })
+	validation := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !measuresQuality(name) || !spec.HasWord(name, validationWords) })
 	if len(scored) > 0 {
 		names = scored
-	} else if len(heldOut) > 0 {
-		names = heldOut
+	} else if len(validation) > 0 {
+		names = validation
 	}
 	if len(names) == 0 {
 		return ""

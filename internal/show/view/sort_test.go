@@ -64,7 +64,7 @@ func TestWhichMetricDecides(t *testing.T) {
 		names, scored, want string
 	}{
 		{names: "acc loss step", want: "loss"},
-		{names: "loss val_loss val_time", want: "val_loss"},
+		{names: "loss test_loss val_loss val_time", want: "val_loss"},
 		{names: "loss val_loss acc", scored: "acc", want: "acc"},
 		{federate: spec.Federate{Stop: stop}, names: "loss f1 acc", scored: "acc", want: "f1"},
 		{federate: spec.Federate{Stop: stop, Keep: spec.Keep{Metric: "acc"}}, names: "loss f1 acc", want: "acc"},
