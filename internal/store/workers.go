@@ -84,16 +84,19 @@ func (r *Run) ReadWorkers() (record.Workers, error) {
 
 // ReadDroppedTrainers reads the workers of the federated group whose ranks lie beyond its present count.
 func (r *Run) ReadDroppedTrainers() (record.Workers, error) {
+	dropped := record.Workers{}
 	if r.Revision == "" || r.Spec.Federate == nil {
-		return nil, nil
+		return dropped, nil
 	}
 	g := r.Spec.Group(r.Spec.Federate.Group)
 	made, err := r.listCells()
-	dropped := record.Workers{}
 	for id := (record.WorkerID{Group: g.Name, Rank: g.Count}); err == nil && made[id]; id.Rank++ {
 		dropped[id], err = r.readWorker(id)
 	}
-	return dropped, err
+	if err != nil {
+		return nil, err
+	}
+	return dropped, nil
 }
 
 // readWorker reads a finished rank of a large group only once in a process, since it never changes again.

@@ -57,7 +57,7 @@ func (u *timeUse) add(e record.Effort) {
 // addGoodput says how much of the trainers' time has gone into the model, and what would raise that.
 func (w *Watcher) addGoodput(status *Status, rounds *record.Rounds) {
 	f, model := w.run.Spec.Federate, rounds.Newest()
-	if model == nil || model.Trained == 0 {
+	if model == nil || model.Trained == 0 || w.dropped == nil {
 		return
 	}
 	var uses []timeUse

@@ -26,7 +26,7 @@ type Watcher struct {
 	state    store.Version[record.State]
 	versions map[record.WorkerID]store.Version[record.Worker]
 	workers  record.Workers
-	// dropped are the trainers that a resume has taken out of the run.
+	// dropped are the trainers that a resume has taken out of the run. It is nil if they cannot be read.
 	dropped  record.Workers
 	journal  journal
 	history  history
@@ -54,7 +54,7 @@ type Watcher struct {
 // Watch returns a watcher that has read nothing yet.
 func Watch(r *store.Run) *Watcher {
 	return &Watcher{
-		run: r, versions: map[record.WorkerID]store.Version[record.Worker]{}, workers: record.Workers{},
+		run: r, versions: map[record.WorkerID]store.Version[record.Worker]{}, workers: record.Workers{}, dropped: record.Workers{},
 		figures: map[record.WorkerID]*logFigures{}, patterns: &compiledPatterns{}, told: map[record.WorkerID]int{},
 		usage: usageFiles{},
 	}
@@ -131,11 +131,10 @@ func (w *Watcher) readWorkers(s *record.State) error {
 		return err
 	}
 	if len(w.workers) == 0 {
-		w.dropped, err = r.ReadDroppedTrainers()
-		if err != nil {
-			return err
-		}
-		w.workers = r.UnstartedWorkers()
+		w.workers, w.dropped = r.UnstartedWorkers(), nil
+	}
+	if w.dropped == nil {
+		w.dropped, _ = r.ReadDroppedTrainers() // only goodput needs them, and is left out without them
 	}
 	for _, id := range ids {
 		last := w.workers[id].Last()

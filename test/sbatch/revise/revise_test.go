@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -87,6 +88,12 @@ func TestGoodputStillCountsTheTimeOfDroppedRanks(t *testing.T) {
 	if got, want := *r.Status(id).Goodput, rounds.Newest().Trained/held; math.Abs(got-want) > 1e-6 {
 		t.Errorf("the goodput is %g, want %g", got, want)
 	}
+
+	versions, _ := filepath.Glob(run.Path("workers", "main.2", "*.json"))
+	for _, path := range versions {
+		rig.Must(t, os.Remove(path))
+	}
+	rig.Equal(t, "that there is a goodput without that rank's record", false, r.Status(id).Goodput != nil)
 }
 
 func TestOptimizerStateOutlivesAChangeOfRate(t *testing.T) {
