@@ -54,19 +54,16 @@ func settleTrainers(d *draft, g *spec.Group) {
 // endTrainers ends a group that has nothing left to do. Like an evaluator, it fails if it could not score the last model.
 func endTrainers(d *draft, g *spec.Group) {
 	failed, reason := d.failures(record.Members(g))
-	if failed > 0 && lacksClientsScores(d.Run, d.State.Rounds) {
+	if failed > 0 && lacksLastScores(d.State.Rounds) {
 		endGroup(d, g, record.Errored, "every round is done, but the last model was not scored: "+reason)
 		return
 	}
 	endGroup(d, g, record.Finished, g.Name+" finished")
 }
 
-// lacksClientsScores reports that training is over, and that no client has scored its last model.
-func lacksClientsScores(r *record.Run, rounds *record.Rounds) bool {
-	if !r.Spec.Federate.ClientsEvaluate() || !rounds.Complete() {
-		return false
-	}
-	return rounds.Newest().Scores == nil && rounds.NaNScores == nil
+// lacksLastScores reports that training is over, and that no client has scored its last model.
+func lacksLastScores(rounds *record.Rounds) bool {
+	return rounds.Complete() && rounds.Newest().ScoringSkipped
 }
 
 // quorumIsPossible reports whether the workers that have not been given up on could close the open round.

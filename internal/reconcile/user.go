@@ -104,7 +104,8 @@ func Resume(r *record.Run, before *record.State, ask Resumption, now time.Time) 
 		s.Rounds.Output.Failure = ""
 		s.Rounds.Strategy = record.StrategyProgress{}
 		s.Rounds.Opened = now
-		if lacksClientsScores(r, s.Rounds) {
+		trainersRunAgain := s.Groups[r.Spec.Federate.Group].Outcome != record.Finished
+		if trainersRunAgain && lacksLastScores(s.Rounds) {
 			s.Rounds.Newest().Unscored = true
 		}
 	}

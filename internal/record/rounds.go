@@ -101,6 +101,8 @@ type Model struct {
 	Metrics  map[string]float64 `json:"metrics,omitempty"`
 	Scores   map[string]float64 `json:"scores,omitempty"`
 	Unscored bool               `json:"unscored,omitempty"` // it waits for evaluation
+	// ScoringSkipped means that the clients were to score it, and that none did.
+	ScoringSkipped bool `json:"scoring_skipped,omitempty" format:"2"`
 	// NaN names the workers' metrics that were not finite.
 	NaN []string `json:"nan_metrics,omitempty" format:"2"`
 	// Fingerprint stands for the digest of a model that only keep.every keeps. Digest then has only

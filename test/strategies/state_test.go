@@ -131,13 +131,14 @@ for task in fedsub.rounds({"w": numpy.zeros(8, "float32")}):
 
 func TestARunWhoseLastModelNoClientCouldScoreFailsAndResumes(t *testing.T) {
 	r := rig.Local(t)
-	id := r.Submit("{command: toy, count: 2, retries: 0, federate: {rounds: 2, output: final.safetensors, evaluate: {clients: all, every: 5, command: test -e mended && toy}}}")
+	r.Write("score", `[ $FEDSUB_ROUND = 1 ] || [ -e mended ] || exit 1; echo '{"metrics": {"acc": 0.5, "odd": "NaN"}}' > $FEDSUB_RESULT`)
+	id := r.Submit("{command: toy, count: 2, retries: 0, federate: {rounds: 2, output: final.safetensors, evaluate: {clients: all, command: sh score}}}")
 	status := r.Wait(3, id)
 	rig.Mentions(t, status.Reason, "the last model was not scored")
 	rig.Equal(t, "the output", r.Read(status.Model), r.Read("final.safetensors"))
 
 	r.Write("mended", "")
 	r.Expect(0, "resume", id, "--wait")
-	rig.Equal(t, "the clients that scored", [][]int{{0, 1}}, clientsOf(r.Records(id, "score")))
+	rig.Equal(t, "the clients that scored", [][]int{{0, 1}, {0, 1}}, clientsOf(r.Records(id, "score")))
 	r.CheckModel(r.Status(id), toy.Everyone(2, 2))
 }

@@ -114,6 +114,7 @@ func Score(s *record.State, f *spec.Federate, file string, summary record.RoundR
 	}
 	model := s.Rounds.Models[i]
 	model.Unscored = false
+	model.ScoringSkipped = skipped != nil && f.ClientsEvaluate()
 	if skipped != nil {
 		s.Log(now, "trouble", "round %d was not evaluated: %v", model.Round, skipped)
 	} else {

@@ -23,7 +23,7 @@ func Fork(r *record.Run, parent *record.Rounds, journal []record.Entry) (*record
 	}
 	rounds := &record.Rounds{Target: f.Rounds, First: true, Serial: parent.Serial, Models: []*record.Model{new(*model)}, Scores: model.Scores}
 	first := rounds.Newest()
-	first.Unscored, first.Trained = false, 0 // that work is the parent's
+	first.Unscored, first.ScoringSkipped, first.Trained = false, false, 0 // that work is the parent's
 	for rank, taken := range parent.Taken {
 		if rounds.Taken == nil {
 			rounds.Taken = map[int]record.Taken{}
