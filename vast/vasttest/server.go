@@ -116,7 +116,8 @@ func Start(c Config) (*Server, error) {
 	if c.Machines {
 		s.working.Go(s.keepCounters)
 	}
-	go func() { _ = s.http.Serve(listener) }() // it returns only when closed
+	// Close waits for this, which closes the listener even if it had not begun to serve.
+	s.working.Go(func() { _ = s.http.Serve(listener) })
 	return s, nil
 }
 
