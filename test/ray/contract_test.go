@@ -45,8 +45,8 @@ func standInRun(t *testing.T) *store.Run {
 	return r
 }
 
-// paced submits only while few jobs are starting. The contract's jobs have nobody to replace them,
-// and on a busy machine Ray would give up on some if all started at once.
+// paced submits only while no job is starting. The contract's jobs have nobody to replace them,
+// and on a busy machine Ray would give up on some if several started at once.
 type paced struct {
 	*ray.Backend
 	t *testing.T
@@ -58,8 +58,7 @@ func (p paced) Submit(ctx context.Context, r *store.Run, job *record.Job) (strin
 	submitting.Lock()
 	defer submitting.Unlock()
 	testenv.Await(p.t, "earlier jobs to start", func() bool {
-		pending := slices.DeleteFunc(raylab.Jobs(p.t, ""), func(job jobsapi.Job) bool { return job.Status != jobsapi.Pending })
-		return len(pending) < 3
+		return !slices.ContainsFunc(raylab.Jobs(p.t, ""), func(job jobsapi.Job) bool { return job.Status == jobsapi.Pending })
 	})
 	return p.Backend.Submit(ctx, r, job)
 }
