@@ -115,7 +115,7 @@ func Tuning() []string {
 		"RAY_USAGE_STATS_ENABLED=0",
 		// On a busy machine Ray's parts take longer to start than it allows them.
 		"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT=240", "RAY_agent_register_timeout_ms=240000",
-		"RAY_worker_register_timeout_seconds=240", "RAY_health_check_failure_threshold=60",
+		"RAY_DASHBOARD_STARTUP_TIMEOUT_S=240", "RAY_worker_register_timeout_seconds=240", "RAY_health_check_failure_threshold=60",
 		// It would also start only one job for each real core at a time, and at a low priority.
 		"RAY_worker_maximum_startup_concurrency=16", "RAY_worker_niceness=0",
 		// Ray would start a Python process for each CPU, and kill jobs when other tests use much memory.
