@@ -15,7 +15,8 @@ export class LivePage {
     this.afterUpdate = afterUpdate;
     this.updated = Date.now();
     this.due = this.updated + leastPause;
-    this.lastTook = 0;
+    // took has how long each of the last three answers took.
+    this.took = [0, 0, 0];
     // asked is when the request began that is under way, or null.
     this.asked = null;
     this.trouble = "";
@@ -49,10 +50,9 @@ export class LivePage {
       (text) => this.show(text),
       (error) => error.trouble ?? "the server does not answer",
     );
-    // One slow answer is a stall that has passed. Only two in a row mean that the page is slow to make.
-    const took = this.trouble ? 0 : Date.now() - this.asked;
-    this.due = Date.now() + Math.max(leastPause, Math.min(took, this.lastTook) / serverShare);
-    this.lastTook = took;
+    // A stall makes one answer slow, and catching up may slow the next. Only three in a row mean that the page is slow to make.
+    this.took = [...this.took.slice(1), this.trouble ? 0 : Date.now() - this.asked];
+    this.due = Date.now() + Math.max(leastPause, Math.min(...this.took) / serverShare);
     this.asked = null;
   }
 
