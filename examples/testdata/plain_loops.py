@@ -29,21 +29,24 @@ def descend(model, start, client, clients, seeds, correction=0):
             vector_to_parameters(weights.clone(), model.parameters())
             loss = cross_entropy(model(IMAGES[batch] / 255), LABELS[batch])
             gradient = parameters_to_vector(torch.autograd.grad(loss, list(model.parameters())))
-            weights, steps = weights - fedavg.LR * (gradient + correction), steps + 1
+            weights, steps = weights.add(gradient + correction, alpha=-fedavg.LR), steps + 1
     return weights, steps, len(own)
 
 
 def scaffold(rounds):
+    """Round as a run does: a last bit that differs can flip a ReLU, and then grows past 1e-4."""
     model = fedavg.network()
     x = parameters_to_vector(model.parameters()).detach()
-    controls = torch.zeros(rounds[0][0][1], len(x))
+    c, controls = torch.zeros(len(x)), torch.zeros(rounds[0][0][1], len(x))
     for tasks in rounds:
-        c, ends = controls.mean(0), []
+        next_c, total = c, 0
         for i, clients, seed in tasks:
             y, steps, _ = descend(model, x, i, clients, [seed], c - controls[i])
-            controls[i] += (x - y) / (steps * fedavg.LR) - c
-            ends.append(y)
-        x = torch.stack(ends).mean(0)
+            change = (x - y) / (steps * fedavg.LR) - c
+            controls[i] += change
+            next_c = next_c + change / clients
+            total = total + y.double()
+        x, c = (total / len(tasks)).float(), next_c
     vector_to_parameters(x, model.parameters())
     return model.state_dict(), []
 
