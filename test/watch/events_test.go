@@ -42,7 +42,6 @@ func TestFollowedEventsAreLinesOfJSONThatArriveAsTheRunGoes(t *testing.T) {
 	follower := r.Command("events", id, "-f", "--json")
 	follower.Stdout = out
 	rig.Must(t, follower.Start())
-	t.Cleanup(func() { _ = follower.Process.Kill() })
 	rig.Must(t, out.Close())
 
 	testenv.Await(t, "rounds 0 to 2", func() bool { return len(lossesIn(t, r.Read("events.jsonl"))) == 3 })
